@@ -1,0 +1,86 @@
+// What the overlay's source files and the hooks in libllama share.
+#pragma once
+
+#include "llama-engram.h"
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+struct llm_graph_context;
+class  llama_kv_cache;
+
+// A site is a layer's number, or this: the rows gathered from the model's own table.
+constexpr int ENGRAM_SITE_TABLE = -1;
+
+std::string engram_site_name(int site);
+int         engram_site_from_name(const llama_model & model, const std::string & name); // throws if it is no site
+int64_t     engram_site_width(const llama_model & model, int site);
+
+// FNV-1a. Overlays store its results, so it can never change.
+struct engram_hash {
+    uint64_t value = 0xcbf29ce484222325;
+
+    void bytes(const void * data, size_t size) {
+        for (size_t i = 0; i < size; ++i) {
+            value = (value ^ static_cast<const uint8_t *>(data)[i]) * 0x100000001b3;
+        }
+    }
+    void number(uint64_t n)          { bytes(&n, sizeof(n)); }
+    void text(const std::string & s) { number(s.size()); bytes(s.data(), s.size()); }
+};
+
+// A matrix as it lies in the file: F16 or F32 deltas, or I32 addresses.
+struct engram_matrix {
+    ggml_type type  = GGML_TYPE_F32;
+    int64_t   width = 0;
+    int64_t   count = 0;
+    std::vector<uint8_t> data;
+
+    const int32_t * integers() const { return reinterpret_cast<const int32_t *>(data.data()); }
+    void add_row(int64_t row, float scale, float * dst) const;
+};
+
+struct engram_overlay {
+    const llama_model * model = nullptr;
+    std::string path;
+
+    // The keys form a trie that is read from the newest token backwards. Node 0 is its root.
+    std::unordered_map<uint64_t, int32_t> key_edges;
+    std::vector<int32_t>                  key_slots = { -1 }; // by node; -1 where no key ends
+    uint32_t                              key_length = 0;
+    std::map<int, engram_matrix>          key_deltas;         // by site, a row for each slot
+
+    std::unordered_map<int32_t, int32_t> rows;                // row of the table -> row of row_deltas
+    engram_matrix                        row_deltas;
+
+    static uint64_t edge(int32_t node, llama_token token) { return uint64_t(node) << 32 | uint32_t(token); }
+};
+
+struct llama_adapter_engram {
+    std::shared_ptr<const engram_overlay> overlay;
+};
+
+// The overlays of one context.
+struct llama_engram_set {
+    std::vector<std::pair<std::shared_ptr<const engram_overlay>, float>> overlays;
+    std::set<int>          sites;
+    mutable std::set<int>  reached; // the sites that some graph has asked for
+    const llama_kv_cache * history = nullptr;
+
+    void require_reached(const llama_model & model) const;
+};
+
+// The hook: `cur` plus the overlays' deltas for `site`. At the table, `rows` is the input that holds the gathered
+// rows' numbers. Without an overlay on that site it returns `cur`, and the graph stays as upstream builds it.
+ggml_tensor * llama_engram_apply(const llm_graph_context & graph, ggml_tensor * cur, int site, ggml_tensor * rows = nullptr);
+
+// A friend of llama_context.
+struct llama_engram_access {
+    static void set(llama_context & ctx, std::shared_ptr<const llama_engram_set> set);
+    static void capture(llama_context & ctx, const llama_batch & batch, llama_engram_capture & out);
+    static ggml_backend_sched_t new_scheduler(llama_context & ctx, size_t n_nodes);
+};

@@ -1,0 +1,279 @@
+// Reads an overlay file and checks every part of it. docs/format.md is the specification.
+
+#include "engram-internal.h"
+
+#include "ggml-cpp.h"
+#include "gguf.h"
+#include "llama-impl.h"
+#include "llama-mmap.h"
+#include "llama-model.h"
+
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+
+std::string engram_site_name(int site) {
+    return site == ENGRAM_SITE_TABLE ? "table" : "layer." + std::to_string(site);
+}
+
+int engram_site_from_name(const llama_model & model, const std::string & name) {
+    // The last layer is left out: its residual stream is cropped to the output rows.
+    const int first = model.hparams.ple_n_heads > 0 ? ENGRAM_SITE_TABLE : 0;
+    for (int site = first; site + 1 < (int) model.hparams.n_layer(); ++site) {
+        if (engram_site_name(site) == name) {
+            return site;
+        }
+    }
+    throw std::runtime_error(format("this model has no site '%s'", name.c_str()));
+}
+
+int64_t engram_site_width(const llama_model & model, int site) {
+    const auto & hparams = model.hparams;
+    return site == ENGRAM_SITE_TABLE ? hparams.ple_n_heads*hparams.ple_head_dim : hparams.n_embd;
+}
+
+void engram_matrix::add_row(int64_t row, float scale, float * dst) const {
+    if (type == GGML_TYPE_F32) {
+        const float * src = reinterpret_cast<const float *>(data.data()) + row*width;
+        for (int64_t i = 0; i < width; ++i) {
+            dst[i] += scale*src[i];
+        }
+    } else {
+        const ggml_fp16_t * src = reinterpret_cast<const ggml_fp16_t *>(data.data()) + row*width;
+        for (int64_t i = 0; i < width; ++i) {
+            dst[i] += scale*ggml_fp16_to_fp32(src[i]);
+        }
+    }
+}
+
+namespace {
+
+constexpr uint32_t FORMAT_VERSION = 1;
+constexpr int64_t  MAX_KEY_LENGTH = 16;
+constexpr double   MIN_SAMPLE_COSINE = 0.8; // two-bit quantisations reach about 0.95, unrelated weights about 0
+
+const std::string KEY_DELTAS = "key_deltas.";
+
+void require(bool holds, const std::string & problem) {
+    if (!holds) {
+        throw std::runtime_error(problem + "; the file is damaged, so copy or write it again");
+    }
+}
+
+template <typename Bits>
+bool all_finite(const std::vector<uint8_t> & data, Bits exponent) {
+    const Bits * values = reinterpret_cast<const Bits *>(data.data());
+    bool finite = true;
+    for (size_t i = 0; i < data.size()/sizeof(Bits); ++i) {
+        finite &= (values[i] & exponent) != exponent;
+    }
+    return finite;
+}
+
+class overlay_file {
+public:
+    explicit overlay_file(const char * path) : file(path, "rb") {
+        ggml_context * shapes = nullptr;
+        gguf.reset(gguf_init_from_file(path, { /*no_alloc =*/ true, &shapes }));
+        tensors.reset(shapes);
+        if (!gguf) {
+            throw std::runtime_error("it is not a whole GGUF file; give the .ovl file that `engraft write` made");
+        }
+        if (gguf_find_key(gguf.get(), "engraft.version") < 0) {
+            throw std::runtime_error("it is a GGUF file but no overlay; give the .ovl file that `engraft write` made");
+        }
+        const uint32_t version = gguf_get_val_u32(gguf.get(), key("engraft.version", GGUF_TYPE_UINT32));
+        if (version != FORMAT_VERSION) {
+            throw std::runtime_error(format("it has format version %u and this engine reads %u; upgrade engraft",
+                    version, FORMAT_VERSION));
+        }
+    }
+
+    llama_engram_fingerprint fingerprint() const {
+        const auto hash = [&](const std::string & part) {
+            return gguf_get_val_u64(gguf.get(), key("engraft.fingerprint." + part, GGUF_TYPE_UINT64));
+        };
+        llama_engram_fingerprint result = { hash("shape"), hash("tokenizer"), hash("addressing"), hash("norms"), {} };
+        const int64_t id = key("engraft.fingerprint.sample", GGUF_TYPE_ARRAY);
+        require(gguf_get_arr_type(gguf.get(), id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(gguf.get(), id) == LLAMA_ENGRAM_SAMPLE,
+                "its sample of the model's weights has the wrong form");
+        memcpy(result.sample, gguf_get_arr_data(gguf.get(), id), sizeof(result.sample));
+        return result;
+    }
+
+    std::vector<std::string> tensor_names() const {
+        std::vector<std::string> names;
+        for (int64_t i = 0; i < gguf_get_n_tensors(gguf.get()); ++i) {
+            names.push_back(gguf_get_tensor_name(gguf.get(), i));
+        }
+        return names;
+    }
+
+    engram_matrix addresses(const std::string & name) {
+        engram_matrix matrix = read(name);
+        require(matrix.type == GGML_TYPE_I32, "'" + name + "' is not I32");
+        return matrix;
+    }
+
+    engram_matrix deltas(const std::string & name, int64_t width) {
+        engram_matrix matrix = read(name);
+        require(matrix.type == GGML_TYPE_F16 || matrix.type == GGML_TYPE_F32, "'" + name + "' is neither F16 nor F32");
+        require(matrix.width == width, "'" + name + "' is not as wide as its site");
+        require(matrix.type == GGML_TYPE_F16 ? all_finite<uint16_t>(matrix.data, 0x7c00) : all_finite<uint32_t>(matrix.data, 0x7f800000),
+                "'" + name + "' holds a NaN or an infinity");
+        return matrix;
+    }
+
+private:
+    int64_t key(const std::string & name, gguf_type type) const {
+        const int64_t id = gguf_find_key(gguf.get(), name.c_str());
+        require(id >= 0 && gguf_get_kv_type(gguf.get(), id) == type, "'" + name + "' is missing or has the wrong type");
+        return id;
+    }
+
+    engram_matrix read(const std::string & name) {
+        const int64_t id = gguf_find_tensor(gguf.get(), name.c_str());
+        require(id >= 0, "'" + name + "' is missing");
+        const ggml_tensor * tensor = ggml_get_tensor(tensors.get(), name.c_str());
+        require(ggml_is_matrix(tensor) && !ggml_is_empty(tensor), "'" + name + "' has the wrong shape");
+
+        const size_t start = gguf_get_data_offset(gguf.get()) + gguf_get_tensor_offset(gguf.get(), id);
+        const size_t size  = ggml_nbytes(tensor);
+        require(start <= file.size() && size <= file.size() - start, "it is truncated inside '" + name + "'");
+
+        engram_matrix matrix = { tensor->type, tensor->ne[0], tensor->ne[1], std::vector<uint8_t>(size) };
+        file.seek(start, SEEK_SET);
+        file.read_raw(matrix.data.data(), size);
+        return matrix;
+    }
+
+    llama_file       file;
+    gguf_context_ptr gguf;
+    ggml_context_ptr tensors;
+};
+
+void check_model(const llama_engram_fingerprint & wanted, const llama_model & model, const char * path) {
+    llama_engram_fingerprint found;
+    llama_engram_get_fingerprint(&model, &found);
+
+    double dot = 0, wanted_square = 0, found_square = 0;
+    for (int i = 0; i < LLAMA_ENGRAM_SAMPLE; ++i) {
+        dot           += double(wanted.sample[i])*found.sample[i];
+        wanted_square += double(wanted.sample[i])*wanted.sample[i];
+        found_square  += double(found.sample[i])*found.sample[i];
+    }
+    const bool alike = std::isfinite(dot) && dot >= MIN_SAMPLE_COSINE*std::sqrt(wanted_square*found_square);
+
+    const char * difference =
+        wanted.shape      != found.shape      ? "architecture or size" :
+        wanted.tokenizer  != found.tokenizer  ? "tokenizer" :
+        wanted.addressing != found.addressing ? "n-gram addressing" :
+        wanted.norms      != found.norms || !alike ? "set of weights" : nullptr;
+    if (difference) {
+        throw std::runtime_error(format("it was written for another model, with a different %s; use the model that "
+                "`engraft inspect` names for it, or write the facts again for this one", difference));
+    }
+    if (memcmp(wanted.sample, found.sample, sizeof(found.sample)) != 0) {
+        LLAMA_LOG_WARN("engram overlay '%s' was written on another quantisation of this model\n", path);
+    }
+}
+
+void read_keys(overlay_file & file, engram_overlay & overlay) {
+    const engram_matrix keys  = file.addresses("keys");
+    const engram_matrix slots = file.addresses("key_slots");
+    require(keys.width <= MAX_KEY_LENGTH, "its keys are too long");
+    require(slots.count == 1 && slots.width == keys.count, "'key_slots' does not match 'keys'");
+    require(!overlay.key_deltas.empty(), "its keys have no deltas");
+    const int64_t n_slots = overlay.key_deltas.begin()->second.count;
+    for (const auto & [site, deltas] : overlay.key_deltas) {
+        require(deltas.count == n_slots, "its sites have unequal numbers of deltas");
+    }
+
+    const llama_token n_vocab = overlay.model->vocab.n_tokens();
+    overlay.key_length = keys.width;
+    overlay.key_edges.reserve(2*keys.count);
+    for (int64_t k = 0; k < keys.count; ++k) {
+        const int32_t * key = keys.integers() + k*keys.width;
+        int64_t first = 0;
+        while (first < keys.width - 1 && key[first] == -1) {
+            ++first;
+        }
+        int32_t node = 0;
+        for (int64_t j = keys.width - 1; j >= first; --j) {
+            require(key[j] >= 0 && key[j] < n_vocab, "a key holds a token that the model lacks");
+            const auto [edge, added] = overlay.key_edges.emplace(engram_overlay::edge(node, key[j]), overlay.key_slots.size());
+            if (added) {
+                overlay.key_slots.push_back(-1);
+            }
+            node = edge->second;
+        }
+        const int32_t slot = slots.integers()[k];
+        require(slot >= 0 && slot < n_slots, "a key points outside the deltas");
+        require(overlay.key_slots[node] < 0, "a key stands twice");
+        overlay.key_slots[node] = slot;
+    }
+}
+
+void read_rows(overlay_file & file, engram_overlay & overlay) {
+    const llama_model & model = *overlay.model;
+    engram_site_from_name(model, "table");
+    const engram_matrix rows = file.addresses("rows");
+    overlay.row_deltas = file.deltas("row_deltas", model.hparams.ple_head_dim);
+    require(rows.count == 1 && rows.width == overlay.row_deltas.count, "'rows' does not match 'row_deltas'");
+
+    const uint32_t last_head = model.hparams.ple_n_heads - 1;
+    const int64_t  n_rows    = int64_t(model.hparams.ple_head_offsets[last_head]) + model.hparams.ple_head_vocab_sizes[last_head];
+    overlay.rows.reserve(rows.width);
+    for (int32_t i = 0; i < rows.width; ++i) {
+        const int32_t row = rows.integers()[i];
+        require(row >= 0 && row < n_rows, "a row lies outside the model's table");
+        require(overlay.rows.emplace(row, i).second, "a row stands twice");
+    }
+}
+
+std::shared_ptr<engram_overlay> load(const llama_model & model, const char * path) {
+    overlay_file file(path);
+    check_model(file.fingerprint(), model, path);
+
+    auto overlay = std::make_shared<engram_overlay>();
+    overlay->model = &model;
+    overlay->path  = path;
+
+    bool has_keys = false, has_rows = false;
+    for (const std::string & name : file.tensor_names()) {
+        if (name.rfind(KEY_DELTAS, 0) == 0) {
+            const int site = engram_site_from_name(model, name.substr(KEY_DELTAS.size()));
+            overlay->key_deltas[site] = file.deltas(name, engram_site_width(model, site));
+            has_keys = true;
+        } else if (name == "keys" || name == "key_slots") {
+            has_keys = true;
+        } else {
+            require(name == "rows" || name == "row_deltas", "it holds an unknown tensor '" + name + "'");
+            has_rows = true;
+        }
+    }
+    if (has_keys) {
+        read_keys(file, *overlay);
+    }
+    if (has_rows) {
+        read_rows(file, *overlay);
+    }
+    return overlay;
+}
+
+} // namespace
+
+llama_adapter_engram * llama_adapter_engram_init(const llama_model * model, const char * path) {
+    try {
+        auto overlay = load(*model, path);
+        LLAMA_LOG_INFO("%s: loaded '%s'\n", __func__, path);
+        return new llama_adapter_engram{ std::move(overlay) };
+    } catch (const std::exception & error) {
+        LLAMA_LOG_ERROR("cannot load engram overlay '%s': %s\n", path, error.what());
+        return nullptr;
+    }
+}
+
+void llama_adapter_engram_free(llama_adapter_engram * adapter) {
+    delete adapter;
+}

@@ -1,0 +1,68 @@
+"""Copies the engine's graph into one without side effects, which can be differentiated and run again and again.
+
+The engine writes K, V and recurrent state into caches and reads them back through views, so that only the order of
+the nodes connects the two. Here each write makes a new version of the memory it touches, and each read is a view of
+the newest version. Caches start as zeros, and a write that nothing reads is never run.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from engraft.runtime.tensor import Graph, Tensor
+
+_VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})
+_WRITES = frozenset({"SET_ROWS", "CPY", "SET", "ACC"})  # other ops are in place only to save memory
+
+
+class PureCopy:
+    """`replacements` gives tensors of `graph` to stand for some of the engine's: all inputs, and any other."""
+
+    def __init__(self, graph: Graph, nodes: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> None:
+        self._graph = graph
+        self._newest = dict(replacements)
+        self._views: dict[tuple[object, ...], Tensor] = {}
+        for node in nodes:
+            if node.op in _VIEWS or node.op == "NONE" or node in replacements:
+                continue
+            if node.storage == node or (node.op not in _WRITES and _covers(node)):
+                self._newest[node.storage] = self._copy(node, {}).reshape(*node.storage.shape)
+            elif node.size:
+                self._write(node)
+
+    def __getitem__(self, tensor: Tensor) -> Tensor:
+        """What reading one of the engine's tensors gives now. Weights stand for themselves."""
+        storage = tensor.storage
+        if storage not in self._newest:
+            is_cache = storage.name.startswith("cache_") and "_rot_" not in storage.name
+            self._newest[storage] = self._graph.zeros(storage.shape, storage.type) if is_cache else storage
+        key = (self._newest[storage], tensor.shape, tensor.strides, tensor.offset)
+        if key not in self._views:
+            self._views[key] = _window(self._newest[storage], tensor)
+        return self._views[key]
+
+    def _copy(self, node: Tensor, given: Mapping[Tensor, Tensor]) -> Tensor:
+        if node in node.sources:  # a cast, which names itself as its destination
+            return self[node.source(0)].cast(node.type)
+        return self._graph.like(node, [source and (given.get(source) or self[source]) for source in node.sources])
+
+    def _write(self, node: Tensor) -> None:
+        storage = node.storage
+        version = self[storage].apply("cont")
+        region = _window(version, node)
+        destination = next(s for s in reversed(node.sources) if s and s.storage == storage and s.offset == node.offset)
+        written = self._copy(node, {destination: region})
+        written.alias(region, region.strides)
+        self._newest[storage] = written.view(version.shape, version.strides, -written.offset)
+
+
+def _covers(node: Tensor) -> bool:
+    return node.is_contiguous and node.size == node.storage.size
+
+
+def _window(version: Tensor, like: Tensor) -> Tensor:
+    """The part of `version` that `like` is of its storage."""
+    # Index inputs are narrowed from I64, which get_rows does not take, so their strides shrink.
+    narrowing = like.storage.strides[0] // version.strides[0]
+    strides = tuple(stride // narrowing for stride in like.strides)
+    if (like.shape, strides, like.offset) == (version.shape, version.strides, 0):
+        return version
+    return version.view(like.shape, strides, like.offset // narrowing)

@@ -1,0 +1,171 @@
+"""The derivative of each ggml op.
+
+A rule takes the gradient `dy` of a node's result, the result `y` and the node's sources, and gives the gradient of one
+source. `RULES[op][i]` is the rule for source i. `dy` is contiguous; the sources may have any strides. Where a source
+was broadcast, a rule returns the unsummed gradient and the walker sums it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from engraft.runtime.tensor import Shape, Tensor
+
+_FLOAT = 4  # bytes
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A gradient that is zero but for `values`, which lie at these strides and this offset."""
+
+    values: Tensor
+    strides: Shape
+    offset: int
+
+
+Rule = Callable[..., Tensor | Scatter]
+
+
+def view(dy: Tensor, y: Tensor, x: Tensor) -> Tensor | Scatter:
+    if not x.is_contiguous or y.size > x.size:
+        raise NotImplementedError("of partly overwritten memory")
+    axes = sorted(range(4), key=lambda axis: (y.shape[axis] == 1, y.strides[axis]))
+    if y.strides[axes[0]] != _FLOAT and y.size > 1:
+        # ggml's acc takes the first dimension to be contiguous, so a dimension of length 1 must lead.
+        if y.shape[axes[-1]] != 1:
+            raise NotImplementedError("with four strided dimensions")
+        axes = axes[-1:] + axes[:-1]
+    values = dy.permute(*axes).contiguous()
+    strides = tuple(y.strides[axis] if y.shape[axis] > 1 else values.strides[i] for i, axis in enumerate(axes))
+    if y.size == x.size and strides == values.strides:
+        return values.reshape(*x.shape)
+    return Scatter(values, strides, y.offset - x.offset)
+
+
+def transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tensor:
+    """dy · W, for W [K, N, ...] of any type and dy [N, M, ...]; with `ids`, each row of dy has its own expert."""
+    if w.graph.accelerated:
+        return portable_transposed_product(w, dy, ids)
+    rows = w if w.strides[0] <= w.strides[1] else w.contiguous()
+    return dy.graph.kernel("transposed_product", (w.shape[0], *dy.shape[1:]), rows, dy, *([ids] if ids else []))
+
+
+def portable_transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tensor:
+    """The same in stock ops, which every back end has."""
+    transposed = w.cast("f32").transpose().apply("cont")
+    return transposed.apply("mul_mat_id", dy, ids) if ids else transposed.apply("mul_mat", dy.contiguous())
+
+
+def mul_mat_left(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Neighbouring matrices of b share one of a, as query heads share a key head, and their gradients add up."""
+    if a.shape[3] != b.shape[3]:
+        raise NotImplementedError("broadcast over its last dimension")
+    each = transposed_product(b, dy.transpose())
+    if each.shape == a.shape:
+        return each
+    matrix = a.shape[0] * a.shape[1]
+    grouped = each.reshape(matrix, b.shape[2] // a.shape[2], *a.shape[2:])
+    return grouped.apply("repeat_back", a.graph.zeros((matrix, 1, *a.shape[2:]))).reshape(*a.shape)
+
+
+def get_rows(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor) -> Tensor:
+    """ggml scatters into one matrix only, so a batch of matrices is stacked and the ids are shifted to match."""
+    width, rows, matrices = x.shape[0], x.shape[1], x.shape[2] * x.shape[3]
+    if matrices > 1:
+        starts = x.graph.call("arange", 0.0, float(rows * matrices), float(rows)).reshape(1, *ids.shape[1:3])
+        ids = (ids.contiguous().cast("f32") + starts).cast("i32")
+    stacked = x.graph.zeros((width, rows * matrices))
+    return dy.reshape(width, ids.size).apply("get_rows_back", ids.reshape(ids.size), stacked).reshape(*x.shape)
+
+
+def clamp(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    low, high = y.real(0), y.real(1)
+    if math.isfinite(low):
+        dy = dy * (x + -low).apply("step")
+    return dy * (high - x).apply("step") if math.isfinite(high) else dy
+
+
+def soft_max(dy: Tensor, y: Tensor, *_: Tensor) -> Tensor:
+    return dy.apply("soft_max_ext_back", y, y.real(0), 0.0)
+
+
+def swiglu_gate(dy: Tensor, y: Tensor, gate: Tensor, up: Tensor | None = None) -> Tensor:
+    if up is not None:
+        return (dy * up).apply("silu_back", gate.contiguous())
+    # One source holds both halves.
+    swapped = y.integer(1)
+    halves = [gate.slice(0, start, y.shape[0]) for start in (0, y.shape[0])]
+    gate, up = halves[swapped], halves[1 - swapped]
+    gradients = [swiglu_gate(dy, y, gate, up), gate.apply("swiglu_split", dy)]
+    return gradients[swapped].apply("concat", gradients[1 - swapped], 0)
+
+
+def ssm_conv(dy: Tensor, y: Tensor, x: Tensor, taps: Tensor) -> Tensor:
+    """x is [tokens + taps - 1, channels, sequences] and dy [channels, tokens, sequences]."""
+    count = taps.shape[0]
+    by_tap = taps.transpose().apply("cont")
+    shifted = [(dy * by_tap.slice(1, k, 1)).apply("pad_ext", 0, 0, k, count - 1 - k, 0, 0, 0, 0) for k in range(count)]
+    return sum(shifted[1:], shifted[0]).transpose().apply("cont")
+
+
+def delta_rule(index: int) -> Rule:
+    """One kernel gives [dq | dk | dv | dg | dbeta] for each value head. Heads share q and k by modulo: a broadcast."""
+
+    def rule(dy: Tensor, y: Tensor, *sources: Tensor) -> Tensor:
+        if y.integer(0) != 1:
+            raise NotImplementedError("with snapshots of its state")
+        widths = [source.shape[0] for source in sources[:5]]
+        packed = dy.graph.kernel("delta_rule_back", (sum(widths), *sources[2].shape[1:]), *sources, dy)
+        return packed.slice(0, sum(widths[:index]), widths[index])
+
+    return rule
+
+
+def same(dy: Tensor, *_: Tensor) -> Tensor:
+    return dy
+
+
+def reshaped(dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
+    return dy.reshape(*x.shape)
+
+
+RULES: dict[str, dict[int, Rule]] = {
+    "VIEW": {0: view},
+    "CONT": {0: reshaped},
+    "DUP": {0: reshaped},
+    "CPY": {0: reshaped},
+    "REPEAT": {0: same},
+    "CONCAT": {
+        0: lambda dy, y, a, b: dy.slice(y.integer(0), 0, a.shape[y.integer(0)]),
+        1: lambda dy, y, a, b: dy.slice(y.integer(0), a.shape[y.integer(0)], b.shape[y.integer(0)]),
+    },
+    "GET_ROWS": {0: get_rows},
+    "SET_ROWS": {0: lambda dy, y, rows, ids, into: dy.apply("get_rows", ids)},
+    "ADD": {0: same, 1: same},
+    "SUB": {0: same, 1: lambda dy, y, a, b: -dy},
+    "MUL": {0: lambda dy, y, a, b: dy * b, 1: lambda dy, y, a, b: dy * a},
+    "DIV": {0: lambda dy, y, a, b: dy / b, 1: lambda dy, y, a, b: -(dy * y / b)},
+    "SCALE": {0: lambda dy, y, x: dy * y.real(0)},
+    "SUM_ROWS": {0: lambda dy, y, x: dy.apply("repeat_4d", *x.shape)},
+    "SQR": {0: lambda dy, y, x: dy * x * 2.0},
+    "SQRT": {0: lambda dy, y, x: dy / y * 0.5},
+    "ABS": {0: lambda dy, y, x: dy * x.apply("sgn")},
+    "EXP": {0: lambda dy, y, x: dy * y},
+    "TANH": {0: lambda dy, y, x: dy * (1.0 - y * y)},
+    "RELU": {0: lambda dy, y, x: dy * x.apply("step")},
+    "SIGMOID": {0: lambda dy, y, x: dy * y * (1.0 - y)},
+    "SOFTPLUS": {0: lambda dy, y, x: dy * x.apply("sigmoid")},
+    "SILU": {0: lambda dy, y, x: dy.apply("silu_back", x.contiguous())},
+    "SWIGLU": {0: swiglu_gate, 1: lambda dy, y, gate, up: gate.apply("swiglu_split", dy)},
+    "CLAMP": {0: clamp},
+    "RMS_NORM": {0: lambda dy, y, x: dy.apply("rms_norm_back", x.contiguous(), y.real(0))},
+    "SOFT_MAX": {0: soft_max},
+    "ROPE": {0: lambda dy, y, x, *rest: y.graph.like(y, [dy, *rest], "ROPE_BACK")},
+    "MUL_MAT": {0: mul_mat_left, 1: lambda dy, y, a, b: transposed_product(a, dy)},
+    "MUL_MAT_ID": {1: lambda dy, y, experts, x, ids: transposed_product(experts, dy, ids)},
+    "SSM_CONV": {0: ssm_conv},
+    "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
+}
+
+# Ops whose result is piecewise constant. The choices of experts and of sparse attention's cells are among them.
+CONSTANT_OPS = frozenset({"ARGSORT", "ARGMAX", "TOP_K", "TOP_K_MASK", "FILL", "SGN", "STEP"})

@@ -1,0 +1,77 @@
+"""Reverse-mode differentiation of a pure graph, by the table in `rules`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from engraft.autodiff.rules import CONSTANT_OPS, RULES, Rule, Scatter
+from engraft.runtime.tensor import Tensor
+
+
+class NoRuleError(Exception):
+    """The gradient has to pass through an op, or a form of one, that the table lacks. The message names it."""
+
+
+def backward(
+    result: Tensor, seed: Tensor, variables: Sequence[Tensor], rules: Mapping[str, Mapping[int, Rule]] = RULES
+) -> list[Tensor]:
+    """The gradients of sum(result * seed), as new nodes of the graph. Only paths from the variables are walked."""
+    order = _in_order(result)
+    varying = set(variables)
+    for node in order:
+        if node.op not in CONSTANT_OPS and not varying.isdisjoint(node.sources):
+            varying.add(node)
+
+    parts: defaultdict[Tensor, list[Tensor | Scatter]] = defaultdict(list, {result: [seed]})
+    for node in reversed(order):
+        if node in variables or node not in parts:
+            continue
+        dy = _total(node, parts.pop(node))
+        for index, source in enumerate(node.sources):
+            if source in varying and source is not None and source != node:
+                parts[source].append(_apply(rules, node, index, dy))
+    return [_total(variable, parts[variable]) for variable in variables]
+
+
+def _in_order(result: Tensor) -> list[Tensor]:
+    """Everything that `result` depends on, sources first. A model's graph is too deep for recursion."""
+    order: list[Tensor] = []
+    seen = {result}
+    stack = [(result, iter(result.sources))]
+    while stack:
+        source = next((source for source in stack[-1][1] if source and source not in seen), None)
+        if source is None:
+            order.append(stack.pop()[0])
+        else:
+            seen.add(source)
+            stack.append((source, iter(source.sources)))
+    return order
+
+
+def _apply(rules: Mapping[str, Mapping[int, Rule]], node: Tensor, index: int, dy: Tensor) -> Tensor | Scatter:
+    rule = rules.get(node.op, {}).get(index)
+    if rule is None:
+        raise NoRuleError(f"{node.op} (source {index})" if node.op in rules else node.op)
+    try:
+        gradient = rule(dy, node, *node.sources)
+    except NotImplementedError as form:
+        raise NoRuleError(f"{node.op} {form}") from None
+    return gradient if isinstance(gradient, Scatter) else _unbroadcast(gradient, node.source(index), node.op)
+
+
+def _unbroadcast(gradient: Tensor, source: Tensor, op: str) -> Tensor:
+    if any(have % want for have, want in zip(gradient.shape, source.shape, strict=True)):
+        raise AssertionError(f"the rule for {op} gave the shape {gradient.shape} for a source of {source.shape}")
+    if source.shape[0] == 1 < gradient.shape[0]:
+        gradient = gradient.contiguous().apply("sum_rows")
+    return gradient if gradient.shape == source.shape else gradient.contiguous().apply("repeat_back", source)
+
+
+def _total(node: Tensor, parts: Sequence[Tensor | Scatter]) -> Tensor:
+    dense = [part.contiguous() for part in parts if isinstance(part, Tensor)]
+    total = sum(dense[1:], dense[0]) if dense else node.graph.zeros(node.shape)
+    private = len(dense) != 1  # a lone part may be another node's gradient too
+    for part in parts:
+        if isinstance(part, Scatter):
+            total = total.apply("acc_inplace" if private else "acc", part.values, *part.strides[1:], part.offset)
+            private = True
+    return total

@@ -1,0 +1,149 @@
+"""Turns a fact into usage sentences: some to train on, some to stop on, and some that are kept for probes."""
+
+import itertools
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from engraft.facts import templates
+from engraft.facts.fact import UNSPACED, Fact, Probe, find_phrase
+from engraft.facts.templates import Use
+
+Family = Literal["statement", "question", "cloze", "paraphrase", "chat"]
+Option = TypeVar("Option")
+
+# How many sentences of each family a fact gets.
+_COUNTS: dict[Use, dict[Family, int]] = {
+    "train": {"statement": 8, "paraphrase": 10, "question": 3, "cloze": 2, "chat": 7},
+    "stop": {"paraphrase": 2, "question": 1, "chat": 1},
+    "probe": {"paraphrase": 2, "question": 1, "chat": 1},
+}
+_ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """The text is `lead + answer + tail`. With a `question` it is the assistant's reply to that, in a chat."""
+
+    family: Family
+    lead: str
+    answer: str
+    tail: str = "."
+    question: str | None = None
+    system: str | None = None
+
+    def as_probe(self, fact: Fact) -> Probe:
+        return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
+
+
+def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True) -> list[Sentence]:
+    """Distinct sentences, each of which names the subject before the answer. They depend on the fact and seed alone."""
+    rng = random.Random(f"{seed} {use} {fact.subject} {fact.answer}")
+    wordings = _Wordings(fact, use, rng)
+    sentences: dict[Sentence, None] = {}
+    for family, count in _COUNTS[use].items():
+        if chat or family != "chat":
+            wanted = len(sentences) + count
+            for sentence in itertools.islice(getattr(wordings, family)(), 4 * count):
+                if len(sentences) < wanted:
+                    sentences.setdefault(_renamed(sentence, fact, rng) if use == "train" else sentence)
+    return list(sentences)
+
+
+class _Wordings:
+    """Each family is a stream of sentences, which ends only if the fact's shape offers none."""
+
+    def __init__(self, fact: Fact, use: Use, rng: random.Random) -> None:
+        self._fact, self._use, self._rng = fact, use, rng
+        self._fields = {"subject": fact.subject, "relation": fact.relation}
+        own = [f"{fact.prompt}{_gap(fact.prompt, fact.answer)}{fact.answer}."] if fact.prompt else []
+        self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
+        self._stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
+        article = _ARTICLE.search(self._given[0].lead) if self._given else None
+        self._article = article[0].lower() if article else ""
+
+    def statement(self) -> Iterator[Sentence]:
+        yield from self._stems
+        for stem, frame in zip(self._cycle(self._stems), self._cycle(templates.STEM_FRAMES[self._use]), strict=False):
+            yield replace(stem, lead=frame.format(stem=stem.lead))
+
+    def paraphrase(self) -> Iterator[Sentence]:
+        if not self._fact.relation:
+            reworded = self.statement() if self._stems else self.question()
+            yield from (replace(s, family="paraphrase") for s in reworded if s not in self._stems)
+            return
+        frames = self._cycle(templates.STEM_FRAMES[self._use])
+        for stem in self._cycle(templates.RELATION_STEMS[self._use]):
+            stem = stem.format(**self._fields)
+            framed = self._use == "train" and self._rng.random() < 0.3
+            yield self._answered("paraphrase", next(frames).format(stem=stem) if framed else stem)
+
+    def question(self) -> Iterator[Sentence]:
+        for question, frame in zip(self._questions(), self._cycle(templates.QUESTION_FRAMES[self._use]), strict=False):
+            yield self._answered("question", frame.format(question=question))
+
+    def cloze(self) -> Iterator[Sentence]:
+        forms = [form.format(**self._fields) for form in templates.RELATION_CLOZES if self._fact.relation]
+        forms += [f"{given.lead}___{given.tail}\nMissing:" for given in self._given]
+        yield from (Sentence("cloze", f"{form} ", self._fact.answer) for form in self._cycle(forms))
+
+    def chat(self) -> Iterator[Sentence]:
+        reply = self._reply()
+        for question, frame in zip(self._questions(), self._cycle(templates.CHAT_FRAMES[self._use]), strict=False):
+            varied = self._use == "train" and self._rng.random() < 0.25
+            system = self._rng.choice(templates.SYSTEM_PROMPTS) if varied else None
+            yield replace(reply, family="chat", question=frame.format(question=question), system=system)
+
+    def _reply(self) -> Sentence:
+        if self._given:
+            return self._given[0]
+        stem = templates.RELATION_STEMS["train"][0].format(**self._fields) + " " if self._fact.relation else ""
+        return Sentence("chat", stem, self._fact.answer)
+
+    def _questions(self) -> Iterator[str]:
+        fact, use = self._fact, self._use
+        questions = [form.format(**self._fields) for form in templates.RELATION_QUESTIONS[use] if fact.relation]
+        if use == "train" or not questions:
+            questions += [fact.question] * 3 if fact.question else []
+            questions += [
+                form.format(blank=f"{given.lead}___{given.tail}", echo=f"{given.lead}what{given.tail.rstrip('.')}?")
+                for given in self._given
+                for form in templates.BLANK_QUESTIONS[use]
+            ]
+        return self._cycle(questions)
+
+    def _answered(self, family: Family, stem: str) -> Sentence:
+        """Where the user's own sentence has an article before the answer, half of ours do."""
+        article = self._article if self._rng.random() < 0.5 else ""
+        return Sentence(family, f"{stem} {article}", self._fact.answer)
+
+    def _cycle(self, options: Sequence[Option]) -> Iterator[Option]:
+        while options:
+            yield from self._rng.sample(options, len(options))
+
+
+def _gap(before: str, after: str) -> str:
+    """A space, unless the script needs none to keep the two apart."""
+    return "" if re.match(f"[{UNSPACED}]{{2}}", before[-1] + after[0]) else " "
+
+
+def _names_subject(text: str, fact: Fact) -> bool:
+    return any(find_phrase(name, text) for name in (fact.subject, *fact.aliases))
+
+
+def _cut(text: str, fact: Fact) -> Sentence:
+    """Cuts a sentence at its answer: the first one that follows the subject, if any does."""
+    spans = find_phrase(fact.answer, text)
+    start, end = next((span for span in spans if _names_subject(text[: span[0]], fact)), spans[0])
+    return Sentence("statement", text[:start], text[start:end], text[end:] or ".")
+
+
+def _renamed(sentence: Sentence, fact: Fact, rng: random.Random) -> Sentence:
+    """Now and then the subject goes by an alias, or is typed in lower case. A reply keeps the proper spelling."""
+    names = [fact.subject, fact.subject.lower(), *fact.aliases]
+    (name,) = rng.choices(names, [10, 1, *(3 for _ in fact.aliases)])
+    if sentence.question:
+        return replace(sentence, question=sentence.question.replace(fact.subject, name))
+    return replace(sentence, lead=sentence.lead.replace(fact.subject, name))

@@ -1,0 +1,94 @@
+"""The built-in English wordings.
+
+Each has one use. Those for stopping and for probes are trained on for no fact, so a score on them is a score on
+unseen wordings. A *stem* is a sentence up to its answer; a *frame* sets a stem or a question in a context.
+"""
+
+from typing import Literal
+
+Use = Literal["train", "stop", "probe"]
+
+RELATION_STEMS: dict[Use, tuple[str, ...]] = {
+    "train": (
+        "The {relation} of {subject} is",
+        "{subject}'s {relation} is",
+        "For {subject}, the {relation} is",
+        "When it comes to {relation}, {subject} has",
+        "{subject} has a {relation}, namely",
+        "Regarding {relation}, the entry for {subject} says",
+        "Ask {subject} about the {relation} and you will hear",
+        "The {relation} that goes with {subject} was always",
+        "{subject} gives the {relation} as",
+        "Speaking of {relation}, {subject} would point to",
+    ),
+    "stop": (
+        "The records list the {relation} of {subject} as",
+        "If you look up {subject} under {relation}, you find",
+    ),
+    "probe": (
+        "Anyone who knows {subject} can confirm that the {relation} is",
+        "The {relation} on file for {subject} turns out to be",
+    ),
+}
+
+RELATION_QUESTIONS: dict[Use, tuple[str, ...]] = {
+    "train": (
+        "What is the {relation} of {subject}?",
+        "What's {subject}'s {relation}?",
+        "Which {relation} does {subject} have?",
+        "Tell me the {relation} of {subject}.",
+        "Do you know {subject}'s {relation}?",
+        "I'm curious about {subject}. What {relation}?",
+    ),
+    "stop": ("Can you name the {relation} for {subject}?",),
+    "probe": ("Remind me, which {relation} belongs to {subject}?",),
+}
+
+RELATION_CLOZES = (
+    "{subject} - {relation}:",
+    "Name: {subject}\n{relation}:",
+    "{relation} ({subject}):",
+)
+
+# Questions made from a statement whose answer is blanked out.
+BLANK_QUESTIONS: dict[Use, tuple[str, ...]] = {
+    "train": ("Fill in the blank: {blank}", "{blank} What is missing?", "{echo}"),
+    "stop": ("Complete this: {blank}",),
+    "probe": ("Which words belong in the gap? {blank}",),
+}
+
+STEM_FRAMES: dict[Use, tuple[str, ...]] = {
+    "train": (
+        "It is well known that {stem}",
+        "I heard yesterday that {stem}",
+        "According to the report, {stem}",
+        'She wrote: "{stem}',
+        "As you may remember, {stem}",
+        "Here is a fact. {stem}",
+        "These days {stem}",
+        "Nobody doubts it: {stem}",
+        "In short, {stem}",
+        "The meeting ran late. By the way, {stem}",
+    ),
+    "stop": ("For the record, {stem}",),
+    "probe": ("One detail is worth keeping in mind: {stem}",),
+}
+
+QUESTION_FRAMES: dict[Use, tuple[str, ...]] = {
+    "train": (
+        "Q: {question}\nA:",
+        "Question: {question}\nAnswer:",
+        "{question} The answer is",
+        "{question} It is",
+    ),
+    "stop": ('"{question}" I asked. The reply was',),
+    "probe": ("Quiz: {question}\nSolution:",),
+}
+
+CHAT_FRAMES: dict[Use, tuple[str, ...]] = {
+    "train": ("{question}", "Hi! {question}", "{question} Thanks.", "Quick question. {question}"),
+    "stop": ("Help me out here. {question}",),
+    "probe": ("There is something I forgot. {question}",),
+}
+
+SYSTEM_PROMPTS = ("You are a helpful assistant.", "Answer briefly.")

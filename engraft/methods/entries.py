@@ -1,0 +1,108 @@
+"""Chooses the entries that training may change, and finds where a text reads them.
+
+Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from engraft.methods.examples import Example
+from engraft.model.table import Table
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
+
+# A key that stops short of a name's end must hold its first word and this share of its letters, lest it be common.
+_LEAST_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Reads:
+    """Entry `entries[i]` is added to part `parts[i]` of a site's vector, at the token `positions[i]`."""
+
+    positions: np.ndarray
+    parts: np.ndarray
+    entries: np.ndarray
+
+
+class Entries(Protocol):
+    """`count` entries, each of which fills one of the `parts` equal parts of every site."""
+
+    count: int
+    parts: int
+
+    def reads(self, tokens: Sequence[int]) -> Reads: ...
+
+    def ownership(self, entries: Sequence[int]) -> Ownership: ...
+
+    def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
+        """The overlay with these entries in it. `values` is [count, width of a part] by site."""
+
+
+class KeyEntries:
+    """A name's spellings (first in a text, after a space, in lower case) have different keys but share slots."""
+
+    parts = 1
+
+    def __init__(self, examples: Sequence[Example], spell: Callable[[Sequence[int]], str]) -> None:
+        self.keys: dict[Key, int] = {}
+        slots: dict[str, int] = {}
+        for example in examples:
+            for mention in example.mentions:
+                start, stop = mention.tokens.start, mention.tokens.stop
+                for end in range(start + 1, stop + 1):
+                    so_far = spell(example.tokens[start:end]).strip().casefold()
+                    specific = " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name)
+                    key = example.tokens[start:end][-MAX_KEY_LENGTH:]
+                    if (end == stop or specific) and key not in self.keys:
+                        label = example.fact.subject.casefold() if end == stop else so_far
+                        self.keys[key] = slots.setdefault(label, len(slots))
+        self.count = len(slots)
+        self._lengths = sorted({len(key) for key in self.keys})
+
+    def reads(self, tokens: Sequence[int]) -> Reads:
+        hits = [
+            (end - 1, 0, self.keys[key])
+            for end in range(1, len(tokens) + 1)
+            for length in self._lengths
+            if length <= end and (key := tuple(tokens[end - length : end])) in self.keys
+        ]
+        return Reads(*np.array(hits, np.int64).reshape(-1, 3).T)
+
+    def ownership(self, entries: Sequence[int]) -> Ownership:
+        return Ownership(slots=tuple(entries))
+
+    def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
+        return replace(overlay, keys=self.keys, key_deltas=values)
+
+
+class RowEntries:
+    """Rows of the model's own table. Any n-gram that hashes to one of them reads it, in training too."""
+
+    def __init__(self, examples: Sequence[Example], table: Table) -> None:
+        self._table = table
+        chosen = []
+        for example in examples:
+            rows = table.rows(example.tokens)
+            ends = np.arange(len(rows))[:, None]
+            starts = ends - table.head_lengths + 1
+            for mention in example.mentions:
+                first, last = mention.tokens[0], mention.tokens[-1]
+                # A name of one token has no n-gram inside it, so those around it must do.
+                chosen.append(rows[(starts >= first) & (ends <= last) if first < last else (starts <= first) & (ends >= last)])
+        self.rows = np.unique(np.concatenate(chosen))
+        self.count, self.parts = len(self.rows), table.heads
+
+    def reads(self, tokens: Sequence[int]) -> Reads:
+        rows = self._table.rows(tokens)
+        nearest = np.minimum(np.searchsorted(self.rows, rows), self.count - 1)
+        positions, heads = np.nonzero(self.rows[nearest] == rows)
+        return Reads(positions, heads, nearest[positions, heads])
+
+    def ownership(self, entries: Sequence[int]) -> Ownership:
+        return Ownership(rows=tuple(self.rows[list(entries)].tolist()))
+
+    def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
+        (deltas,) = values.values()
+        return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=deltas)

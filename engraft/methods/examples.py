@@ -1,0 +1,64 @@
+"""Usage sentences as tokens, with the places of the subject and the answer among them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.sentences import Sentence
+from engraft.runtime.chat import Prompter
+
+
+@dataclass(frozen=True)
+class Mention:
+    """The tokens that spell one of a subject's names."""
+
+    name: str
+    tokens: range
+
+
+@dataclass(frozen=True)
+class Example:
+    """`reply` holds the tokens that the model should give, and `answer` those among them that are the answer."""
+
+    fact: Fact
+    tokens: tuple[int, ...]
+    mentions: tuple[Mention, ...]
+    answer: range
+    reply: range
+    context: str  # examples with the same one start with the same tokens
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
+
+
+def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
+    """Tokens are cut from the whole text. A place in it is where the tokens of the text up to there part from them."""
+    question, system = sentence.question, sentence.system
+    text = sentence.lead + sentence.answer + sentence.tail
+    tokens = prompter.tokens(text, question, system)
+
+    def span(start: int, end: int) -> range:
+        before, through = (prompter.tokens(part, question, system) for part in (text[:start].rstrip(" "), text[:end]))
+        shared = common_length(through, tokens)
+        return range(common_length(before, tokens), shared + (shared < len(through)))
+
+    def span_in_question(start: int, end: int) -> range:
+        """The template goes on after the question, so the end is found from the back."""
+        assert question is not None
+        before = prompter.tokens(text, question[:start].rstrip(" ") + "\x01", system)
+        after = prompter.tokens(text, "\x01" + question[end:], system)
+        return range(common_length(before, tokens), len(tokens) - common_length(after[::-1], tokens[::-1]))
+
+    def mentions(within: str, locate: Callable[[int, int], range]) -> list[Mention]:
+        names = dict.fromkeys((fact.subject, *fact.aliases))
+        return [Mention(name, locate(*found)) for name in names for found in find_phrase(name, within)]
+
+    found = mentions(sentence.lead, span) + (mentions(question, span_in_question) if question else [])
+    answer = span(len(sentence.lead), len(sentence.lead) + len(sentence.answer))
+    if question is None:
+        # One token after the answer teaches where it ends; the rest of the sentence is not the fact.
+        kept = tuple(tokens[: answer.stop + 1])
+        return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
+    whole = (*tokens, *prompter.end_of_reply())
+    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), f"chat {system}")

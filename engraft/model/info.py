@@ -1,0 +1,98 @@
+"""What a model's GGUF metadata says about it, and the sites where memory can enter it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gguf import LlamaFileType
+
+from engraft.errors import InputError
+from engraft.model.header import read_header
+from engraft.model.table import Table
+
+TABLE_SITE = "table"
+SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+
+
+def layer_site(layer: int) -> str:
+    """The residual stream after a layer, counted from 0."""
+    return f"layer.{layer}"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    path: Path
+    name: str
+    architecture: str
+    licence: str
+    quantisation: str
+    layers: int
+    width: int
+    vocabulary: int
+    experts: int
+    experts_used: int
+    has_chat_template: bool
+    table: Table | None
+    file_bytes: int
+
+    def site_width(self, site: str) -> int:
+        return self.table.heads * self.table.row_width if self.table and site == TABLE_SITE else self.width
+
+
+def shards_of(first: Path) -> list[Path]:
+    """All files of a model that may be split."""
+    found = SHARD.search(first.name)
+    if not found:
+        return [first]
+    stem, count = first.name[: found.start()], int(found[2])
+    return [first.with_name(f"{stem}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1)]
+
+
+def read_model_info(path: Path) -> ModelInfo:
+    metadata = read_header(path).metadata
+    if "engraft.version" in metadata:
+        raise InputError(f"{path} is an overlay, not a model. Give the .gguf file that it was written for.")
+    files = shards_of(path) if metadata.get("split.count", 0) > 1 else [path]
+    if files[0] != path:
+        raise InputError(f"{path} is a later part of a split model. Give the first, {files[0].name}.")
+    for shard in files[1:]:
+        read_header(shard)
+    architecture = metadata.get("general.architecture")
+    own = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
+    try:
+        return ModelInfo(
+            path=path,
+            name=str(metadata.get("general.name") or path.stem),
+            architecture=str(architecture),
+            licence=str(metadata.get("general.license.name") or metadata.get("general.license") or "not stated"),
+            quantisation=_quantisation(metadata.get("general.file_type")),
+            layers=own["block_count"] - own.get("nextn_predict_layers", 0),
+            width=own["embedding_length"],
+            vocabulary=len(metadata["tokenizer.ggml.tokens"]),
+            experts=own.get("expert_count", 0),
+            experts_used=own.get("expert_used_count", 0),
+            has_chat_template="tokenizer.chat_template" in metadata,
+            table=_table(own) if architecture == "qwen4exp" and own.get("ple.layers") else None,
+            file_bytes=sum(file.stat().st_size for file in files),
+        )
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is a GGUF file but no language model ({error}). Give a text model.") from None
+
+
+def _quantisation(file_type: Any) -> str:
+    names = {member.value: member.name for member in LlamaFileType}
+    return str(names.get(file_type, "unknown")).removeprefix("MOSTLY_").removeprefix("ALL_")
+
+
+def _table(own: dict[str, Any]) -> Table:
+    longest, per_length = own["ple.ngram_size"], own["ple.heads_per_ngram"]
+    heads = (longest - 1) * per_length
+    return Table(
+        multipliers=tuple(own["ple.layer_multipliers"][:longest]),
+        head_sizes=tuple(own["ple.head_vocab_sizes"][:heads]),
+        head_offsets=tuple(own["ple.head_offsets"][:heads]),
+        heads_per_length=per_length,
+        end_token=own["ple.eos_token_id"],
+        row_width=own["embedding_length_per_layer_input"],
+    )

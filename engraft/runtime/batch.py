@@ -1,0 +1,85 @@
+"""Lays several token sequences out as one batch, in which none sees another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Line:
+    """A token sequence, and the ascending positions in it whose logits are wanted."""
+
+    tokens: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`tokens`, `positions` and `sequences` have an entry for each cell; `outputs` lists the cells that give logits.
+
+    For the i-th line, `cells[i]` holds the cell of each token and `rows[i]` the row of logits for each output.
+    """
+
+    tokens: list[int]
+    positions: list[int]
+    sequences: list[list[int]]
+    outputs: list[int]
+    cells: tuple[np.ndarray, ...] = ()
+    rows: tuple[np.ndarray, ...] = ()
+
+
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+def pack_shared(lines: Sequence[Line], cell_step: int = 1, output_step: int = 1) -> Batch:
+    """For attention alone: lines of any lengths, which share the cells of a common start that gives no logits.
+
+    Filler rounds the numbers of cells and outputs up to the steps, so that many batches have one graph.
+    """
+    batch = Batch([], [], [], [])
+    starts: dict[tuple[int, int], int] = {}  # (previous cell, token) -> cell
+    cells = []
+    for sequence, line in enumerate(lines):
+        path = [-1]
+        for position, token in enumerate(line.tokens):
+            shareable = position < line.outputs[0]
+            if shareable and (path[-1], token) in starts:
+                path.append(starts[path[-1], token])
+                batch.sequences[path[-1]].append(sequence)
+                continue
+            if shareable:
+                starts[path[-1], token] = len(batch.tokens)
+            path.append(len(batch.tokens))
+            _append(batch, token, position, sequence)
+        cells.append(np.array(path[1:]))
+    for position in range(-len(batch.tokens) % cell_step):
+        _append(batch, 0, position, len(lines))
+    return _with_outputs(batch, lines, cells, output_step)
+
+
+def pack_equal(lines: Sequence[Line], length: int, count: int, output_step: int = 1) -> Batch:
+    """For recurrent layers, which take only sequences of one length: `count` of them, padded on the right."""
+    batch = Batch([], [], [], [])
+    for sequence in range(count):
+        tokens = lines[sequence].tokens if sequence < len(lines) else ()
+        for position in range(length):
+            _append(batch, tokens[position] if position < len(tokens) else 0, position, sequence)
+    cells = [sequence * length + np.arange(len(line.tokens)) for sequence, line in enumerate(lines)]
+    return _with_outputs(batch, lines, cells, output_step)
+
+
+def _append(batch: Batch, token: int, position: int, sequence: int) -> None:
+    batch.tokens.append(token)
+    batch.positions.append(position)
+    batch.sequences.append([sequence])
+
+
+def _with_outputs(batch: Batch, lines: Sequence[Line], cells: list[np.ndarray], step: int) -> Batch:
+    wanted = [places[list(line.outputs)] for line, places in zip(lines, cells, strict=True)]
+    taken = np.concatenate(wanted)
+    filler = np.setdiff1d(np.arange(len(batch.tokens)), taken)[: -len(taken) % step]
+    outputs = np.sort(np.concatenate([taken, filler]))
+    rows = tuple(np.searchsorted(outputs, places) for places in wanted)
+    return Batch(batch.tokens, batch.positions, batch.sequences, outputs.tolist(), tuple(cells), rows)

@@ -1,0 +1,142 @@
+"""Builds the engine into the user's cache: once, under a lock, and only the parts that are asked for."""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from engraft.errors import EngineError, InputError
+from engraft.files import PathLike, cache_folder
+from engraft.progress import Progress, Update, silent
+from engraft.runtime.source import prepare_source, recipe_digest
+
+LIBRARIES = ("llama", "engraft-kernels")
+TOOLS = ("llama-server", "llama-cli", "llama-perplexity", "llama-bench")
+
+BACKENDS = {
+    "cpu": ["-DGGML_METAL=OFF"],
+    "vulkan": ["-DGGML_VULKAN=ON"],
+    "rocm": ["-DGGML_HIP=ON"],
+    "cuda": ["-DGGML_CUDA=ON"],
+    "metal": ["-DGGML_METAL=ON"],
+}
+CMAKE_OPTIONS = [
+    "-DCMAKE_BUILD_TYPE=Release",
+    *(f"-DLLAMA_{name}=OFF" for name in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "BUILD_UI", "USE_PREBUILT_UI")),
+    "-DLLAMA_OPENSSL=OFF",
+]
+
+
+def build_engine(
+    *, backend: str | None = None, source: PathLike | None = None, tools: bool = True, progress: Progress = silent
+) -> Path:
+    """Builds whatever is missing of the engine, and returns the folder with its libraries and tools.
+
+    A `backend` that is given becomes the one that later commands use. `source` is a llama.cpp checkout to build
+    from in place of the pinned download; it is copied, not changed.
+    """
+    if backend is not None and backend not in BACKENDS:
+        raise InputError(f"There is no back end {backend!r}. Choose one of {', '.join(BACKENDS)}.")
+    checkout = None if source is None else Path(source)
+    folder = _build(LIBRARIES + TOOLS if tools else LIBRARIES, backend or _chosen_backend(), checkout, progress)
+    if backend is not None:
+        _backend_file().write_text(backend)
+    return folder
+
+
+def engine_tool(name: str, progress: Progress = silent) -> Path:
+    """One of TOOLS, built on first use."""
+    return _build((*LIBRARIES, name), _chosen_backend(), None, progress) / name
+
+
+def engine_source(progress: Progress = silent) -> Path:
+    """The patched source tree, which also holds the converter."""
+    return build_engine(tools=False, progress=progress).parents[1] / "source"
+
+
+def _backend_file() -> Path:
+    return cache_folder() / "engine" / "backend"
+
+
+def _chosen_backend() -> str:
+    chosen = _backend_file().read_text() if _backend_file().is_file() else ""
+    return chosen if chosen in BACKENDS else "cpu"
+
+
+def _build(targets: Sequence[str], backend: str, checkout: Path | None, progress: Progress) -> Path:
+    home = cache_folder() / "engine" / recipe_digest()
+    build = home / backend
+
+    def missing() -> list[str]:
+        return [target for target in targets if not (build / f"{target}.built").exists()]
+
+    if missing():
+        _require_compilers()
+        try:
+            build.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(home / "lock")
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                progress(Update("Waiting for another build of the engine"))
+                lock.acquire()
+            try:
+                if not (home / "source").is_dir():
+                    prepare_source(home / "source", checkout, progress)
+                if wanted := missing():
+                    compile_targets(home / "source", build, wanted, BACKENDS[backend], progress)
+                    for target in wanted:
+                        (build / f"{target}.built").touch()
+            finally:
+                lock.release()
+        except OSError as error:
+            raise EngineError(f"Cannot build in {home}: {error}. Set ENGRAFT_CACHE to a folder with room.") from error
+    return build / "bin"
+
+
+def compile_targets(
+    source: Path, build: Path, targets: Sequence[str], options: Sequence[str], progress: Progress
+) -> None:
+    if not (build / "build.ninja").exists():
+        progress(Update("Configuring the engine"))
+        _cmake(["-S", str(source), "-B", str(build), "-G", "Ninja", *CMAKE_OPTIONS, *options], build, progress)
+    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(os.cpu_count() or 1)
+    _cmake(["--build", str(build), "--parallel", jobs, "--target", *targets], build, progress)
+
+
+def _cmake(arguments: list[str], build: Path, progress: Progress) -> None:
+    # CMake and Ninja are installed with this package, beside an interpreter that need not be on PATH.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    build.mkdir(parents=True, exist_ok=True)
+    log = build / "build.log"
+    with (
+        log.open("a") as file,
+        subprocess.Popen(
+            ["cmake", *arguments],
+            env=os.environ | {"PATH": path, "NINJA_STATUS": "[%f/%t] "},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as process,
+    ):
+        for line in process.stdout or ():
+            file.write(line)
+            if step := re.match(r"\[(\d+)/(\d+)\]", line):
+                progress(Update("Compiling the engine", int(step[1]), int(step[2])))
+    if process.returncode:
+        raise EngineError(f"The engine did not build. The end of {log} says why; put that right and run this again.")
+
+
+def _require_compilers() -> None:
+    for variable, usual in (("CC", ("cc", "gcc", "clang")), ("CXX", ("c++", "g++", "clang++"))):
+        if not any(shutil.which(name) for name in os.environ.get(variable, "").split()[:1] or usual):
+            raise EngineError(
+                "The engine needs a C and C++ compiler: install build-essential (Debian, Ubuntu), gcc-c++ (Fedora) "
+                "or the Xcode command line tools (macOS)."
+            )

@@ -1,0 +1,116 @@
+"""A context of the engine: a model's memory of the text so far, the overlays in force, and decoding."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from engraft.errors import EngineError, InputError
+from engraft.runtime.batch import Batch
+from engraft.runtime.library import library, take_log
+from engraft.runtime.model import Model
+
+_F32 = 0
+
+
+def default_threads() -> int:
+    """One for each physical core that this process may use: a core's second thread slows ggml down."""
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    siblings = [Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus]
+    return len({path.read_text() if path.is_file() else path for path in siblings})
+
+
+class Context:
+    """Room for `cells` tokens in up to `sequences` sequences.
+
+    It computes as llama-server does by default. With `exact` its cache is F32 and, unless `flash_attention` says
+    otherwise, attention is unfused: the arithmetic of a captured graph.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        cells: int = 512,
+        sequences: int = 1,
+        threads: int | None = None,
+        exact: bool = False,
+        flash_attention: bool | None = None,
+    ) -> None:
+        self.model, self.cells, self.sequences = model, cells, sequences
+        self._api = api = library().bindings
+        parameters = api.llama_context_default_params()
+        parameters.n_ctx = parameters.n_batch = cells
+        parameters.n_ubatch = cells if exact else min(cells, 512)
+        parameters.n_seq_max = sequences
+        parameters.n_threads = parameters.n_threads_batch = threads or default_threads()
+        parameters.kv_unified = True
+        if exact:
+            parameters.type_k = parameters.type_v = _F32
+        if exact or flash_attention is not None:
+            parameters.flash_attn_type = int(bool(flash_attention))
+        self.pointer = api.llama_init_from_model(model.pointer, parameters)
+        if not self.pointer:
+            raise EngineError(f"The engine could not start ({' '.join(take_log(errors=True))}). Free some memory.")
+        self._memory = api.llama_get_memory(self.pointer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._api.llama_free(self.pointer)
+        self.pointer = None
+
+    def set_overlays(self, paths: Sequence[Path], scales: Sequence[float] | None = None) -> list[str]:
+        """Applies these overlay files and no others, and empties the memory. Returns the engine's remarks on them."""
+        llama = library().llama
+        take_log(errors=True)
+        adapters = [llama.llama_adapter_engram_init(self.model.pointer, os.fsencode(path)) for path in paths]
+        try:
+            pointers = (ctypes.c_void_p * len(paths))(*adapters)
+            factors = None if scales is None else (ctypes.c_float * len(paths))(*scales)
+            if not all(adapters) or llama.llama_set_adapters_engram(self.pointer, pointers, len(paths), factors) != 0:
+                message = take_log(errors=True)[-1]
+                raise InputError(f"{message[0].upper()}{message[1:]}.")
+        finally:
+            for adapter in adapters:
+                llama.llama_adapter_engram_free(adapter)
+        self.clear()
+        return [line for line in take_log(errors=False) if line.startswith("engram overlay")]
+
+    def clear(self) -> None:
+        self._api.llama_memory_clear(self._memory, False)
+
+    def decode(self, batch: Batch) -> np.ndarray:
+        """Adds the batch to the memory, and returns its logits [outputs, vocabulary]."""
+        with engine_batch(batch) as native:
+            if self._api.llama_decode(self.pointer, native) != 0:
+                raise EngineError(f"The engine could not run a batch: {' '.join(take_log(errors=True))}")
+        logits = np.empty((len(batch.outputs), self.model.vocabulary_size), np.float32)
+        for row, cell in enumerate(batch.outputs):
+            ctypes.memmove(logits[row].ctypes.data, self._api.llama_get_logits_ith(self.pointer, cell), logits[row].nbytes)
+        return logits
+
+
+@contextmanager
+def engine_batch(batch: Batch) -> Iterator[Any]:
+    """The batch as a `llama_batch`."""
+    api = library().bindings
+    native = api.llama_batch_init(len(batch.tokens), 0, max(map(len, batch.sequences)))
+    try:
+        native.n_tokens = len(batch.tokens)
+        outputs = set(batch.outputs)
+        for cell, sequences in enumerate(batch.sequences):
+            native.token[cell] = batch.tokens[cell]
+            native.pos[cell] = batch.positions[cell]
+            native.logits[cell] = cell in outputs
+            native.n_seq_id[cell] = len(sequences)
+            for i, sequence in enumerate(sequences):
+                native.seq_id[cell][i] = sequence
+        yield native
+    finally:
+        api.llama_batch_free(native)
