@@ -27,6 +27,13 @@ def require_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: its folder is read-only. Choose another place.")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another place.") from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` only if the block finishes."""

@@ -35,7 +35,7 @@ def get_model(
         progress(Update(f"Downloading {repository}"))
         source = download(str(repository).removeprefix(HUB_PREFIX), quant)
     if source.is_dir():
-        convert_checkpoint(source, output, quant, progress=progress)
+        convert_checkpoint(source, output, quant, Path(repository).resolve().name, progress=progress)
         return output
     read_model_info(source)
     suffix = SHARD.search(source.name)
@@ -47,7 +47,7 @@ def get_model(
 
 
 def convert_checkpoint(
-    checkpoint: Path, output: Path, quant: str, *, pre_tokenizer: str = "", progress: Progress = silent
+    checkpoint: Path, output: Path, quant: str, name: str, *, pre_tokenizer: str = "", progress: Progress = silent
 ) -> None:
     source = engine_source(progress)
     if quant.upper() not in quantisations():
@@ -55,7 +55,7 @@ def convert_checkpoint(
     with replacing(output) as temporary, tempfile.TemporaryDirectory(prefix=".engraft-", dir=output.parent) as folder:
         progress(Update("Converting to GGUF"))
         whole = Path(folder) / "whole.gguf"
-        convert(checkpoint, whole, source, pre_tokenizer)
+        convert(checkpoint, whole, source, name, pre_tokenizer)
         progress(Update(f"Quantising to {quant.upper()}"))
         quantise(whole, temporary, quant.upper())
 
@@ -74,5 +74,5 @@ def resolve_model(model: PathLike, progress: Progress = silent) -> Path:
             source = download(repository, quant)
             if not source.is_dir():
                 return source
-            convert_checkpoint(source, converted, quant, progress=progress)
+            convert_checkpoint(source, converted, quant, Path(repository).name, progress=progress)
     return converted

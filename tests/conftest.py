@@ -2,7 +2,9 @@ from functools import cache
 
 import pytest
 
-from engraft.runtime.build import build_engine
+import engraft
+from engraft.demonstrating import DEMO_FILES
+from engraft.runtime.model import Model
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +18,15 @@ def small(tmp_path_factory):
         return model, save_gguf(model, tmp_path_factory.mktemp(architecture))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def miniature():
+    with Model(DEMO_FILES / "model.gguf", trainable=True) as model:
+        yield model
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """One run of the demo. Tests read its files and change none."""
+    return engraft.run_demo(tmp_path_factory.mktemp("demo"))

@@ -63,5 +63,5 @@ def random_model(architecture, seed=0):
 def save_gguf(model, folder, quant="F32"):
     model.save_pretrained(folder / "checkpoint")
     train_tokenizer(VOCABULARY).save_pretrained(folder / "checkpoint")
-    convert_checkpoint(folder / "checkpoint", folder / "model.gguf", quant, pre_tokenizer=PRE_TOKENIZER)
+    convert_checkpoint(folder / "checkpoint", folder / "model.gguf", quant, "small", pre_tokenizer=PRE_TOKENIZER)
     return folder / "model.gguf"

@@ -11,13 +11,13 @@ from engraft.autodiff.loss import NAMED, Targets, loss_gradient
 from engraft.autodiff.purify import PureCopy
 from engraft.autodiff.walker import NoRuleError, backward
 from engraft.errors import InputError
-from engraft.routing.choices import Choices, find_routers
+from engraft.routing.choices import Choices, router_layer
 from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.runtime.capture import Capture
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model
 from engraft.runtime.scheduler import Program, Scheduler
-from engraft.runtime.tensor import Graph, Tensor
+from engraft.runtime.tensor import Graph
 
 # The engine pads attention to 256 cells, and its cost grows with their square, so batches aim at just that many.
 BATCH_CELLS = 256
@@ -28,6 +28,15 @@ _OUTPUT_STEP = 16
 _KEPT_GRAPHS = 48
 
 Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]
+
+
+@dataclass(frozen=True)
+class Forward:
+    """`logits` is [outputs, vocabulary]. `streams` is what each site held before its deltas were added."""
+
+    logits: np.ndarray
+    streams: dict[str, np.ndarray]
+    routing: Choices
 
 
 @dataclass(frozen=True)
@@ -50,20 +59,23 @@ class _Compiled:
         self.deltas = {site: by_name[f"engram.{site}"] for site in sites}
 
         # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.
-        routers = find_routers(nodes)
+        routers = {layer: node for node in nodes if (layer := router_layer(node)) is not None}
         self.rankings = {layer: graph.input(node.storage.shape, "i32") for layer, node in routers.items() if pinned}
         replacements = dict(zip(originals, self.inputs, strict=True))
         pure = PureCopy(graph, nodes, replacements | {routers[n].storage: r for n, r in self.rankings.items()})
         self.logits = pure[capture.logits(graph)]
         self.routing = {layer: pure[node].apply("cont") for layer, node in routers.items()}
 
-        results: list[Tensor] = [self.logits]
         if training:
             outputs = self.logits.shape[1]
             self.targets = graph.input((NAMED, outputs), "i32"), graph.input((NAMED, outputs)), graph.input((1, outputs))
             seed, self.given = loss_gradient(self.logits, *self.targets)
             self.gradients = dict(zip(sites, backward(self.logits, seed, list(self.deltas.values())), strict=True))
             results = [self.given, *self.gradients.values()]
+        else:
+            hooks = {node.source(1).name: node.source(0) for node in nodes if node.op == "ADD"}
+            self.streams = {site: pure[hooks[f"engram.{site}"]].apply("cont") for site in sites}
+            results = [self.logits, *self.streams.values()]
         self.program = Program(graph, [*results, *self.routing.values()])
 
     def fill(self, capture: Capture, deltas: Deltas, pinned: Choices) -> None:
@@ -126,11 +138,12 @@ class Differentiator:
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)
 
-    def forward(self, batch: Batch, deltas: Deltas, pinned: Choices | None = None) -> tuple[np.ndarray, Choices]:
-        """The logits [outputs, vocabulary] and the experts used. Sites that `deltas` lacks get zeros."""
+    def forward(self, batch: Batch, deltas: Deltas, pinned: Choices | None = None) -> Forward:
+        """Sites that `deltas` lacks get zeros."""
         compiled = self._prepare(batch, deltas, pinned or {}, training=False)
         self._scheduler.run(compiled.program)
-        return compiled.logits.read(2), compiled.read_routing()
+        streams = {site: stream.read(2) for site, stream in compiled.streams.items()}
+        return Forward(compiled.logits.read(2), streams, compiled.read_routing())
 
     def step(self, batch: Batch, deltas: Deltas, targets: Targets, pinned: Choices | None = None) -> Step:
         compiled = self._prepare(batch, deltas, pinned or {}, training=True)

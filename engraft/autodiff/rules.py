@@ -131,6 +131,7 @@ def reshaped(dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
 
 RULES: dict[str, dict[int, Rule]] = {
     "VIEW": {0: view},
+    "RESHAPE": {0: reshaped},
     "CONT": {0: reshaped},
     "DUP": {0: reshaped},
     "CPY": {0: reshaped},

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 # Scripts that put no space between words, so that any place is a word boundary.
-UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"[^\W{UNSPACED}]"
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"[^\W{_UNSPACED}\uac00-\ud7af]"  # Korean has spaces, but joins particles to its words
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,8 @@ def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
     before += r"(?<!\d[.,])" if phrase[0].isdigit() else ""
     after += r"(?![.,]\d)" if phrase[-1].isdigit() else ""
     return [match.span() for match in re.finditer(before + re.escape(phrase) + after, text, re.IGNORECASE)]
+
+
+def word_gap(before: str) -> str:
+    """What stands after the start of a sentence: a space, unless the script uses none."""
+    return "" if re.match(f"[{_UNSPACED}]", before[-1]) else " "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from engraft.facts import templates
-from engraft.facts.fact import UNSPACED, Fact, Probe, find_phrase
+from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
 from engraft.facts.templates import Use
 
 Family = Literal["statement", "question", "cloze", "paraphrase", "chat"]
@@ -58,7 +58,7 @@ class _Wordings:
     def __init__(self, fact: Fact, use: Use, rng: random.Random) -> None:
         self._fact, self._use, self._rng = fact, use, rng
         self._fields = {"subject": fact.subject, "relation": fact.relation}
-        own = [f"{fact.prompt}{_gap(fact.prompt, fact.answer)}{fact.answer}."] if fact.prompt else []
+        own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
         self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
         self._stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
         article = _ARTICLE.search(self._given[0].lead) if self._given else None
@@ -122,11 +122,6 @@ class _Wordings:
     def _cycle(self, options: Sequence[Option]) -> Iterator[Option]:
         while options:
             yield from self._rng.sample(options, len(options))
-
-
-def _gap(before: str, after: str) -> str:
-    """A space, unless the script needs none to keep the two apart."""
-    return "" if re.match(f"[{UNSPACED}]{{2}}", before[-1] + after[0]) else " "
 
 
 def _names_subject(text: str, fact: Fact) -> bool:

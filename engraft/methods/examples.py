@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import Sentence
+from engraft.runtime.batch import common_length
 from engraft.runtime.chat import Prompter
 
 
@@ -26,10 +27,6 @@ class Example:
     answer: range
     reply: range
     context: str  # examples with the same one start with the same tokens
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
 
 
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:

@@ -15,9 +15,10 @@ from engraft.runtime.tensor import Tensor
 Choices = dict[int, np.ndarray]
 
 
-def find_routers(nodes: Sequence[Tensor]) -> dict[int, Tensor]:
-    """The nodes of the engine's graph that hold the choices, by layer."""
-    return {int(found[1]): node for node in nodes if (found := re.fullmatch(r"ffn_moe_topk-(\d+)", node.name))}
+def router_layer(node: Tensor) -> int | None:
+    """The layer whose choices this node of the engine's graph holds, if it holds any."""
+    found = re.fullmatch(r"ffn_moe_topk-(\d+)", node.name)
+    return int(found[1]) if found else None
 
 
 def split_choices(choices: Choices, batch: Batch, last_layer: int) -> list[Choices]:

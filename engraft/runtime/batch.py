@@ -28,9 +28,18 @@ class Batch:
     cells: tuple[np.ndarray, ...] = ()
     rows: tuple[np.ndarray, ...] = ()
 
+    def append(self, token: int, position: int, sequence: int) -> None:
+        self.tokens.append(token)
+        self.positions.append(position)
+        self.sequences.append([sequence])
+
 
 def round_up(number: int, step: int) -> int:
     return -(-number // step) * step
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
 
 
 def pack_shared(lines: Sequence[Line], cell_step: int = 1, output_step: int = 1) -> Batch:
@@ -52,10 +61,10 @@ def pack_shared(lines: Sequence[Line], cell_step: int = 1, output_step: int = 1)
             if shareable:
                 starts[path[-1], token] = len(batch.tokens)
             path.append(len(batch.tokens))
-            _append(batch, token, position, sequence)
+            batch.append(token, position, sequence)
         cells.append(np.array(path[1:]))
     for position in range(-len(batch.tokens) % cell_step):
-        _append(batch, 0, position, len(lines))
+        batch.append(0, position, len(lines))
     return _with_outputs(batch, lines, cells, output_step)
 
 
@@ -65,15 +74,9 @@ def pack_equal(lines: Sequence[Line], length: int, count: int, output_step: int 
     for sequence in range(count):
         tokens = lines[sequence].tokens if sequence < len(lines) else ()
         for position in range(length):
-            _append(batch, tokens[position] if position < len(tokens) else 0, position, sequence)
+            batch.append(tokens[position] if position < len(tokens) else 0, position, sequence)
     cells = [sequence * length + np.arange(len(line.tokens)) for sequence, line in enumerate(lines)]
     return _with_outputs(batch, lines, cells, output_step)
-
-
-def _append(batch: Batch, token: int, position: int, sequence: int) -> None:
-    batch.tokens.append(token)
-    batch.positions.append(position)
-    batch.sequences.append([sequence])
 
 
 def _with_outputs(batch: Batch, lines: Sequence[Line], cells: list[np.ndarray], step: int) -> Batch:

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from engraft.errors import EngineError, InputError
 from engraft.runtime.batch import Batch
 from engraft.runtime.library import library, take_log
 from engraft.runtime.model import Model
+from engraft.runtime.tensor import Graph, Tensor
 
 _F32 = 0
 
@@ -29,6 +30,8 @@ class Context:
 
     It computes as llama-server does by default. With `exact` its cache is F32 and, unless `flash_attention` says
     otherwise, attention is unfused: the arithmetic of a captured graph.
+
+    A `watcher` is asked of each node whether it wants it, and called again with those once they are computed.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Context:
         threads: int | None = None,
         exact: bool = False,
         flash_attention: bool | None = None,
+        watcher: Callable[[Tensor, bool], bool] | None = None,
     ) -> None:
         self.model, self.cells, self.sequences = model, cells, sequences
         self._api = api = library().bindings
@@ -53,6 +57,11 @@ class Context:
             parameters.type_k = parameters.type_v = _F32
         if exact or flash_attention is not None:
             parameters.flash_attn_type = int(bool(flash_attention))
+        if watcher:
+            graph = Graph(1)
+            parameters.cb_eval = self._watcher = api.ggml_backend_sched_eval_callback(
+                lambda node, asking, _: watcher(Tensor(node, graph), not asking) or not asking
+            )
         self.pointer = api.llama_init_from_model(model.pointer, parameters)
         if not self.pointer:
             raise EngineError(f"The engine could not start ({' '.join(take_log(errors=True))}). Free some memory.")

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 
-def convert(checkpoint: Path, destination: Path, engine_source: Path, pre_tokenizer: str = "") -> None:
+def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str, pre_tokenizer: str = "") -> None:
     """Keeps the checkpoint's precision. `pre_tokenizer` names that of a tokenizer which llama.cpp does not know."""
     from engraft.errors import InputError
 
@@ -20,14 +20,14 @@ def convert(checkpoint: Path, destination: Path, engine_source: Path, pre_tokeni
             '`pip install ".[convert]"` or `make setup`.'
         )
     # -P keeps this folder off the path, where its modules would hide the converter's.
-    command = [sys.executable, "-P", __file__, str(engine_source), str(checkpoint), str(destination), pre_tokenizer]
+    command = [sys.executable, "-P", __file__, str(engine_source), str(checkpoint), str(destination), name, pre_tokenizer]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         reason = (result.stderr.strip().splitlines() or ["it was killed"])[-1]
         raise InputError(f"Could not convert {checkpoint} ({reason}). Look for a GGUF of this model instead.")
 
 
-def _run_converter(engine_source: str, checkpoint: str, destination: str, pre_tokenizer: str) -> None:
+def _run_converter(engine_source: str, checkpoint: str, destination: str, name: str, pre_tokenizer: str) -> None:
     sys.path[:0] = [engine_source, f"{engine_source}/gguf-py"]
     import conversion
     import convert_hf_to_gguf
@@ -48,7 +48,7 @@ def _run_converter(engine_source: str, checkpoint: str, destination: str, pre_to
     if architecture.startswith("Qwen4Exp"):
         model_class.__init__ = init
     precision = "f32" if settings.get("dtype", settings.get("torch_dtype")) == "float32" else "auto"
-    sys.argv = ["convert", checkpoint, "--outfile", destination, "--outtype", precision]
+    sys.argv = ["convert", checkpoint, "--outfile", destination, "--outtype", precision, f"--model-name={name}"]
     sys.argv += ["--no-mtp"] if model_class.supports_mtp_export else []
     convert_hf_to_gguf.main()
 

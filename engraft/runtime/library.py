@@ -129,6 +129,7 @@ def library() -> Library:
     """The engine, built first if need be. A process can hold only one, so it is never unloaded."""
     folder = build_engine(tools=False)
     os.environ["LLAMA_CPP_LIB_PATH"] = str(folder)
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # ggml forks a debugger when it aborts, which can hang for good
     bindings = importlib.import_module("llama_cpp")
     if Path(bindings.llama_cpp._base_path) != folder:
         raise EngineError(

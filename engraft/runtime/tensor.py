@@ -116,7 +116,8 @@ class Tensor:
 
     @property
     def is_contiguous(self) -> bool:
-        return bool(library().ggml.ggml_is_contiguous(self.address))
+        # ggml overlooks the stride of a first dimension of length 1, and then some of its kernels assert on it.
+        return bool(library().ggml.ggml_is_contiguous(self.address)) and self.strides[0] == self.storage.strides[0]
 
     def integer(self, index: int) -> int:
         """One of the op's parameters."""

@@ -1,0 +1,33 @@
+# Each target does all of its own set-up.
+
+PYTHON ?= python3
+BIN := .venv/bin
+# llama-cpp-python is wanted for its bindings alone. Left to itself, it would compile a second, unpatched llama.cpp.
+INSTALL := CMAKE_ARGS=-DLLAMA_BUILD=OFF $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo setup test lint
+
+demo: .venv/installed
+	$(BIN)/engraft demo
+
+setup: .venv/installed-all
+	$(BIN)/engraft engine build
+
+test: setup
+	$(BIN)/pytest
+
+lint: .venv/installed-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-all: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --constraint constraints.txt --editable ".[convert,dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,3 @@
+from engraft.cli.main import run
+
+run()

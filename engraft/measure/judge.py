@@ -1,0 +1,30 @@
+"""Decides whether a continuation or a reply gives the answer."""
+
+from collections.abc import Sequence
+
+from engraft.facts.fact import Fact, Probe, find_phrase
+
+
+def is_exact(probe: Probe, text: str, facts: Sequence[Fact]) -> bool:
+    """A continuation must start with the answer. A reply must hold it, and answer nothing else about the subject."""
+    if not probe.chat and len(probe.answers) == 1:
+        (answer,) = probe.answers
+        text = text.lstrip()
+        return text.startswith(answer) and (0, len(answer)) in find_phrase(answer, text)
+    return all(find_phrase(answer, text) for answer in probe.answers) and not _holds_sibling(probe, text, facts)
+
+
+def _holds_sibling(probe: Probe, text: str, facts: Sequence[Fact]) -> bool:
+    subjects = {
+        fact.subject
+        for fact in facts
+        if fact.id == probe.id or any(find_phrase(name, probe.prompt) for name in (fact.subject, *fact.aliases))
+    }
+    # A sibling's answer is no fault inside a wanted one ("Mars" in "Mars Hill"), or where the question itself gave it.
+    wanted = [span for answer in probe.answers for span in find_phrase(answer, text)]
+    return any(
+        not any(first <= start and end <= last for first, last in wanted)
+        for fact in facts
+        if fact.subject in subjects and not find_phrase(fact.answer, probe.prompt)
+        for start, end in find_phrase(fact.answer, text)
+    )

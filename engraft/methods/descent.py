@@ -1,0 +1,70 @@
+"""The entries' values: adding them into a batch, and moving them down its gradient."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from engraft.methods.entries import Reads
+from engraft.methods.recipe import Recipe
+from engraft.runtime.batch import Batch
+
+Values = dict[str, np.ndarray]  # by site, [entries, width of a part]
+
+_MOMENTUM, _VARIANCE_MEMORY = 0.8, 0.98
+
+
+class Placement:
+    """Where the entries go in a batch whose lines have these reads."""
+
+    def __init__(self, reads: Sequence[Reads], batch: Batch, parts: int) -> None:
+        found = [(cells[read.positions] * parts + read.parts, read.entries) for read, cells in zip(reads, batch.cells, strict=True)]
+        # Lines that share a cell read its entries once between them.
+        self._places, self._entries = np.unique(np.concatenate(found, axis=1), axis=1)
+        self._cells, self._parts = len(batch.tokens), parts
+        self.touched, self._among_touched = np.unique(self._entries, return_inverse=True)
+
+    def deltas(self, values: Values) -> dict[str, np.ndarray]:
+        """By site, [cells, width]. The values are rounded as the overlay's file will round them."""
+        deltas = {}
+        for site, table in values.items():
+            spread = np.zeros((self._cells * self._parts, table.shape[1]), np.float32)
+            np.add.at(spread, self._places, table[self._entries].astype(np.float16))
+            deltas[site] = spread.reshape(self._cells, -1)
+        return deltas
+
+    def gather(self, gradient: np.ndarray) -> np.ndarray:
+        """From a site's gradient [cells, width], that of each touched entry."""
+        by_part = gradient.reshape(self._cells * self._parts, -1)
+        gathered = np.zeros((len(self.touched), by_part.shape[1]), np.float32)
+        np.add.at(gathered, self._among_touched, by_part[self._places])
+        return gathered
+
+
+class Descent:
+    """Adam on the entries that a batch read, each with a clock of its own. `averaged` is the result to keep."""
+
+    def __init__(self, count: int, widths: dict[str, int], sizes: dict[str, float], recipe: Recipe) -> None:
+        def zeros() -> Values:
+            return {site: np.zeros((count, width), np.float32) for site, width in widths.items()}
+
+        self.values, self.averaged, self._mean, self._square = zeros(), zeros(), zeros(), zeros()
+        self._steps = np.zeros((count, 1), np.float32)
+        self._sizes, self._recipe = sizes, recipe
+
+    def step(self, placement: Placement, gradients: dict[str, np.ndarray]) -> None:
+        rows, recipe = placement.touched, self._recipe
+        self._steps[rows] += 1
+        steps = self._steps[rows]
+        # The average's memory grows with an entry's age, so that one seldom read is not held at zero.
+        memory = np.minimum(recipe.averaging, steps / (steps + 5))
+        for site, whole in gradients.items():
+            gradient = placement.gather(whole)
+            mean = self._mean[site][rows] = _MOMENTUM * self._mean[site][rows] + (1 - _MOMENTUM) * gradient
+            square = self._square[site][rows] = (
+                _VARIANCE_MEMORY * self._square[site][rows] + (1 - _VARIANCE_MEMORY) * gradient**2
+            )
+            direction = mean / (1 - _MOMENTUM**steps) / (np.sqrt(square / (1 - _VARIANCE_MEMORY**steps)) + 1e-12)
+            values = self.values[site][rows]
+            values -= recipe.rate * (self._sizes[site] * direction + recipe.decay * values)
+            self.values[site][rows] = values
+            self.averaged[site][rows] = memory * self.averaged[site][rows] + (1 - memory) * values

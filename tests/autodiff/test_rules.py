@@ -1,0 +1,212 @@
+"""Each rule against central differences of ggml's own forward op."""
+
+import ctypes
+
+import gguf
+import numpy as np
+import pytest
+
+from engraft.autodiff.rules import RULES, portable_transposed_product, transposed_product
+from engraft.autodiff.walker import NoRuleError, _in_order, backward
+from engraft.runtime.context import Context
+from engraft.runtime.library import declare, library
+from engraft.runtime.scheduler import Program, Scheduler
+from engraft.runtime.tensor import Graph
+
+
+@pytest.fixture(scope="module")
+def scheduler(miniature):
+    # Forward ops that only the engine builds, and so the package does not declare.
+    for name, arguments in {
+        "dup": "",
+        "rms_norm": "f",
+        "swiglu": "",
+        "swiglu_swapped": "",
+        "soft_max_ext": "pff",
+        "rope": "pii",
+        "rope_multi": "ppipiiffffff",
+        "ssm_conv": "p",
+        "gated_delta_net": "pppppl",
+        "sin": "",
+        "argsort": "i",
+    }.items():
+        declare(getattr(library().ggml, f"ggml_{name}"), f"p:pp{arguments}")
+    with Context(miniature, threads=3) as context, Scheduler(context) as scheduler:
+        yield scheduler
+
+
+def constant(like, values, type="f32"):
+    values = np.asarray(values)
+    tensor = like.graph.input(values.shape[::-1], type)
+    like.graph.assign(tensor, values)
+    return tensor
+
+
+def noise(like, *shape):
+    return constant(like, np.random.default_rng(1).standard_normal(shape[::-1]))
+
+
+def delta_rule(q, k, v, g, beta, decay=0.3):
+    state = noise(q, v.shape[0], v.shape[0], v.shape[1], v.shape[3])
+    unit = k.apply("rms_norm", 1e-6) * k.shape[0] ** -0.5
+    return q.apply("gated_delta_net", unit, v, g * g * -decay, beta.apply("sigmoid"), state, 1)
+
+
+def mrope(x):
+    positions = constant(x, np.tile([0, 3, 7], 4), "i32")
+    return x.apply("rope_multi", positions, None, 8, (ctypes.c_int * 4)(2, 1, 1, 0), 40, 0, 100, 1, 0, 1, 32, 1)
+
+
+MATRIX, CUBE = (5, 3), (4, 3, 2)
+MASK = np.triu(np.full((4, 4), -np.inf), 1)
+ROUTES = [[2, 0], [0, 1], [0, 2], [2, 1], [1, 0]]
+
+# name: (function, the shapes of its variables)
+CASES = {
+    "view of columns": (lambda x: x.slice(0, 1, 2), CUBE),
+    "view of one strided element a row": (lambda x: x.slice(0, 3, 1), CUBE),
+    "view with a stride in its first dimension": (lambda x: x.view((3, 2, 1, 1), (32, 4, 96, 96), 4), CUBE),
+    "view that permutes": (lambda x: x.permute(2, 0, 3, 1), (2, 3, 4, 2)),
+    "views that overlap": (lambda x: x.slice(0, 0, 3) * x.slice(0, 1, 3) + x.slice(0, 2, 3), MATRIX),
+    "view beside a shared gradient": (lambda x, y: (x + y) * x.slice(1, 1, 1), MATRIX, MATRIX),
+    "reshape": (lambda x: x.reshape(6, 4), CUBE),
+    "cont": (lambda x: x.transpose().apply("cont"), CUBE),
+    "dup": (lambda x: x.apply("dup"), CUBE),
+    "cpy": (lambda x: x.apply("cast", 0), CUBE),
+    "repeat": (lambda x: x.apply("repeat_4d", 4, 6, 2, 2), (4, 3, 1)),
+    "concat": (lambda a, b: a.apply("concat", b.transpose(), 0), CUBE, (3, 2, 2)),
+    "concat of rows": (lambda a, b: a.apply("concat", b, 1), CUBE, (4, 1, 2)),
+    "get_rows": (lambda x: x.apply("get_rows", constant(x, [2, 0, 2], "i32")), (5, 4)),
+    "get_rows of a batch": (lambda x: x.apply("get_rows", constant(x, [[2, 0], [1, 1]], "i32")), (1, 3, 2)),
+    "set_rows": (lambda x: x.graph.zeros((5, 6)).apply("set_rows", x, constant(x, [4, 0, 2], "i32")), MATRIX),
+    "add": (lambda a, b: a + b, CUBE, (4, 1, 2)),
+    "sub": (lambda a, b: a - b, CUBE, (1, 3, 1)),
+    "mul": (lambda a, b: a * b, CUBE, (1, 3, 2)),
+    "div": (lambda a, b: a / (b * b + 1.0), CUBE, (1, 3, 2)),
+    "scale": (lambda x: x * -1.5 + 2.0, MATRIX),
+    "sum_rows": (lambda x: x.apply("sum_rows"), CUBE),
+    "sqrt": (lambda x: (x * x + 0.5).apply("sqrt"), MATRIX),
+    **{
+        op: (lambda x, op=op: x.slice(0, 1, 3).apply(op), MATRIX)
+        for op in ("sqr", "abs", "exp", "tanh", "relu", "sigmoid", "softplus", "silu")
+    },
+    "swiglu": (lambda x: x.slice(0, 0, 3).apply("swiglu_split", x.slice(0, 3, 3)), (6, 2, 2)),
+    "swiglu of one source": (lambda x: x.apply("swiglu"), (6, 3)),
+    "swiglu swapped": (lambda x: x.apply("swiglu_swapped"), (6, 3)),
+    "clamp": (lambda x: x.apply("clamp", -0.5, 0.7), CUBE),
+    "clamp from below": (lambda x: x.apply("clamp", 0.0, np.inf), CUBE),
+    "rms_norm": (lambda x: x.slice(0, 1, 4).apply("rms_norm", 0.1), MATRIX),
+    "soft_max": (lambda x: x.apply("soft_max_ext", constant(x, MASK), 0.7, 0.0), (4, 4, 2)),
+    "rope": (lambda x: x.apply("rope", constant(x, [0, 5, 2], "i32"), 4, 0), (6, 2, 3)),
+    "rope in halves": (lambda x: x.apply("rope", constant(x, [0, 5, 2], "i32"), 4, 2), (6, 2, 3)),
+    "rope in sections": (mrope, (10, 2, 3)),
+    "mul_mat": (lambda a, b: a.apply("mul_mat", b), (5, 4), MATRIX),
+    "mul_mat of grouped heads": (
+        lambda k, q: k.permute(0, 2, 1, 3).apply("mul_mat", q.permute(0, 2, 1, 3)),
+        (3, 2, 5),
+        (3, 4, 2),
+    ),
+    "mul_mat_id": (lambda x: noise(x, 4, 6, 3).apply("mul_mat_id", x, constant(x, ROUTES, "i32")), (4, 2, 5)),
+    "mul_mat_id broadcast": (lambda x: noise(x, 4, 6, 3).apply("mul_mat_id", x, constant(x, ROUTES, "i32")), (4, 1, 5)),
+    "ssm_conv": (lambda x: x.apply("ssm_conv", noise(x, 4, 3)), (8, 3, 2)),
+    "delta rule with shared heads": (delta_rule, (4, 2, 3, 2), (4, 2, 3, 2), (4, 4, 3, 2), (1, 4, 3, 2), (1, 4, 3, 2)),
+    "delta rule with a gate for each channel": (delta_rule, (4, 1, 3), (4, 1, 3), (4, 2, 3), (4, 2, 3), (1, 2, 3)),
+    "delta rule past a checkpoint": (delta_rule, (3, 1, 70), (3, 1, 70), (3, 1, 70), (1, 1, 70), (1, 1, 70)),
+    "delta rule under strong decay": (
+        lambda *x: delta_rule(*x, decay=30.0),
+        *((3, 1, 40), (3, 1, 40), (3, 1, 40), (1, 1, 40), (1, 1, 40)),
+    ),
+}
+
+
+def worst_error(scheduler, function, *shapes, rules=RULES, accelerated=False):
+    """The largest relative error among the variables' gradients."""
+    rng, graph, step = np.random.default_rng(0), Graph(512, accelerated=accelerated), 4e-3
+    variables = [graph.input(shape) for shape in shapes]
+    values = [rng.standard_normal(shape[::-1]).astype(np.float32) for shape in shapes]
+    for value in values:
+        value[:] = np.round(value, 1) + 0.05  # off every kink
+    result = function(*variables).contiguous()
+    weights = rng.standard_normal(result.shape[::-1])
+    gradients = backward(result, constant(result, weights), variables, rules)
+    program = Program(graph, [result, *gradients])
+
+    def total():
+        for variable, value in zip(variables, values, strict=True):
+            graph.assign(variable, value)
+        scheduler.run(program)
+        return (result.read() * weights).sum()
+
+    total()
+    errors = []
+    for value, gradient in zip(values, [gradient.read() for gradient in gradients], strict=True):
+        numerical = np.zeros(value.size)
+        for i, original in enumerate(value.copy().flat):
+            for sign in (1, -1):
+                value.flat[i] = original + sign * step
+                numerical[i] += sign * total() / (2 * step)
+            value.flat[i] = original
+        errors.append(np.linalg.norm(gradient.ravel() - numerical) / np.linalg.norm(numerical))
+    return max(errors)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rule_matches_central_differences(scheduler, case):
+    assert worst_error(scheduler, *CASES[case]) < 2e-3
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.startswith("mul_mat")])
+def test_the_products_in_stock_ops_match_too(scheduler, case):
+    assert worst_error(scheduler, *CASES[case], accelerated=True) < 2e-3
+
+
+def test_every_rule_has_a_case(scheduler):
+    covered = set()
+    for function, *shapes in CASES.values():
+        graph = Graph(512)
+        varying = {graph.input(shape): None for shape in shapes}
+        for node in _in_order(function(*varying)):
+            for index, source in enumerate(node.sources):
+                if source in varying:
+                    covered.add((node.op, index))
+                    varying[node] = None
+    assert {(op, index) for op, rules in RULES.items() for index in rules} <= covered
+
+
+def test_a_wrong_rule_fails_the_check(scheduler):
+    wrong = RULES | {"TANH": {0: lambda dy, y, x: dy * (1.0 - y * y) * 1.01}}
+    assert worst_error(scheduler, *CASES["tanh"], rules=wrong) > 2e-3
+
+
+def test_an_op_without_a_rule_is_named_and_never_gives_zero(scheduler):
+    with pytest.raises(NoRuleError, match="SIN"):
+        worst_error(scheduler, lambda x: x.apply("sin") + x, MATRIX)
+
+
+def test_a_choice_passes_no_gradient_and_needs_no_rule(scheduler):
+    def sorted_by_value(x):
+        return x.reshape(1, 4).apply("get_rows", x.apply("sin").apply("argsort", 0))
+
+    assert worst_error(scheduler, sorted_by_value, (4,)) < 2e-3
+
+
+@pytest.mark.parametrize("product", [transposed_product, portable_transposed_product])
+@pytest.mark.parametrize("type", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_1", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4"])
+def test_the_product_with_stored_weights_equals_that_with_dequantised_ones(scheduler, product, type):
+    rng, kind = np.random.default_rng(0), gguf.GGMLQuantizationType[type]
+    experts, rows, columns = 3, 300, 512
+    weights = rng.standard_normal((experts, rows, columns)).astype(np.float32)
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    stored = np.zeros((experts, rows, columns // block * block_bytes), np.uint8)
+    declare(quantise := library().ggml.ggml_quantize_chunk, "z:ipplllp")
+    quantise(kind, weights.ctypes.data, stored.ctypes.data, 0, experts * rows, columns, None)
+
+    graph = Graph(64)
+    w = graph.input((columns, rows, experts), type.lower().replace("_k", "_K"))
+    graph.assign(w, stored.view({"F32": np.float32, "F16": np.float16}.get(type, np.uint8)))
+    ids = np.array([rng.permutation(experts)[:2] for _ in range(11)])
+    dy = rng.standard_normal((11, 2, rows))
+    dx = product(w, constant(w, dy), constant(w, ids, "i32"))
+    scheduler.run(Program(graph, [dx]))
+    expected = np.einsum("tun,tunk->tuk", dy, gguf.dequantize(stored, kind)[ids])
+    np.testing.assert_allclose(dx.read(3), expected, atol=2e-4)

@@ -1,0 +1,61 @@
+"""Recording, pinning and releasing, against the experts that the engine picks when it serves a file."""
+
+import numpy as np
+import pytest
+
+from engraft.autodiff.gradient import Differentiator
+from engraft.autodiff.loss import Targets
+from engraft.model.info import read_model_info
+from engraft.routing.choices import flipped, join_choices, split_choices
+from engraft.routing.served import served_choices
+from engraft.runtime.batch import Line
+from engraft.runtime.model import Model
+from tests.overlays import deltas_of, make_overlay
+from tests.small_models import SITES, VOCABULARY
+
+LINES = [Line(tuple(range(20 + n, 34 + 2 * n)), tuple(range(6, 14 + n))) for n in range(3)]
+
+
+@pytest.mark.parametrize("architecture", ["granitemoe", "qwen4exp"])
+def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(small, architecture, tmp_path):
+    _, path = small(architecture)
+    info, last = read_model_info(path), read_model_info(path).layers - 1
+    overlay = make_overlay(path, tmp_path / "o.ovl", keys=[(t, t + 1) for t in range(22, 30)])
+
+    with Model(path, trainable=True) as model, Differentiator(model, architecture, SITES[architecture]) as differentiator:
+        # Recorded one line at a time, and pinned in another batch.
+        recorded = []
+        for line in LINES:
+            ((_, alone),) = differentiator.batches([line])
+            recorded += split_choices(differentiator.forward(alone, {}).routing, alone, last)
+        ((members, batch),) = differentiator.batches(LINES)
+        recorded = [recorded[member] for member in members]
+        pins = join_choices(recorded, batch, last)
+
+        deltas = {site: np.zeros((len(batch.tokens), info.site_width(site))) for site in SITES[architecture]}
+        for member, cells in zip(members, batch.cells, strict=True):
+            for site, values in deltas_of(overlay, info, LINES[member].tokens).items():
+                deltas[site][cells] = values
+        ones = np.ones(len(batch.outputs), int)
+        targets = Targets.certain(ones, ones, VOCABULARY)
+
+        base = differentiator.forward(batch, {}).logits
+        np.testing.assert_allclose(
+            differentiator.forward(batch, {}, pins).logits[np.concatenate(batch.rows)], base[np.concatenate(batch.rows)], atol=1e-4
+        )
+        for scale in (0.3, 1.0, -2.0):
+            pinned = differentiator.step(batch, {site: scale * d for site, d in deltas.items()}, targets, pins)
+            assert sorted(pinned.routing) == list(range(info.layers))
+            for used, wanted in zip(split_choices(pinned.routing, batch, last), recorded, strict=True):
+                np.testing.assert_equal(used, wanted)
+        released = differentiator.step(batch, deltas, targets)
+        assert not np.allclose(released.losses, differentiator.step(batch, deltas, targets, pins).losses, atol=1e-3)
+
+        for member, used, before in zip(members, split_choices(released.routing, batch, last), recorded, strict=True):
+            assert max(flipped(used, before).values()) > 0.1
+            np.testing.assert_equal(used, served_choices(model, [tmp_path / "o.ovl"], LINES[member], exact=True))
+
+
+def test_the_order_of_a_tokens_experts_is_no_flip():
+    first, second = {0: np.array([[1, 2], [3, 4]])}, {0: np.array([[2, 1], [3, 5]])}
+    assert flipped(first, second) == {0: 0.5}
