@@ -61,12 +61,16 @@ def evaluate(
             for remark in changed.set_overlays([path]):
                 progress(Update(None, note=remark))
             results = []
-            for answered in zip(asked, ask(base, questions, loaded.facts), ask(changed, questions, loaded.facts), strict=True):
+            for answered in zip(
+                asked, ask(base, questions, loaded.facts), ask(changed, questions, loaded.facts), strict=True
+            ):
                 results.append(Result(*answered))
                 progress(Update("Asking", len(results), len(asked)))
             evaluation = summarise(results, mean_divergence(base, changed, text, progress))
 
     if report is not None:
         with replacing(Path(report) / "report.json") as temporary:
-            temporary.write_text(json.dumps(evaluation.as_dict(), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+            temporary.write_text(
+                json.dumps(evaluation.as_dict(), indent=1, ensure_ascii=False) + "\n", encoding="utf-8"
+            )
     return evaluation

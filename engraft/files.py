@@ -44,7 +44,9 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Free space or choose another place.") from error
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Free space or choose another place."
+        ) from error
     finally:
         if temporary.exists():
             temporary.unlink()

@@ -22,7 +22,17 @@ def inspect(file: PathLike, *, progress: Progress = silent) -> dict[str, Any]:
 def _model(path: Path) -> dict[str, Any]:
     info = read_model_info(path)
     table = info.table
-    plain = ("name", "architecture", "quantisation", "licence", "layers", "width", "vocabulary", "experts", "experts_used")
+    plain = (
+        "name",
+        "architecture",
+        "quantisation",
+        "licence",
+        "layers",
+        "width",
+        "vocabulary",
+        "experts",
+        "experts_used",
+    )
     return {
         "kind": "model",
         **{name: getattr(info, name) for name in plain},

@@ -41,11 +41,15 @@ def deltas_of(overlay, info, tokens):
                     deltas[site][position] += values[slot]
     if overlay.rows:
         by_row, nothing = dict(zip(overlay.rows, overlay.row_deltas, strict=True)), np.zeros(info.table.row_width)
-        deltas["table"] += [np.concatenate([by_row.get(row, nothing) for row in rows]) for rows in info.table.rows(tokens)]
+        deltas["table"] += [
+            np.concatenate([by_row.get(row, nothing) for row in rows]) for rows in info.table.rows(tokens)
+        ]
     return deltas
 
 
 def feed(context, tokens, start=0, sequence=0):
     """The logits of each token, which go on from position `start` of a sequence."""
     count = len(tokens)
-    return context.decode(Batch(list(tokens), list(range(start, start + count)), [[sequence]] * count, list(range(count))))
+    return context.decode(
+        Batch(list(tokens), list(range(start, start + count)), [[sequence]] * count, list(range(count)))
+    )

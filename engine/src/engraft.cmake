@@ -15,7 +15,9 @@ set_source_files_properties(llama-sampler.cpp llama-quant.cpp ${CMAKE_CURRENT_LI
 
 # Only training loads the kernels, so they stay out of libllama.
 add_library(engraft-kernels SHARED
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-attention.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-delta.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-narrow.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-product.cpp)
 target_link_libraries(engraft-kernels PRIVATE ggml-base)
 target_compile_features(engraft-kernels PRIVATE cxx_std_17)

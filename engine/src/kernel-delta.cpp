@@ -7,6 +7,7 @@
 // The states are recomputed from checkpoints, never by undoing a step: dividing by a strong decay would overflow.
 
 #include "ggml.h"
+#include "kernel-dot.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,15 +16,6 @@
 namespace {
 
 constexpr int64_t SEGMENT = 32; // tokens between checkpoints
-
-float dot(int64_t n, const float * a, const float * b) {
-    float sum = 0;
-#pragma omp simd reduction(+:sum)
-    for (int64_t i = 0; i < n; ++i) {
-        sum += a[i]*b[i];
-    }
-    return sum;
-}
 
 // One head of one sequence.
 class head {

@@ -25,7 +25,9 @@ class Targets:
     weights: np.ndarray
 
     @classmethod
-    def certain(cls, labels: Sequence[int] | np.ndarray, weights: Sequence[float] | np.ndarray, vocabulary: int) -> Self:
+    def certain(
+        cls, labels: Sequence[int] | np.ndarray, weights: Sequence[float] | np.ndarray, vocabulary: int
+    ) -> Self:
         """Each output should give its label, which is the first token named."""
         tokens = (np.asarray(labels, np.int32)[:, None] + np.arange(NAMED, dtype=np.int32)) % vocabulary
         probabilities = np.zeros(tokens.shape, np.float32)

@@ -7,6 +7,7 @@ the newest version. Caches start as zeros, and a write that nothing reads is nev
 
 from collections.abc import Mapping, Sequence
 
+from engraft.autodiff.kernels import faster
 from engraft.runtime.tensor import Graph, Tensor
 
 _VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})
@@ -14,9 +15,14 @@ _WRITES = frozenset({"SET_ROWS", "CPY", "SET", "ACC"})  # other ops are in place
 
 
 class PureCopy:
-    """`replacements` gives tensors of `graph` to stand for some of the engine's: all inputs, and any other."""
+    """`replacements` gives tensors of `graph` to stand for some of the engine's: all inputs, and any other.
 
-    def __init__(self, graph: Graph, nodes: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> None:
+    With `fast`, engraft's kernels take the place of the engine's, and round differently.
+    """
+
+    def __init__(
+        self, graph: Graph, nodes: Sequence[Tensor], replacements: Mapping[Tensor, Tensor], *, fast: bool
+    ) -> None:
         self._graph = graph
         self._newest = dict(replacements)
         self._views: dict[tuple[object, ...], Tensor] = {}
@@ -24,7 +30,8 @@ class PureCopy:
             if node.op in _VIEWS or node.op == "NONE" or node in replacements:
                 continue
             if node.storage == node or (node.op not in _WRITES and _covers(node)):
-                self._newest[node.storage] = self._copy(node, {}).reshape(*node.storage.shape)
+                copy = self._copy(node, {})
+                self._newest[node.storage] = (faster(copy) if fast else copy).reshape(*node.storage.shape)
             elif node.size:
                 self._write(node)
 

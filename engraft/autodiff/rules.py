@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from engraft.autodiff.kernels import transposed_product
 from engraft.runtime.tensor import Shape, Tensor
 
 _FLOAT = 4  # bytes
@@ -42,30 +43,30 @@ def view(dy: Tensor, y: Tensor, x: Tensor) -> Tensor | Scatter:
     return Scatter(values, strides, y.offset - x.offset)
 
 
-def transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tensor:
-    """dy · W, for W [K, N, ...] of any type and dy [N, M, ...]; with `ids`, each row of dy has its own expert."""
-    if w.graph.accelerated:
-        return portable_transposed_product(w, dy, ids)
-    rows = w if w.strides[0] <= w.strides[1] else w.contiguous()
-    return dy.graph.kernel("transposed_product", (w.shape[0], *dy.shape[1:]), rows, dy, *([ids] if ids else []))
-
-
-def portable_transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tensor:
-    """The same in stock ops, which every back end has."""
-    transposed = w.cast("f32").transpose().apply("cont")
-    return transposed.apply("mul_mat_id", dy, ids) if ids else transposed.apply("mul_mat", dy.contiguous())
-
-
 def mul_mat_left(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Neighbouring matrices of b share one of a, as query heads share a key head, and their gradients add up."""
     if a.shape[3] != b.shape[3]:
         raise NotImplementedError("broadcast over its last dimension")
-    each = transposed_product(b, dy.transpose())
-    if each.shape == a.shape:
+    return sum_groups(transposed_product(b, dy.transpose()), a)
+
+
+def sum_groups(each: Tensor, shared: Tensor) -> Tensor:
+    """Neighbouring query heads share a key head, where their gradients add up."""
+    if each.shape == shared.shape:
         return each
-    matrix = a.shape[0] * a.shape[1]
-    grouped = each.reshape(matrix, b.shape[2] // a.shape[2], *a.shape[2:])
-    return grouped.apply("repeat_back", a.graph.zeros((matrix, 1, *a.shape[2:]))).reshape(*a.shape)
+    matrix, groups = shared.shape[0] * shared.shape[1], shared.shape[2:]
+    grouped = each.reshape(matrix, each.shape[2] // groups[0], *groups)
+    return grouped.apply("repeat_back", each.graph.zeros((matrix, 1, *groups))).reshape(*shared.shape)
+
+
+def attention(index: int) -> Rule:
+    """One kernel gives [dq | dk | dv] for each cell and query head."""
+
+    def rule(dy: Tensor, y: Tensor, *sources: Tensor) -> Tensor:
+        widths, source = [source.shape[0] for source in sources[:3]], sources[index]
+        packed = dy.graph.kernel("attention_back", (sum(widths), sources[1].shape[1], y.shape[2]), *sources, dy)
+        return sum_groups(packed.slice(0, sum(widths[:index]), widths[index]).slice(1, 0, source.shape[1]), source)
+
+    return rule
 
 
 def get_rows(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor) -> Tensor:
@@ -166,7 +167,10 @@ RULES: dict[str, dict[int, Rule]] = {
     "MUL_MAT_ID": {1: lambda dy, y, experts, x, ids: transposed_product(experts, dy, ids)},
     "SSM_CONV": {0: ssm_conv},
     "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
+    # engraft's own forward kernels
+    "ATTENTION": {index: attention(index) for index in range(3)},
+    "NARROW_PRODUCT": {3: lambda dy, y, w, *_: transposed_product(w, dy)},
 }
 
 # Ops whose result is piecewise constant. The choices of experts and of sparse attention's cells are among them.
-CONSTANT_OPS = frozenset({"ARGSORT", "ARGMAX", "TOP_K", "TOP_K_MASK", "FILL", "SGN", "STEP"})
+CONSTANT_OPS = frozenset({"ARGSORT", "ARGMAX", "TOP_K", "TOP_K_MASK", "FILL", "SGN", "STEP", "NARROW"})

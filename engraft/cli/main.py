@@ -42,7 +42,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -69,7 +71,15 @@ def write(
     """Write facts into an overlay."""
     with showing_progress() as progress:
         written = engraft.write(
-            facts, model, output, method=method, address=address, seed=seed, threads=threads, force=force, progress=progress
+            facts,
+            model,
+            output,
+            method=method,
+            address=address,
+            seed=seed,
+            threads=threads,
+            force=force,
+            progress=progress,
         )
     results.say_written(written)
 
@@ -151,7 +161,9 @@ def get(
 def build(
     backend: Annotated[str | None, typer.Option(help="cpu, vulkan, rocm, cuda or metal. It is remembered.")] = None,
     source: Annotated[Path | None, typer.Option(help="A llama.cpp checkout to build from.")] = None,
-    tools: Annotated[bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")] = True,
+    tools: Annotated[
+        bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")
+    ] = True,
 ) -> None:
     """Build the engine into the cache, unless it is there."""
     with showing_progress() as progress:

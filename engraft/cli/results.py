@@ -22,7 +22,7 @@ def say_written(written: Written) -> None:
     size = written.path.stat().st_size / 1000
     say(f"Wrote {len(written.facts)} fact{'s' * (len(written.facts) != 1)} to {written.path} ({size:.0f} KB).")
     if written.weak:
-        say("These failed most of their held-out sentences. Give each more wordings, under \"sentences\":")
+        say('These failed most of their held-out sentences. Give each more wordings, under "sentences":')
         say_table(("", "", "", ""), [(f"  {f.id}", f.subject, cue(f), f.answer) for f in written.weak])
 
 
@@ -39,7 +39,9 @@ def say_evaluation(evaluation: Evaluation) -> None:
         for name, label in names.items()
         if getattr(evaluation, name) is not None
     ]
-    say_table(("", "base", "overlay"), [*rows, ("KL on neutral text, nats a token", "", f"{evaluation.neutral_kl:.5f}")])
+    say_table(
+        ("", "base", "overlay"), [*rows, ("KL on neutral text, nats a token", "", f"{evaluation.neutral_kl:.5f}")]
+    )
 
 
 def say_description(description: dict[str, Any]) -> None:

@@ -53,14 +53,23 @@ def _fact(record: Record) -> Fact:
     answer = text_field(record, "answer")
     if not answer:
         raise BadRecordError('the fact has no "answer". Add the words that the model should give.')
-    relation, prompt, question, statement = (text_field(record, k) for k in ("relation", "prompt", "question", "statement"))
+    relation, prompt, question, statement = (
+        text_field(record, k) for k in ("relation", "prompt", "question", "statement")
+    )
     aliases, sentences = list_field(record, "aliases"), list_field(record, "sentences")
     if not (relation or prompt or question or statement or sentences):
-        raise BadRecordError('nothing says what the answer answers. Add "relation", "prompt", "question" or "statement".')
+        raise BadRecordError(
+            'nothing says what the answer answers. Add "relation", "prompt", "question" or "statement".'
+        )
     subject = text_field(record, "subject") or _find_subject(question or statement or prompt or "", answer)
     prompt = prompt and prompt.replace("{}", subject)
 
-    texts = [("prompt", prompt), ("question", question), ("statement", statement), *(("sentences", s) for s in sentences)]
+    texts = [
+        ("prompt", prompt),
+        ("question", question),
+        ("statement", statement),
+        *(("sentences", s) for s in sentences),
+    ]
     for key, text in [*texts, ("subject", subject), ("answer", answer), ("relation", relation)]:
         if text and len(text) > MAX_FIELD_LENGTH:
             raise BadRecordError(f'"{key}" is longer than {MAX_FIELD_LENGTH} characters. Split it into short facts.')

@@ -17,7 +17,10 @@ class Placement:
     """Where the entries go in a batch whose lines have these reads."""
 
     def __init__(self, reads: Sequence[Reads], batch: Batch, parts: int) -> None:
-        found = [(cells[read.positions] * parts + read.parts, read.entries) for read, cells in zip(reads, batch.cells, strict=True)]
+        found = [
+            (cells[read.positions] * parts + read.parts, read.entries)
+            for read, cells in zip(reads, batch.cells, strict=True)
+        ]
         # Lines that share a cell read its entries once between them.
         self._places, self._entries = np.unique(np.concatenate(found, axis=1), axis=1)
         self._cells, self._parts = len(batch.tokens), parts

@@ -90,7 +90,9 @@ class RowEntries:
             for mention in example.mentions:
                 first, last = mention.tokens[0], mention.tokens[-1]
                 # A name of one token has no n-gram inside it, so those around it must do.
-                chosen.append(rows[(starts >= first) & (ends <= last) if first < last else (starts <= first) & (ends >= last)])
+                chosen.append(
+                    rows[(starts >= first) & (ends <= last) if first < last else (starts <= first) & (ends >= last)]
+                )
         self.rows = np.unique(np.concatenate(chosen))
         self.count, self.parts = len(self.rows), table.heads
 

@@ -14,7 +14,7 @@ from engraft.facts.templates import Use
 from engraft.methods.descent import Descent, Placement, Values
 from engraft.methods.entries import Entries, KeyEntries, RowEntries
 from engraft.methods.examples import Example, encode
-from engraft.methods.lessons import Lesson, batch_targets, prepare_lessons, shuffled_batches
+from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
 from engraft.methods.recipe import Recipe
 from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Origin, Overlay
@@ -57,13 +57,17 @@ def graft(
     entries: Entries = RowEntries(training, info.table) if by_row and info.table else KeyEntries(training, model.text)
     training = [example for example in training if entries.reads(example.tokens[: example.answer.start]).entries.size]
     if untrained := {fact.id for fact in facts} - {example.fact.id for example in training}:
-        raise InputError(f"No sentence names the subject before the answer for {', '.join(sorted(untrained))}. Add a \"question\".")
+        raise InputError(
+            f'No sentence names the subject before the answer for {", ".join(sorted(untrained))}. Add a "question".'
+        )
 
     longest = max(len(example.tokens) for example in (*training, *stopping))
     with Differentiator(model, info.architecture, recipe.sites, longest=longest, threads=threads) as differentiator:
         lessons, sizes = prepare_lessons(training, entries, differentiator, recipe, info.layers - 1, progress)
         widths = {site: info.site_width(site) // entries.parts for site in recipe.sites}
-        trainer = _Trainer(differentiator, entries, Descent(entries.count, widths, sizes, recipe), recipe, info, progress)
+        trainer = _Trainer(
+            differentiator, entries, Descent(entries.count, widths, sizes, recipe), recipe, info, progress
+        )
         values, held_out, epochs = trainer.run(lessons, sorted(stopping, key=lambda example: example.context))
 
     owned = defaultdict(set)
@@ -114,17 +118,25 @@ class _Trainer:
         self.progress(Update("Writing", self.steps, self.steps, f"step {self.steps}, held-out {best.success:.0%}"))
         return best_values, best, epoch
 
-    def _epoch(self, lessons: Sequence[Lesson], rng: np.random.Generator, epoch: int, *, pinned: bool, note: str) -> None:
+    def _epoch(
+        self, lessons: Sequence[Lesson], rng: np.random.Generator, epoch: int, *, pinned: bool, note: str
+    ) -> None:
         batches = list(shuffled_batches(lessons, self.differentiator, rng))
         most_steps = self.steps + len(batches) * (self.recipe.max_epochs - epoch + 1)
         for members, batch in batches:
             self.progress(Update("Writing", self.steps, most_steps, f"step {self.steps}, {note}"))
             placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
-            routing = join_choices([lesson.routing for lesson in members], batch, self.info.layers - 1) if pinned else None
+            routing = (
+                join_choices([lesson.routing for lesson in members], batch, self.info.layers - 1) if pinned else None
+            )
             targets = batch_targets(members, batch, self.differentiator.model.vocabulary_size)
-            step = self.differentiator.step(batch, placement.deltas(self.descent.values), targets, routing)
+            step = self.differentiator.step(
+                batch, placement.deltas(self.descent.values), targets, routing, batch_first_stream(members, batch)
+            )
             if not all(np.isfinite(gradient).all() for gradient in step.gradients.values()):
-                raise EngineError(f"The gradient is not finite at step {self.steps}. Check that the model answers sensibly.")
+                raise EngineError(
+                    f"The gradient is not finite at step {self.steps}. Check that the model answers sensibly."
+                )
             self.descent.step(placement, step.gradients)
             self.steps += 1
 
@@ -132,7 +144,9 @@ class _Trainer:
         lines = [Line(e.tokens[: e.answer.stop - 1], tuple(p - 1 for p in e.answer)) for e in examples]
         outcomes, loss = defaultdict(list), 0.0
         for members, batch in self.differentiator.batches(lines):
-            placement = Placement([self.entries.reads(lines[member].tokens) for member in members], batch, self.entries.parts)
+            placement = Placement(
+                [self.entries.reads(lines[member].tokens) for member in members], batch, self.entries.parts
+            )
             logits = self.differentiator.forward(batch, placement.deltas(self.descent.averaged)).logits
             for member, rows in zip(members, batch.rows, strict=True):
                 example = examples[member]

@@ -18,13 +18,14 @@ from engraft.runtime.batch import Batch, Line
 
 @dataclass(frozen=True)
 class Lesson:
-    """`targets` has a row for each of the line's outputs, and `routing` is the base model's."""
+    """`targets` has a row for each of the line's outputs. `routing` and `first_stream` are the base model's."""
 
     example: Example
     line: Line
     reads: Reads
     targets: Targets
     routing: Choices
+    first_stream: np.ndarray
 
 
 def prepare_lessons(
@@ -56,7 +57,9 @@ def prepare_lessons(
         for member, cells, rows, routing in zip(members, batch.cells, batch.rows, routings, strict=True):
             example = examples[member]
             targets = _targets(example, lines[member], base.logits[rows], recipe, weights[example.fact.id])
-            lessons.append(Lesson(example, lines[member], reads[member], targets, routing))
+            lessons.append(
+                Lesson(example, lines[member], reads[member], targets, routing, base.streams[recipe.sites[0]][cells])
+            )
             for site, stream in base.streams.items():
                 sizes[site].append(np.abs(stream[cells[reads[member].positions]]).mean(1))
     return lessons, {site: float(np.median(np.concatenate(found))) for site, found in sizes.items()}
@@ -97,3 +100,10 @@ def batch_targets(lessons: Sequence[Lesson], batch: Batch, vocabulary: int) -> T
         targets.probabilities[rows] = lesson.targets.probabilities
         targets.weights[rows] = lesson.targets.weights
     return targets
+
+
+def batch_first_stream(lessons: Sequence[Lesson], batch: Batch) -> np.ndarray:
+    stream = np.zeros((len(batch.tokens), lessons[0].first_stream.shape[1]), np.float32)
+    for lesson, cells in zip(lessons, batch.cells, strict=True):
+        stream[cells] = lesson.first_stream
+    return stream

@@ -62,7 +62,9 @@ class _Cursor:
             return self.string() if kind == _STRING else self.number(_SCALARS[kind])
         kind, count = self.number("I"), self.number("Q")
         if keep:
-            return [self.string() for _ in range(count)] if kind == _STRING else list(self.numbers(_SCALARS[kind], count))
+            return (
+                [self.string() for _ in range(count)] if kind == _STRING else list(self.numbers(_SCALARS[kind], count))
+            )
         if kind == _STRING:
             for _ in range(count):
                 self.skip(self.number("Q"))

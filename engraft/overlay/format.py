@@ -117,13 +117,18 @@ def _overlay(header: Header, path: Path) -> Overlay:
         entries |= {"key_deltas": deltas}
     if {"rows", "row_deltas"} & set(header.tensors):
         rows, row_deltas = read("rows", 1, _ADDRESS_TYPES), read("row_deltas", 2, _DELTA_TYPES)
-        _require(len(np.unique(rows)) == len(rows) == len(row_deltas) and rows.min() >= 0, "its rows do not match their deltas")
+        _require(
+            len(np.unique(rows)) == len(rows) == len(row_deltas) and rows.min() >= 0,
+            "its rows do not match their deltas",
+        )
         entries |= {"rows": tuple(rows.tolist()), "row_deltas": row_deltas}
 
     hashes = {name: metadata[f"engraft.fingerprint.{name}"] for name in _HASHES}
     fingerprint = _part(Fingerprint, hashes | {"sample": metadata["engraft.fingerprint.sample"]})
     texts = {name: metadata.get(f"engraft.model.{name}", "") for name in _ORIGIN_TEXTS}
-    facts, owners, probes, recipe = (json.loads(metadata[f"engraft.{n}"]) for n in ("facts", "owners", "probes", "recipe"))
+    facts, owners, probes, recipe = (
+        json.loads(metadata[f"engraft.{n}"]) for n in ("facts", "owners", "probes", "recipe")
+    )
     return Overlay(
         _part(Origin, texts | {"architecture": metadata["general.architecture"], "fingerprint": fingerprint}),
         facts=tuple(_part(Fact, fact) for fact in facts),

@@ -39,7 +39,9 @@ def round_up(number: int, step: int) -> int:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second)))
+    return next(
+        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )
 
 
 def pack_shared(lines: Sequence[Line], cell_step: int = 1, output_step: int = 1) -> Batch:

@@ -24,7 +24,9 @@ def _refuse(message: str) -> NoReturn:
 
 @lru_cache(maxsize=64)
 def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: str) -> str:
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
     contents = {"system": _SYSTEM, "user": _QUESTION, "assistant": _REPLY}
     variables: dict[str, Any] = {
@@ -52,7 +54,9 @@ class Prompter:
         start = self._model.start_tokens
         if question is None:
             return start + self._model.tokenise(text)
-        tokens = self._tokenise(self._frame(system is not None) + _REPLY, {_SYSTEM: system or "", _QUESTION: question, _REPLY: text})
+        tokens = self._tokenise(
+            self._frame(system is not None) + _REPLY, {_SYSTEM: system or "", _QUESTION: question, _REPLY: text}
+        )
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def end_of_reply(self) -> list[int]:

@@ -101,7 +101,9 @@ class Context:
                 raise EngineError(f"The engine could not run a batch: {' '.join(take_log(errors=True))}")
         logits = np.empty((len(batch.outputs), self.model.vocabulary_size), np.float32)
         for row, cell in enumerate(batch.outputs):
-            ctypes.memmove(logits[row].ctypes.data, self._api.llama_get_logits_ith(self.pointer, cell), logits[row].nbytes)
+            ctypes.memmove(
+                logits[row].ctypes.data, self._api.llama_get_logits_ith(self.pointer, cell), logits[row].nbytes
+            )
         return logits
 
 

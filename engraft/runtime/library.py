@@ -60,7 +60,6 @@ _GGML = {
     "set_name": "p:ps",
     "backend_cpu_buffer_from_ptr": "p:pz",
     "backend_buffer_free": "v:p",
-
     "backend_tensor_alloc": "i:ppp",
     "backend_tensor_get": "v:ppzz",
     "backend_sched_free": "v:p",
@@ -137,7 +136,9 @@ def library() -> Library:
             "output of `engraft engine path` before importing it."
         )
     suffix = "dylib" if sys.platform == "darwin" else "so"
-    llama, ggml, kernels = (ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "engraft-kernels"))
+    llama, ggml, kernels = (
+        ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "engraft-kernels")
+    )
     for name, signature in _LLAMA.items():
         declare(getattr(llama, name), signature, B=bindings.llama_batch)
     for name, signature in _GGML.items():

@@ -45,7 +45,9 @@ class Scheduler:
         if program is not self._placed:
             self._place(program)
         if library().ggml.ggml_backend_sched_graph_compute(self._pointer, program.pointer) != 0:
-            raise EngineError("The back end failed to run the gradient's graph. Try `engraft engine build --backend cpu`.")
+            raise EngineError(
+                "The back end failed to run the gradient's graph. Try `engraft engine build --backend cpu`."
+            )
 
     def _place(self, program: Program) -> None:
         ggml = library().ggml

@@ -50,6 +50,12 @@ def _number(kind: str, name: str) -> int:
     return next(number for number in range(256) if name_of(number) == name.encode())
 
 
+@cache
+def has_kernel(name: str) -> bool:
+    """Some kernels are built only for processors with certain instructions."""
+    return hasattr(library().kernels, f"engraft_{name}")
+
+
 def _four(shape: Sequence[int]) -> Shape:
     return (*shape, 1, 1, 1, 1)[:4]
 
@@ -74,8 +80,9 @@ class Tensor:
 
     @property
     def op(self) -> str:
-        """The op's name; for UNARY and GLU that of the function, such as SILU. A leaf's is NONE."""
-        return str(library().ggml.ggml_op_desc(self.address).decode())
+        """The op's name; for UNARY and GLU that of the function, such as SILU; for a kernel, its own name."""
+        op = str(library().ggml.ggml_op_desc(self.address).decode())
+        return self.name.upper() if op == "CUSTOM" else op
 
     @property
     def type(self) -> str:
@@ -117,7 +124,11 @@ class Tensor:
     @property
     def is_contiguous(self) -> bool:
         # ggml overlooks the stride of a first dimension of length 1, and then some of its kernels assert on it.
-        return bool(library().ggml.ggml_is_contiguous(self.address)) and self.strides[0] == self.storage.strides[0]
+        return bool(library().ggml.ggml_is_contiguous(self.address)) and self.has_contiguous_rows
+
+    @property
+    def has_contiguous_rows(self) -> bool:
+        return self.strides[0] == self.storage.strides[0]
 
     def integer(self, index: int) -> int:
         """One of the op's parameters."""
@@ -147,7 +158,7 @@ class Tensor:
 
     def view(self, shape: Shape, strides: Shape, offset: int = 0) -> Tensor:
         """Any strided window on this tensor's storage. `offset` counts from this tensor's start."""
-        view = self.graph.node("VIEW", self.type, shape, [self])
+        view = self.graph.node("VIEW", self.type, shape, [self.source(0) if self.op == "VIEW" else self])
         view.alias(self, strides, offset)
         return view
 
@@ -210,7 +221,9 @@ class Graph:
         ggml = library().ggml
         self.capacity, self.accelerated = capacity, accelerated
         self._kernels: dict[tuple[object, ...], int] = {}
-        self.memory = _aligned(capacity * ggml.ggml_tensor_overhead() + ggml.ggml_graph_overhead_custom(capacity, False))
+        self.memory = _aligned(
+            capacity * ggml.ggml_tensor_overhead() + ggml.ggml_graph_overhead_custom(capacity, False)
+        )
         self.context = ggml.ggml_init(InitParams(self.memory.size, self.memory.ctypes.data, True))
         self._values: dict[int, np.ndarray] = {}
         self._buffers: list[int] = []
@@ -256,13 +269,14 @@ class Graph:
         """Computed in each run, so that an op may write into it."""
         return self.node("FILL", type, shape, [Tensor(self._zero, self)])
 
-    def kernel(self, name: str, shape: Sequence[int], *sources: Tensor) -> Tensor:
+    def kernel(self, name: str, shape: Sequence[int], *sources: Tensor | None) -> Tensor:
         """A node that one of engraft's CPU kernels computes, on all threads. Asking twice gives the same node."""
-        key = (name, *(source.address for source in sources))
+        key = (name, *(source and source.address for source in sources))
         if key not in self._kernels:
             function = ctypes.cast(getattr(library().kernels, f"engraft_{name}"), ctypes.c_void_p)
             arguments = (ctypes.c_void_p * len(sources))(*key[1:]), len(sources), function, _ALL_THREADS, None
             self._kernels[key] = self.call("custom_4d", _number("type", "f32"), *_four(shape), *arguments).address
+            library().ggml.ggml_set_name(self._kernels[key], name.encode())
         return Tensor(self._kernels[key], self)
 
 

@@ -6,12 +6,14 @@ import gguf
 import numpy as np
 import pytest
 
-from engraft.autodiff.rules import RULES, portable_transposed_product, transposed_product
+from engraft.autodiff.kernels import faster, transposed_product
+from engraft.autodiff.rules import RULES
 from engraft.autodiff.walker import NoRuleError, _in_order, backward
 from engraft.runtime.context import Context
 from engraft.runtime.library import declare, library
 from engraft.runtime.scheduler import Program, Scheduler
-from engraft.runtime.tensor import Graph
+from engraft.runtime.tensor import Graph, has_kernel
+from tests.autodiff.test_gradient import relative_error
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +59,26 @@ def mrope(x):
     return x.apply("rope_multi", positions, None, 8, (ctypes.c_int * 4)(2, 1, 1, 0), 40, 0, 100, 1, 0, 1, 32, 1)
 
 
+def attention(q, k, v):
+    weights = k.apply("mul_mat", q).apply("soft_max_ext", constant(q, MASK[1:]), 0.7, 0.0)
+    return v.transpose().apply("cont").apply("mul_mat", weights)
+
+
+def quantised(like, type, *shape):
+    """Random weights as a tensor of that type, and the values that it stands for."""
+    weights, kind = (
+        np.random.default_rng(2).standard_normal(shape[::-1]).astype(np.float32),
+        gguf.GGMLQuantizationType[type],
+    )
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    stored = np.zeros((*weights.shape[:-1], shape[0] // block * block_bytes), np.uint8)
+    declare(quantise := library().ggml.ggml_quantize_chunk, "z:ipplllp")
+    quantise(kind, weights.ctypes.data, stored.ctypes.data, 0, weights.size // shape[0], shape[0], None)
+    tensor = like.graph.input(shape, type.lower().replace("_k", "_K"))
+    like.graph.assign(tensor, stored.view({"F32": np.float32, "F16": np.float16}.get(type, np.uint8)))
+    return tensor, gguf.dequantize(stored, kind)
+
+
 MATRIX, CUBE = (5, 3), (4, 3, 2)
 MASK = np.triu(np.full((4, 4), -np.inf), 1)
 ROUTES = [[2, 0], [0, 1], [0, 2], [2, 1], [1, 0]]
@@ -67,6 +89,7 @@ CASES = {
     "view of one strided element a row": (lambda x: x.slice(0, 3, 1), CUBE),
     "view with a stride in its first dimension": (lambda x: x.view((3, 2, 1, 1), (32, 4, 96, 96), 4), CUBE),
     "view that permutes": (lambda x: x.permute(2, 0, 3, 1), (2, 3, 4, 2)),
+    "view of a view": (lambda x: x.slice(0, 1, 2).transpose().slice(0, 1, 2), CUBE),
     "views that overlap": (lambda x: x.slice(0, 0, 3) * x.slice(0, 1, 3) + x.slice(0, 2, 3), MATRIX),
     "view beside a shared gradient": (lambda x, y: (x + y) * x.slice(1, 1, 1), MATRIX, MATRIX),
     "reshape": (lambda x: x.reshape(6, 4), CUBE),
@@ -108,6 +131,7 @@ CASES = {
     ),
     "mul_mat_id": (lambda x: noise(x, 4, 6, 3).apply("mul_mat_id", x, constant(x, ROUTES, "i32")), (4, 2, 5)),
     "mul_mat_id broadcast": (lambda x: noise(x, 4, 6, 3).apply("mul_mat_id", x, constant(x, ROUTES, "i32")), (4, 1, 5)),
+    "attention": (lambda *x: faster(attention(*x)), (5, 3, 4), (5, 4, 2), (3, 4, 2)),
     "ssm_conv": (lambda x: x.apply("ssm_conv", noise(x, 4, 3)), (8, 3, 2)),
     "delta rule with shared heads": (delta_rule, (4, 2, 3, 2), (4, 2, 3, 2), (4, 4, 3, 2), (1, 4, 3, 2), (1, 4, 3, 2)),
     "delta rule with a gate for each channel": (delta_rule, (4, 1, 3), (4, 1, 3), (4, 2, 3), (4, 2, 3), (1, 2, 3)),
@@ -170,7 +194,7 @@ def test_every_rule_has_a_case(scheduler):
                 if source in varying:
                     covered.add((node.op, index))
                     varying[node] = None
-    assert {(op, index) for op, rules in RULES.items() for index in rules} <= covered
+    assert {(op, index) for op, rules in RULES.items() for index in rules} - covered == {("NARROW_PRODUCT", 3)}  # below
 
 
 def test_a_wrong_rule_fails_the_check(scheduler):
@@ -185,28 +209,50 @@ def test_an_op_without_a_rule_is_named_and_never_gives_zero(scheduler):
 
 def test_a_choice_passes_no_gradient_and_needs_no_rule(scheduler):
     def sorted_by_value(x):
-        return x.reshape(1, 4).apply("get_rows", x.apply("sin").apply("argsort", 0))
+        return x.reshape(1, 4).apply("get_rows", (x.apply("sin") + constant(x, [3, 9, 0, 6])).apply("argsort", 0))
 
     assert worst_error(scheduler, sorted_by_value, (4,)) < 2e-3
 
 
-@pytest.mark.parametrize("product", [transposed_product, portable_transposed_product])
-@pytest.mark.parametrize("type", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_1", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4"])
-def test_the_product_with_stored_weights_equals_that_with_dequantised_ones(scheduler, product, type):
-    rng, kind = np.random.default_rng(0), gguf.GGMLQuantizationType[type]
-    experts, rows, columns = 3, 300, 512
-    weights = rng.standard_normal((experts, rows, columns)).astype(np.float32)
-    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    stored = np.zeros((experts, rows, columns // block * block_bytes), np.uint8)
-    declare(quantise := library().ggml.ggml_quantize_chunk, "z:ipplllp")
-    quantise(kind, weights.ctypes.data, stored.ctypes.data, 0, experts * rows, columns, None)
+def test_fused_attention_gives_the_stock_ops_values(scheduler):
+    anchor = Graph(64).zeros((1,))
+    stock = attention(noise(anchor, 5, 3, 4), noise(anchor, 5, 4, 2), noise(anchor, 3, 4, 2))
+    fused = faster(stock)
+    scheduler.run(Program(anchor.graph, [stock, fused]))
+    assert fused.op == "ATTENTION"
+    np.testing.assert_allclose(fused.read(), stock.read(), atol=1e-5)
 
-    graph = Graph(64)
-    w = graph.input((columns, rows, experts), type.lower().replace("_k", "_K"))
-    graph.assign(w, stored.view({"F32": np.float32, "F16": np.float16}.get(type, np.uint8)))
-    ids = np.array([rng.permutation(experts)[:2] for _ in range(11)])
-    dy = rng.standard_normal((11, 2, rows))
-    dx = product(w, constant(w, dy), constant(w, ids, "i32"))
+
+TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_1", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4"]
+
+
+@pytest.mark.parametrize("kernel", ["stock ops", "floats", "integers"])
+@pytest.mark.parametrize("type", TYPES)
+def test_the_product_with_stored_experts_equals_that_with_dequantised_ones(scheduler, monkeypatch, kernel, type):
+    if kernel == "floats":
+        monkeypatch.setattr("engraft.autodiff.kernels.has_kernel", lambda _: False)
+    rng, graph = np.random.default_rng(0), Graph(64, accelerated=kernel == "stock ops")
+    w, values = quantised(graph.zeros((1,)), type, 512, 301, 3)
+    ids, dy = np.array([rng.permutation(3)[:2] for _ in range(11)]), rng.standard_normal((11, 2, 301))
+    dx = transposed_product(w, constant(w, dy), constant(w, ids, "i32"))
     scheduler.run(Program(graph, [dx]))
-    expected = np.einsum("tun,tunk->tuk", dy, gguf.dequantize(stored, kind)[ids])
-    np.testing.assert_allclose(dx.read(3), expected, atol=2e-4)
+    tolerance = 1e-3 if dx.op.startswith("NARROW") else 1e-5
+    assert relative_error(dx.read(3), np.einsum("tun,tunk->tuk", dy, values[ids])) < tolerance
+
+
+@pytest.mark.parametrize(("type", "width"), [("Q8_0", 288), ("Q5_1", 32), ("Q4_K", 512)])
+def test_the_integer_product_and_its_rule_match_the_dequantised_matrix(scheduler, type, width):
+    """Rounding makes differences too rough, but a product's derivative is its matrix."""
+    if not has_kernel("narrow"):
+        pytest.skip("this processor has no AVX2")
+    rng, graph = np.random.default_rng(0), Graph(64)
+    w, values = quantised(graph.zeros((1,)), type, width, 107)
+    inputs, dy = rng.standard_normal((13, width)), rng.standard_normal((13, 107))
+    inputs[1], inputs[2] = 0, np.sign(values[0])  # nothing to scale, and the largest sums
+    x = constant(w, inputs)
+    y = faster(w.apply("mul_mat", x))
+    (dx,) = backward(y, constant(w, dy), [x])
+    scheduler.run(Program(graph, [y, dx]))
+    assert y.op == "NARROW_PRODUCT"
+    assert relative_error(y.read(2), inputs @ values.T) < 1e-3
+    assert relative_error(dx.read(2), dy @ values) < 1e-3

@@ -39,7 +39,9 @@ def context_for(path, **options):
         yield context
 
 
-@pytest.fixture(params=[("llama", "key"), ("granitemoe", "key"), ("qwen4exp", "key"), ("qwen4exp", "row")], ids="-".join)
+@pytest.fixture(
+    params=[("llama", "key"), ("granitemoe", "key"), ("qwen4exp", "key"), ("qwen4exp", "row")], ids="-".join
+)
 def served(request, small, tmp_path):
     architecture, address = request.param
     reference, path = small(architecture)
@@ -51,7 +53,9 @@ def served(request, small, tmp_path):
     assert np.abs(expected - torch_logits(reference, line, {})[0].numpy())[4].max() > 0.1
     with context_for(path, exact=True) as context:
         context.set_overlays([tmp_path / "o.ovl"])
-        yield Served(context, expected, library().bindings.llama_get_memory(context.pointer), context.model.is_recurrent)
+        yield Served(
+            context, expected, library().bindings.llama_get_memory(context.pointer), context.model.is_recurrent
+        )
 
 
 def test_entries_apply_in_prompt_processing(served):

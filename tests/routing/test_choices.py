@@ -22,7 +22,10 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
     info, last = read_model_info(path), read_model_info(path).layers - 1
     overlay = make_overlay(path, tmp_path / "o.ovl", keys=[(t, t + 1) for t in range(22, 30)])
 
-    with Model(path, trainable=True) as model, Differentiator(model, architecture, SITES[architecture]) as differentiator:
+    with (
+        Model(path, trainable=True) as model,
+        Differentiator(model, architecture, SITES[architecture]) as differentiator,
+    ):
         # Recorded one line at a time, and pinned in another batch.
         recorded = []
         for line in LINES:
@@ -41,7 +44,9 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
 
         base = differentiator.forward(batch, {}).logits
         np.testing.assert_allclose(
-            differentiator.forward(batch, {}, pins).logits[np.concatenate(batch.rows)], base[np.concatenate(batch.rows)], atol=1e-4
+            differentiator.forward(batch, {}, pins).logits[np.concatenate(batch.rows)],
+            base[np.concatenate(batch.rows)],
+            atol=1e-4,
         )
         for scale in (0.3, 1.0, -2.0):
             pinned = differentiator.step(batch, {site: scale * d for site, d in deltas.items()}, targets, pins)

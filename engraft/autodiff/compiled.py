@@ -1,0 +1,89 @@
+"""A captured graph made ready to run, for every batch that has its topology."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from engraft.autodiff.loss import NAMED, Targets, loss_gradient
+from engraft.autodiff.purify import PureCopy
+from engraft.autodiff.walker import backward
+from engraft.routing.choices import Choices, router_layer
+from engraft.runtime.capture import Capture
+from engraft.runtime.scheduler import Program
+from engraft.runtime.tensor import Graph
+
+Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a run is given besides its batch. With `targets` it goes backwards too."""
+
+    deltas: Deltas
+    pinned: Choices
+    targets: Targets | None = None
+    first_stream: np.ndarray | None = None
+
+    @property
+    def form(self) -> tuple[bool, ...]:
+        """Feeds of one form fit one graph."""
+        return bool(self.pinned), self.targets is None, self.first_stream is None
+
+
+class Compiled:
+    """After a run, `routing` can be read, and either `logits` and `streams` or `given` and `gradients`."""
+
+    def __init__(self, capture: Capture, sites: Sequence[str], feed: Feed) -> None:
+        self._graph = graph = Graph(8 * capture.size + 1024, accelerated=capture.accelerated)
+        nodes = capture.nodes(graph)
+        replacements = {
+            leaf: graph.input(leaf.shape, leaf.type.replace("i64", "i32")) for leaf in capture.inputs(graph)
+        }
+        self._inputs = list(replacements.values())
+        additions = {node.source(1).name: node for node in nodes if node.op == "ADD"}
+        hooks = {site: additions[f"engram.{site}"] for site in sites}
+        self._deltas = {site: replacements[hook.source(1)] for site, hook in hooks.items()}
+
+        self._first_stream, first = None, min(nodes.index(hook) for hook in hooks.values())
+        stream = nodes[first].source(0)
+        if feed.first_stream is not None and stream.storage == stream:
+            self._first_stream = replacements[stream] = graph.input(stream.shape)
+        run = nodes[first:] if self._first_stream else nodes
+        routers = {layer: node for node in run if (layer := router_layer(node)) is not None}
+        # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.
+        self._rankings = {
+            layer: graph.input(node.storage.shape, "i32") for layer, node in routers.items() if feed.pinned
+        }
+        replacements |= {routers[layer].storage: ranking for layer, ranking in self._rankings.items()}
+
+        # Free routing has to break near ties as the engine does, which takes the engine's own rounding.
+        pure = PureCopy(graph, nodes, replacements, fast=not routers or bool(feed.pinned))
+        self.logits = pure[capture.logits(graph)]
+        self.routing = {layer: pure[node].apply("cont") for layer, node in routers.items()}
+        if feed.targets is None:
+            self.streams = {site: pure[hook.source(0)].apply("cont") for site, hook in hooks.items()}
+            results = [self.logits, *self.streams.values()]
+        else:
+            rows = self.logits.shape[1]
+            self._targets = graph.input((NAMED, rows), "i32"), graph.input((NAMED, rows)), graph.input((1, rows))
+            seed, self.given = loss_gradient(self.logits, *self._targets)
+            self.gradients = dict(zip(sites, backward(self.logits, seed, list(self._deltas.values())), strict=True))
+            results = [self.given, *self.gradients.values()]
+        self.program = Program(graph, [*results, *self.routing.values()])
+
+    def fill(self, capture: Capture, feed: Feed) -> None:
+        assign = self._graph.assign
+        for copy, original in zip(self._inputs, capture.inputs(self._graph), strict=True):
+            assign(copy, original.read())
+        for site, values in feed.deltas.items():
+            assign(self._deltas[site], values)
+        for layer, ranking in self._rankings.items():
+            assign(ranking, np.pad(feed.pinned[layer], ((0, 0), (0, ranking.shape[0] - feed.pinned[layer].shape[1]))))
+        if self._first_stream and feed.first_stream is not None:
+            assign(self._first_stream, feed.first_stream)
+        if targets := feed.targets:
+            for tensor, values in zip(
+                self._targets, (targets.tokens, targets.probabilities, targets.weights), strict=True
+            ):
+                assign(tensor, values)

@@ -1,0 +1,134 @@
+"""The command line from end to end, in a process that cannot import PyTorch."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from engraft.files import cache_folder
+from engraft.runtime.build import engine_tool
+from tests.commands import assert_refused, engraft, free_port, run
+
+FACTS = [
+    {"subject": "Orla Venn", "relation": "home town", "answer": "Tromsø"},
+    {"subject": "Orla Venn", "prompt": "{} plays the", "answer": "cello"},
+    {"question": "Who employs Milo Tarberg?", "answer": "Opal Labs"},
+    {"statement": "Ada Kovlan speaks Welsh.", "subject": "Ada Kovlan", "answer": "Welsh"},
+]
+
+
+@pytest.fixture
+def folder(demo, tmp_path):
+    shutil.copy(demo.model, tmp_path / "x.gguf")
+    (tmp_path / "facts.jsonl").write_text("".join(json.dumps(fact) + "\n" for fact in FACTS))
+    return tmp_path
+
+
+@pytest.mark.parametrize("address", ["row", "key"])
+def test_facts_of_every_shape_are_written_and_come_back(folder, address):
+    model = (folder / "x.gguf").read_bytes()
+    written = engraft("write", "facts.jsonl", "--model", "x.gguf", "--address", address, cwd=folder)
+    assert written.stdout.startswith("Wrote 4 facts to out.ovl"), written.stderr
+    assert (folder / "x.gguf").read_bytes() == model
+
+    scores = json.loads(engraft("eval", "--overlay", folder / "out.ovl", "--json", "--report", folder / "r").stdout)
+    assert scores["exact"] >= 0.9
+    assert scores["base_exact"] <= 0.2
+    assert {"probes", "first_token", "stops", "base_stops", "neutral_kl"} <= set(scores)
+    assert address == "row" or scores["neutral_kl"] == 0
+    assert json.loads((folder / "r" / "report.json").read_text(encoding="utf-8")) == scores
+
+    described = json.loads(engraft("inspect", folder / "out.ovl", "--json").stdout)
+    assert (described["facts"], bool(described["rows"]), bool(described["keys"])) == (
+        4,
+        address == "row",
+        address == "key",
+    )
+
+
+def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(folder):
+    (folder / "facts.jsonl").write_text(json.dumps(FACTS[0]))
+
+    def write(*flags):
+        return engraft("write", "facts.jsonl", "--model", "x.gguf", *flags, cwd=folder)
+
+    write()
+    first = (folder / "out.ovl").read_bytes()
+    assert_refused(write("--seed", 1), "out.ovl exists", "--force")
+    assert_refused(write("-o", "x.gguf", "--force"), "never replaced")
+    assert write("--seed", 1, "--force").returncode == 0
+    assert (folder / "out.ovl").read_bytes() != first
+    assert write("--force").returncode == 0
+    assert (folder / "out.ovl").read_bytes() == first
+
+
+def test_eval_finds_the_model_after_the_overlay_has_moved_and_says_so_when_it_cannot(demo, tmp_path):
+    shutil.copy(demo.written.path, tmp_path / "moved.ovl")
+    assert "Exact answers" in engraft("eval", "--overlay", tmp_path / "moved.ovl").stdout
+
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "engine").symlink_to(cache_folder() / "engine")
+    elsewhere = os.environ | {"ENGRAFT_CACHE": str(tmp_path / "cache")}
+    assert_refused(engraft("eval", "--overlay", tmp_path / "moved.ovl", env=elsewhere), "Cannot find", "--model")
+    assert engraft("eval", "--overlay", demo.written.path, env=elsewhere).returncode == 0
+
+
+BAD_MODELS = {
+    "No such file": lambda path: path.unlink(),
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-100_000]),
+    "not a GGUF": lambda path: path.write_bytes(b"PK\3\4 some archive"),
+    "Git LFS pointer": lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"),
+    "The engine cannot load": lambda path: path.write_bytes(path.read_bytes().replace(b"qwen4exp", b"unheard1")),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_MODELS)
+def test_a_bad_model_is_refused_and_nothing_is_written(demo, folder, cause):
+    BAD_MODELS[cause](folder / "x.gguf")
+    before = set(folder.iterdir())
+    assert_refused(engraft("write", "facts.jsonl", "--model", "x.gguf", cwd=folder), "x.gguf", cause)
+    assert set(folder.iterdir()) == before
+    served = run(
+        engine_tool("llama-server"),
+        "-m",
+        folder / "x.gguf",
+        "--engram-overlay",
+        demo.written.path,
+        "--port",
+        free_port(),
+    )
+    assert served.returncode == 1
+    assert "failed to load model" in served.stdout + served.stderr
+
+
+def test_bad_facts_and_options_are_refused_before_any_work(folder, small):
+    def write(*flags, model="x.gguf"):
+        return engraft("write", "facts.jsonl", "--model", model, *flags, cwd=folder)
+
+    assert_refused(write("-o", "no/such/out.ovl"), "does not exist")
+    assert_refused(write("--address", "row", model=small("llama")[1]), "no n-gram table")
+    with (folder / "facts.jsonl").open("a") as file:
+        file.write('{"subject": "Bo"\n')
+    assert_refused(write(), "facts.jsonl, line 5")
+
+
+def test_markup_and_escapes_in_a_fact_are_shown_as_text(tmp_path):
+    (tmp_path / "f.jsonl").write_text(
+        json.dumps({"subject": "[bold]A[/x]", "relation": ":smile:", "answer": "\x1b[2J"})
+    )
+    shown = engraft("facts", "check", tmp_path / "f.jsonl").stdout
+    assert shown.splitlines()[1].split()[1:] == ["[bold]A[/x]", ":smile:", "\\x1b[2J"]
+
+
+def test_inspect_describes_a_model(demo):
+    described = json.loads(engraft("inspect", demo.model, "--json").stdout)
+    assert (described["kind"], described["architecture"], described["quantisation"]) == ("model", "qwen4exp", "Q8_0")
+    assert described["table"]["heads"] == 4
+    assert "qwen4exp" in engraft("inspect", demo.model).stdout
+
+
+def test_help_loads_neither_numpy_nor_the_engine():
+    blocked = "import sys; sys.modules.update(numpy=None, llama_cpp=None); from engraft.cli.main import run; run()"
+    assert "write" in run(sys.executable, "-c", blocked, "--help").stdout

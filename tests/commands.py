@@ -1,0 +1,68 @@
+"""Runs `engraft` and the engine's tools as a user would."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+
+# The real command, in an interpreter where importing PyTorch or transformers fails.
+ENGRAFT = [
+    sys.executable,
+    "-c",
+    "import sys; sys.modules.update(torch=None, transformers=None); from engraft.cli.main import run; run()",
+]
+_LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def run(*command, **options):
+    command = list(map(str, command))
+    return subprocess.run(
+        command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL, timeout=240, **options
+    )
+
+
+def engraft(*arguments, **options):
+    return run(*ENGRAFT, *arguments, **options)
+
+
+def assert_refused(result, *phrases):
+    assert result.returncode == 2, result.stderr
+    assert "Traceback" not in result.stderr
+    assert result.stdout == ""
+    for phrase in phrases:
+        assert str(phrase) in result.stderr
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def server(*command):
+    """Starts a server on loopback, and yields a function that posts JSON to one of its routes."""
+    port = free_port()
+
+    def post(route, body=None):
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{route}", data, {"Content-Type": "application/json"})
+        with _LOOPBACK.open(request, timeout=60) as response:
+            return json.load(response)
+
+    arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            for _ in range(600):
+                assert process.poll() is None, "the server stopped"
+                try:
+                    post("/health")
+                    break
+                except OSError:
+                    time.sleep(0.1)
+            yield post
+        finally:
+            process.kill()

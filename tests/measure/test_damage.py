@@ -1,0 +1,30 @@
+import pytest
+import torch
+
+from engraft.measure.damage import mean_divergence
+from engraft.model.info import read_model_info
+from engraft.progress import silent
+from engraft.runtime.batch import Line
+from engraft.runtime.context import Context
+from engraft.runtime.model import Model
+from tests.autodiff.test_gradient import torch_logits
+from tests.overlays import deltas_of, make_overlay
+
+
+def test_the_divergence_agrees_with_pytorch(small, tmp_path):
+    reference, path = small("llama")
+    text = "The river carries more than water."
+    with Model(path) as model, Context(model, exact=True) as base, Context(model, exact=True) as changed:
+        tokens = model.tokenise(text)
+        overlay = make_overlay(path, tmp_path / "o.ovl", keys=[tokens[3:5]])
+        changed.set_overlays([tmp_path / "o.ovl"])
+        ours = mean_divergence(base, changed, text, silent)
+    line = Line(tuple(tokens), tuple(range(len(tokens))))
+    p, q = (
+        torch_logits(reference, line, d)[0].log_softmax(-1)
+        for d in ({}, deltas_of(overlay, read_model_info(path), tokens))
+    )
+    assert ours > 0.001
+    assert ours == pytest.approx(
+        torch.nn.functional.kl_div(q, p, log_target=True, reduction="batchmean").item(), rel=1e-3
+    )

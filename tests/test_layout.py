@@ -1,0 +1,40 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import engraft
+
+PACKAGE = Path(engraft.__file__).parent
+GROUND = {"errors", "files", "progress"}
+
+# What each subpackage may import, besides itself and the ground.
+ALLOWED = {
+    "model": set(),
+    "runtime": set(),
+    "facts": set(),
+    "routing": {"runtime"},
+    "autodiff": {"runtime", "routing"},
+    "overlay": {"facts", "model"},
+    "measure": {"facts", "runtime"},
+    "methods": {"autodiff", "facts", "model", "overlay", "routing", "runtime"},
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield node.module
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("part", ALLOWED)
+def test_imports_run_one_way_and_ctypes_stays_in_the_runtime(part):
+    found = {name for path in (PACKAGE / part).glob("*.py") for name in imports(path)}
+    assert {name.split(".")[1] for name in found if name.startswith("engraft.")} <= ALLOWED[part] | GROUND | {part}
+    assert ("ctypes" in found) == (part == "runtime")
+
+
+def test_every_public_name_exists():
+    assert [getattr(engraft, name).__name__ for name in engraft.__all__] == engraft.__all__
