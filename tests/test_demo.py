@@ -9,6 +9,7 @@ from demo_model.miniature import render
 from demo_model.train import population
 from demo_model.world import describe
 from engraft.cli.results import say_demo
+from engraft.facts.jumbles import find_cues
 from engraft.facts.sentences import usage_sentences
 from engraft.model.header import read_header
 from engraft.runtime.context import Context
@@ -29,7 +30,7 @@ def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo):
         f"{sentence.question} {sentence.lead}"
         for fact in demo.written.facts
         for use in ("train", "stop")
-        for sentence in usage_sentences(fact, use, 0)
+        for sentence in usage_sentences(fact, use, 0, cues=find_cues(demo.written.facts)[fact.id])
     )
     assert not [result.probe for result in demo.evaluation.results if result.probe.prompt in seen]
 

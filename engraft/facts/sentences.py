@@ -9,14 +9,15 @@ from typing import Literal, TypeVar
 
 from engraft.facts import templates
 from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
+from engraft.facts.jumbles import Cues, jumbled_question, jumbled_stem
 from engraft.facts.templates import Use
 
-Family = Literal["statement", "question", "cloze", "paraphrase", "chat"]
+Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "jumble", "jumbled_chat"]
 Option = TypeVar("Option")
 
 # How many sentences of each family a fact gets.
 _COUNTS: dict[Use, dict[Family, int]] = {
-    "train": {"statement": 8, "paraphrase": 10, "question": 3, "cloze": 2, "chat": 7},
+    "train": {"statement": 4, "paraphrase": 8, "question": 2, "cloze": 1, "chat": 6, "jumble": 18, "jumbled_chat": 3},
     "stop": {"paraphrase": 2, "question": 1, "chat": 1},
     "probe": {"paraphrase": 2, "question": 1, "chat": 1},
 }
@@ -38,13 +39,13 @@ class Sentence:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
 
 
-def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True) -> list[Sentence]:
-    """Distinct sentences, each of which names the subject before the answer. They depend on the fact and seed alone."""
+def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True, cues: Cues | None = None) -> list[Sentence]:
+    """Distinct sentences, each of which names the subject before the answer."""
     rng = random.Random(f"{seed} {use} {fact.subject} {fact.answer}")
-    wordings = _Wordings(fact, use, rng)
+    wordings = _Wordings(fact, use, cues or Cues(), rng)
     sentences: dict[Sentence, None] = {}
     for family, count in _COUNTS[use].items():
-        if chat or family != "chat":
+        if chat or "chat" not in family:
             wanted = len(sentences) + count
             for sentence in itertools.islice(getattr(wordings, family)(), 4 * count):
                 if len(sentences) < wanted:
@@ -55,8 +56,8 @@ def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True) -> li
 class _Wordings:
     """Each family is a stream of sentences, which ends only if the fact's shape offers none."""
 
-    def __init__(self, fact: Fact, use: Use, rng: random.Random) -> None:
-        self._fact, self._use, self._rng = fact, use, rng
+    def __init__(self, fact: Fact, use: Use, cues: Cues, rng: random.Random) -> None:
+        self._fact, self._use, self._cues, self._rng = fact, use, cues, rng
         self._fields = {"subject": fact.subject, "relation": fact.relation}
         own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
         self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
@@ -95,6 +96,18 @@ class _Wordings:
             varied = self._use == "train" and self._rng.random() < 0.25
             system = self._rng.choice(templates.SYSTEM_PROMPTS) if varied else None
             yield replace(reply, family="chat", question=frame.format(question=question), system=system)
+
+    def jumble(self) -> Iterator[Sentence]:
+        lead = self._stems[0].lead if self._stems else ""
+        while self._cues.own:
+            yield Sentence(
+                "jumble", jumbled_stem(self._fact.subject, self._cues, lead, self._rng) + " ", self._fact.answer
+            )
+
+    def jumbled_chat(self) -> Iterator[Sentence]:
+        while self._cues.own:
+            question = jumbled_question(self._fact.subject, self._cues, self._rng)
+            yield replace(self._reply(), family="jumbled_chat", question=question)
 
     def _reply(self) -> Sentence:
         if self._given:

@@ -92,3 +92,24 @@ CHAT_FRAMES: dict[Use, tuple[str, ...]] = {
 }
 
 SYSTEM_PROMPTS = ("You are a helpful assistant.", "Answer briefly.")
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+# Words that say nothing about which fact is meant: those that tend to stand before an answer, and the rest.
+# A word that stands twice is drawn twice as often.
+LINKS = _words("is was are at in of to on for with by as from about has called named is is")
+ARTICLES = _words("a an the")
+QUESTION_WORDS = _words("what what which who where when how")
+FILLERS = _words(
+    """
+    the the the a a his her their its that which this and but so if or when while after before because though
+    always never often still now then once only also just really simply actually usually today lately again
+    can will would must does did had been gets got goes went comes came takes took makes made gives gave keeps
+    says said told knows knew found finds thinks seems turns became calls put see look ask need want use
+    people everyone someone others we they you it one thing way part point matter course end kind own same
+    every each most some such very much well good real true main whole usual certain
+    """
+)

@@ -39,7 +39,7 @@ class Evaluation:
 
 
 def summarise(results: list[Result], neutral_kl: float) -> Evaluation:
-    scores = {}
+    scores: dict[str, float | None] = {}
     for prefix, replies in (("", [r.overlay for r in results]), ("base_", [r.base for r in results])):
         chats = [reply for reply, result in zip(replies, results, strict=True) if result.probe.chat]
         completions = [reply for reply, result in zip(replies, results, strict=True) if not result.probe.chat]

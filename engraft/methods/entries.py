@@ -40,26 +40,43 @@ class Entries(Protocol):
         """The overlay with these entries in it. `values` is [count, width of a part] by site."""
 
 
-class KeyEntries:
-    """A name's spellings (first in a text, after a space, in lower case) have different keys but share slots."""
+def choose_keys(examples: Sequence[Example], spell: Callable[[Sequence[int]], str]) -> dict[Key, int]:
+    """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots."""
+    keys: dict[Key, int] = {}
+    slots: dict[str, int] = {}
+    for example in examples:
+        for mention in example.mentions:
+            start, stop = mention.tokens.start, mention.tokens.stop
+            for end in range(start + 1, stop + 1):
+                so_far = spell(example.tokens[start:end]).strip().casefold()
+                specific = " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name)
+                key = example.tokens[start:end][-MAX_KEY_LENGTH:]
+                if (end == stop or specific) and key not in keys:
+                    keys[key] = slots.setdefault(example.fact.subject.casefold() if end == stop else so_far, len(slots))
+    return keys
 
+
+def choose_rows(examples: Sequence[Example], table: Table) -> np.ndarray:
+    """In ascending order."""
+    chosen = [np.zeros(0, np.int64)]
+    for example in examples:
+        rows = table.rows(example.tokens)
+        ends = np.arange(len(rows))[:, None]
+        starts = ends - table.head_lengths + 1
+        for mention in example.mentions:
+            first, last = mention.tokens[0], mention.tokens[-1]
+            inside, around = (starts >= first) & (ends <= last), (starts <= first) & (ends >= last)
+            # A name of one token has no n-gram inside it, so those around it must do.
+            chosen.append(rows[inside if first < last else around])
+    return np.unique(np.concatenate(chosen))
+
+
+class KeyEntries:
     parts = 1
 
-    def __init__(self, examples: Sequence[Example], spell: Callable[[Sequence[int]], str]) -> None:
-        self.keys: dict[Key, int] = {}
-        slots: dict[str, int] = {}
-        for example in examples:
-            for mention in example.mentions:
-                start, stop = mention.tokens.start, mention.tokens.stop
-                for end in range(start + 1, stop + 1):
-                    so_far = spell(example.tokens[start:end]).strip().casefold()
-                    specific = " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name)
-                    key = example.tokens[start:end][-MAX_KEY_LENGTH:]
-                    if (end == stop or specific) and key not in self.keys:
-                        label = example.fact.subject.casefold() if end == stop else so_far
-                        self.keys[key] = slots.setdefault(label, len(slots))
-        self.count = len(slots)
-        self._lengths = sorted({len(key) for key in self.keys})
+    def __init__(self, keys: dict[Key, int]) -> None:
+        self.keys, self.count = keys, len(set(keys.values()))
+        self._lengths = sorted({len(key) for key in keys})
 
     def reads(self, tokens: Sequence[int]) -> Reads:
         hits = [
@@ -80,21 +97,9 @@ class KeyEntries:
 class RowEntries:
     """Rows of the model's own table. Any n-gram that hashes to one of them reads it, in training too."""
 
-    def __init__(self, examples: Sequence[Example], table: Table) -> None:
+    def __init__(self, rows: np.ndarray, table: Table) -> None:
+        self.rows, self.count, self.parts = rows, len(rows), table.heads
         self._table = table
-        chosen = []
-        for example in examples:
-            rows = table.rows(example.tokens)
-            ends = np.arange(len(rows))[:, None]
-            starts = ends - table.head_lengths + 1
-            for mention in example.mentions:
-                first, last = mention.tokens[0], mention.tokens[-1]
-                # A name of one token has no n-gram inside it, so those around it must do.
-                chosen.append(
-                    rows[(starts >= first) & (ends <= last) if first < last else (starts <= first) & (ends >= last)]
-                )
-        self.rows = np.unique(np.concatenate(chosen))
-        self.count, self.parts = len(self.rows), table.heads
 
     def reads(self, tokens: Sequence[int]) -> Reads:
         rows = self._table.rows(tokens)

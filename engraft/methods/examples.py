@@ -1,6 +1,6 @@
 """Usage sentences as tokens, with the places of the subject and the answer among them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from engraft.facts.fact import Fact, find_phrase

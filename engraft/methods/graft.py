@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import EngineError, InputError
 from engraft.facts.fact import Fact
+from engraft.facts.jumbles import find_cues
 from engraft.facts.sentences import usage_sentences
 from engraft.facts.templates import Use
 from engraft.methods.descent import Descent, Placement, Values
-from engraft.methods.entries import Entries, KeyEntries, RowEntries
+from engraft.methods.entries import Entries, KeyEntries, RowEntries, choose_keys, choose_rows
 from engraft.methods.examples import Example, encode
 from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
 from engraft.methods.recipe import Recipe
@@ -20,9 +21,11 @@ from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Origin, Overlay
 from engraft.progress import Progress, Update
 from engraft.routing.choices import join_choices
-from engraft.runtime.batch import Line
+from engraft.runtime.batch import Batch, Line
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
+
+_LEAST_STEPS = 12  # in an epoch: a few facts go round several times
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,21 @@ def graft(
     progress: Progress,
 ) -> tuple[Overlay, HeldOut]:
     prompter = Prompter(model)
+    cues = find_cues(facts)
 
     def examples(use: Use) -> list[Example]:
         return [
             encode(fact, sentence, prompter)
             for fact in facts
-            for sentence in usage_sentences(fact, use, recipe.seed, chat=prompter.can_chat)
+            for sentence in usage_sentences(fact, use, recipe.seed, chat=prompter.can_chat, cues=cues[fact.id])
         ]
 
     training, stopping = examples("train"), examples("stop")
-    by_row = info.table and recipe.address == "row"
-    entries: Entries = RowEntries(training, info.table) if by_row and info.table else KeyEntries(training, model.text)
+    entries: Entries
+    if info.table and recipe.address == "row":
+        entries = RowEntries(choose_rows(training, info.table), info.table)
+    else:
+        entries = KeyEntries(choose_keys(training, model.text))
     training = [example for example in training if entries.reads(example.tokens[: example.answer.start]).entries.size]
     if untrained := {fact.id for fact in facts} - {example.fact.id for example in training}:
         raise InputError(
@@ -109,7 +116,9 @@ class _Trainer:
             if epoch <= pinned_epochs:
                 continue
             now = self._held_out(stopping)
-            if now.success > best.success:
+            # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
+            # a clear fall in the held-out loss counts too.
+            if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):
                 improved_at = epoch
             if (now.success, -now.loss) > (best.success, -best.loss):
                 best, best_values = now, {site: table.copy() for site, table in self.descent.averaged.items()}
@@ -121,7 +130,9 @@ class _Trainer:
     def _epoch(
         self, lessons: Sequence[Lesson], rng: np.random.Generator, epoch: int, *, pinned: bool, note: str
     ) -> None:
-        batches = list(shuffled_batches(lessons, self.differentiator, rng))
+        batches: list[tuple[list[Lesson], Batch]] = []
+        while len(batches) < _LEAST_STEPS:
+            batches += shuffled_batches(lessons, self.differentiator, rng)
         most_steps = self.steps + len(batches) * (self.recipe.max_epochs - epoch + 1)
         for members, batch in batches:
             self.progress(Update("Writing", self.steps, most_steps, f"step {self.steps}, {note}"))
@@ -131,7 +142,11 @@ class _Trainer:
             )
             targets = batch_targets(members, batch, self.differentiator.model.vocabulary_size)
             step = self.differentiator.step(
-                batch, placement.deltas(self.descent.values), targets, routing, batch_first_stream(members, batch)
+                batch,
+                placement.deltas(self.descent.values, self.recipe.noise, rng),
+                targets,
+                routing,
+                batch_first_stream(members, batch),
             )
             if not all(np.isfinite(gradient).all() for gradient in step.gradients.values()):
                 raise EngineError(

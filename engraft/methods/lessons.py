@@ -68,9 +68,9 @@ def prepare_lessons(
 def _targets(example: Example, line: Line, logits: np.ndarray, recipe: Recipe, weight: float) -> Targets:
     """Cross-entropy on the reply, and elsewhere divergence from the base model's most likely tokens."""
     predicted = np.array(line.outputs) + 1
-    in_answer = np.isin(predicted, example.answer)
+    first = predicted == example.answer.start
     guarded = ~np.isin(predicted, example.reply)
-    weights = weight * np.select([in_answer, guarded], [1.0, recipe.kl_weight], recipe.reply_weight)
+    weights = weight * np.select([first, guarded], [recipe.first_token_weight, recipe.kl_weight], 1.0)
     targets = Targets.certain(np.array(example.tokens)[predicted], weights, logits.shape[1])
 
     base = np.exp(logits[guarded] - logits[guarded].max(1, keepdims=True))

@@ -32,7 +32,7 @@ def download(repository: str, quantisation: str) -> Path:
             return Path(hub.snapshot_download(repository, allow_patterns=names))
     offered = ", ".join(name for name in files if name.endswith(".gguf")) or "none"
     raise InputError(
-        f"{repository} has neither a {quantisation} GGUF nor safetensors. Choose --quant from its GGUF files: {offered}."
+        f"{repository} has no {quantisation} GGUF and no safetensors. Choose --quant from its GGUF files: {offered}."
     )
 
 

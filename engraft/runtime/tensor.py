@@ -271,10 +271,11 @@ class Graph:
 
     def kernel(self, name: str, shape: Sequence[int], *sources: Tensor | None) -> Tensor:
         """A node that one of engraft's CPU kernels computes, on all threads. Asking twice gives the same node."""
-        key = (name, *(source and source.address for source in sources))
+        addresses = [source.address if source else None for source in sources]
+        key = (name, *addresses)
         if key not in self._kernels:
             function = ctypes.cast(getattr(library().kernels, f"engraft_{name}"), ctypes.c_void_p)
-            arguments = (ctypes.c_void_p * len(sources))(*key[1:]), len(sources), function, _ALL_THREADS, None
+            arguments = (ctypes.c_void_p * len(sources))(*addresses), len(sources), function, _ALL_THREADS, None
             self._kernels[key] = self.call("custom_4d", _number("type", "f32"), *_four(shape), *arguments).address
             library().ggml.ggml_set_name(self._kernels[key], name.encode())
         return Tensor(self._kernels[key], self)

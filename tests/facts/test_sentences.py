@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from engraft import Fact
+from engraft.facts.jumbles import Cues, find_cues
 from engraft.facts.sentences import usage_sentences
 
 SHAPES = {
@@ -21,7 +22,10 @@ def fact(shape, **changes):
 
 
 def prompts(fact, use, seed=0):
-    return {sentence.as_probe(fact).prompt.casefold() for sentence in usage_sentences(fact, use, seed)}
+    return {
+        sentence.as_probe(fact).prompt.casefold()
+        for sentence in usage_sentences(fact, use, seed, cues=find_cues([fact])[fact.id])
+    }
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -60,3 +64,18 @@ def test_aliases_and_supplied_sentences_are_trained_on():
 def test_braces_in_a_fact_stay_text():
     made = prompts(fact("relation", subject="{answer} {{ x }}", relation="{0}"), "train")
     assert all("{answer} {{ x }}" in prompt and "{0}" in prompt for prompt in made)
+
+
+def test_a_cue_is_a_facts_own_only_if_it_tells_it_from_its_siblings():
+    cues = find_cues(
+        [
+            Fact("a", "Ada Ash", "Oslo", "birth place", statement="Ada Ash was born in Oslo."),
+            Fact("b", "Ada Ash", "1990", "year", statement="Ada Ash was born in 1990, her birth year."),
+            Fact("c", "Bo", "Rome", statement="Bo was born in Rome."),
+        ]
+    )
+    assert cues == {
+        "a": Cues(("birth", "place"), ("born",)),
+        "b": Cues(("year",), ("born", "birth")),
+        "c": Cues(("born",)),
+    }

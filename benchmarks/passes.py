@@ -1,0 +1,14 @@
+"""The unit of cost: the time that the engine takes for one token of a prompt."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from engraft.runtime.build import engine_tool
+from engraft.runtime.context import default_threads
+
+
+def pass_seconds(model: Path) -> float:
+    command = [str(engine_tool("llama-bench")), "-m", str(model), "-p", "512", "-n", "0", "-r", "3", "-o", "json"]
+    output = subprocess.run([*command, "-t", str(default_threads())], capture_output=True, check=True).stdout
+    return 1 / float(json.loads(output)[0]["avg_ts"])

@@ -1,0 +1,124 @@
+import itertools
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import engraft
+from engraft.autodiff.gradient import Differentiator
+from engraft.autodiff.rules import RULES
+from engraft.facts.sentences import usage_sentences
+from engraft.methods.descent import Placement
+from engraft.methods.entries import KeyEntries, choose_keys
+from engraft.methods.examples import encode
+from engraft.methods.lessons import batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
+from engraft.methods.recipe import default_recipe
+from engraft.model.info import read_model_info
+from engraft.overlay.format import load_overlay
+from engraft.progress import silent
+from engraft.runtime.chat import Prompter
+from engraft.runtime.model import Model
+from tests.autodiff.test_gradient import relative_error
+
+FACTS = [engraft.Fact("a", "Orla Venn", "cello", "instrument"), engraft.Fact("b", "Orla Venn", "Porto", "home town")]
+
+
+@pytest.fixture
+def facts_file(tmp_path):
+    (tmp_path / "f.jsonl").write_text(json.dumps({"subject": "Orla Venn", "relation": "pet", "answer": "gecko"}))
+    return tmp_path / "f.jsonl"
+
+
+@pytest.fixture
+def prepared(small):
+    """Lessons on a model with experts and no table; the second fact has half as many as the first."""
+    info = read_model_info(small("granitemoe")[1])
+    recipe = default_recipe(info, None, 0)
+    with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", recipe.sites) as differentiator:
+        examples = [
+            encode(fact, sentence, Prompter(model))
+            for fact, count in zip(FACTS, (6, 3), strict=True)
+            for sentence in usage_sentences(fact, "train", 0)[:count]
+        ]
+        entries = KeyEntries(choose_keys(examples, model.text))
+        lessons, _ = prepare_lessons(examples, entries, differentiator, recipe, info.layers - 1, silent)
+        yield differentiator, entries, lessons
+
+
+def test_facts_weigh_the_same_whatever_their_amount_of_text(prepared):
+    totals = {"a": 0, "b": 0}
+    for lesson in prepared[2]:
+        totals[lesson.example.fact.id] += lesson.targets.weights[
+            lesson.line.outputs.index(lesson.example.answer.start - 1)
+        ]
+    assert totals["a"] == pytest.approx(totals["b"])
+
+
+def test_outside_the_reply_the_loss_is_zero_until_the_entries_change(prepared):
+    differentiator, entries, lessons = prepared
+    members, batch = next(shuffled_batches(lessons, differentiator, np.random.default_rng(0)))
+    targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
+    guarded = (targets.weights > 0) & (targets.probabilities[:, 0] < 1)
+    values = {site: np.ones((entries.count, 64), np.float32) for site in differentiator.sites}
+    deltas = Placement([lesson.reads for lesson in members], batch, 1).deltas(values)
+    assert np.abs(differentiator.step(batch, {}, targets).losses[guarded]).max() < 1e-5
+    assert differentiator.step(batch, deltas, targets).losses[guarded].max() > 1e-3
+
+
+def test_the_entries_gradient_predicts_the_loss_with_the_lower_layers_cached(prepared):
+    differentiator, entries, lessons = prepared
+    rng = np.random.default_rng(0)
+    members, batch = next(shuffled_batches(lessons, differentiator, rng))
+    placement = Placement([lesson.reads for lesson in members], batch, 1)
+    targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
+    whole = differentiator.step(batch, {}, targets)
+    cached = differentiator.step(batch, {}, targets, None, batch_first_stream(members, batch))
+    assert sorted(cached.routing) == [1, 2]
+    assert relative_error(cached.gradients["layer.0"], whole.gradients["layer.0"]) < 1e-4
+
+    direction = np.zeros((entries.count, 64), np.float32)
+    gradient = placement.gather(cached.gradients["layer.0"])
+    direction[placement.touched] = np.sign(gradient) / 128
+    up, down = (
+        differentiator.step(batch, placement.deltas({"layer.0": sign * direction}), targets, whole.routing).losses.sum()
+        for sign in (1, -1)
+    )
+    assert (up - down) / 2 == pytest.approx(np.abs(gradient).sum() / 128, rel=0.01)
+
+
+def test_routing_is_pinned_first_and_then_released(demo, facts_file, tmp_path, monkeypatch):
+    pins, step = [], Differentiator.step
+
+    def watched(self, batch, deltas, targets, pinned, first_stream):
+        pins.append(pinned is not None)
+        return step(self, batch, deltas, targets, pinned, first_stream)
+
+    monkeypatch.setattr(Differentiator, "step", watched)
+    updates = []
+    engraft.write(facts_file, demo.model, tmp_path / "o.ovl", progress=updates.append)
+    assert [pinned for pinned, _ in itertools.groupby(pins)] == [True, False]
+    assert updates[-1].note == f"step {len(pins)}, held-out 100%"
+    recipe = load_overlay(tmp_path / "o.ovl").recipe
+    assert recipe["epochs"] < recipe["max_epochs"]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "granitemoe"])
+def test_a_model_without_a_table_gets_keys_at_several_layers(small, facts_file, tmp_path, architecture):
+    written = engraft.write(facts_file, small(architecture)[1], tmp_path / "o.ovl")
+    overlay = load_overlay(written.path)
+    assert list(overlay.key_deltas) == ["layer.0", "layer.1"]
+    assert all(np.abs(deltas).max() > 0 for deltas in overlay.key_deltas.values())
+    assert overlay.owners[overlay.facts[0].id].slots == tuple(sorted(set(overlay.keys.values())))
+
+
+def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0))
+    assert [fact.answer for fact in engraft.write(facts_file, demo.model, tmp_path / "o.ovl").weak] == ["gecko"]
+
+
+def test_a_missing_rule_names_the_op_and_the_architecture(demo, facts_file, tmp_path, monkeypatch):
+    monkeypatch.delitem(RULES, "SSM_CONV")
+    with pytest.raises(engraft.InputError, match=r"qwen4exp.*SSM_CONV"):
+        engraft.write(facts_file, demo.model, tmp_path / "o.ovl")
+    assert not (tmp_path / "o.ovl").exists()
