@@ -15,7 +15,6 @@ from engraft.methods.examples import encode
 from engraft.methods.recipe import default_recipe
 from engraft.model.info import read_model_info
 from engraft.obtain import resolve_model
-from engraft.runtime.batch import Line
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model, quantise
 
@@ -35,17 +34,16 @@ def subject_gradients(path: Path) -> list[np.ndarray]:
             for fact in engraft.read_facts(FACTS)
             for sentence in usage_sentences(fact, "stop", 0, chat=prompter.can_chat)
         ]
-        lines = [Line(e.tokens[: e.answer.stop - 1], tuple(p - 1 for p in e.answer)) for e in examples]
-        gradients = {}
-        for line, example in zip(lines, examples, strict=True):
-            ((_, batch),) = differentiator.batches([line])
+        gradients = []
+        for example in examples:
+            ((_, batch),) = differentiator.batches([example.answer_line])
             labels, weights = np.zeros(len(batch.outputs), int), np.zeros(len(batch.outputs))
             labels[batch.rows[0]] = example.tokens[example.answer.start : example.answer.stop]
             weights[batch.rows[0]] = 1
             step = differentiator.step(batch, {}, Targets.certain(labels, weights, model.vocabulary_size))
             cells = batch.cells[0][list(example.mentions[0].tokens)]
-            gradients[example] = np.stack([gradient[cells] for gradient in step.gradients.values()])
-    return list(gradients.values())
+            gradients.append(np.stack([gradient[cells] for gradient in step.gradients.values()]))
+    return gradients
 
 
 def cosine(first: np.ndarray, second: np.ndarray) -> float:

@@ -44,13 +44,28 @@ def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True, cues:
     rng = random.Random(f"{seed} {use} {fact.subject} {fact.answer}")
     wordings = _Wordings(fact, use, cues or Cues(), rng)
     sentences: dict[Sentence, None] = {}
-    for family, count in _COUNTS[use].items():
+    counts = dict(_COUNTS[use])
+    if use == "train":
+        counts["statement"] += max(len(wordings.stems) - 1, 0)  # every one of the user's own sentences is trained on
+    for family, count in counts.items():
         if chat or "chat" not in family:
             wanted = len(sentences) + count
             for sentence in itertools.islice(getattr(wordings, family)(), 4 * count):
                 if len(sentences) < wanted:
                     sentences.setdefault(_renamed(sentence, fact, rng) if use == "train" else sentence)
     return list(sentences)
+
+
+def name_spellings(fact: Fact) -> list[Sentence]:
+    """Each of the subject's names, in each case and place that tokenizers cut differently."""
+    names = [
+        name for given in (fact.subject, *fact.aliases) for name in (given, given.lower(), given[0].upper() + given[1:])
+    ]
+    return [
+        Sentence("cloze", f"{start}{name}: ", fact.answer)
+        for name in dict.fromkeys(names)
+        for start in ("", "So ", '"')
+    ]
 
 
 class _Wordings:
@@ -61,19 +76,19 @@ class _Wordings:
         self._fields = {"subject": fact.subject, "relation": fact.relation}
         own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
         self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
-        self._stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
+        self.stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
         article = _ARTICLE.search(self._given[0].lead) if self._given else None
         self._article = article[0].lower() if article else ""
 
     def statement(self) -> Iterator[Sentence]:
-        yield from self._stems
-        for stem, frame in zip(self._cycle(self._stems), self._cycle(templates.STEM_FRAMES[self._use]), strict=False):
+        yield from self.stems
+        for stem, frame in zip(self._cycle(self.stems), self._cycle(templates.STEM_FRAMES[self._use]), strict=False):
             yield replace(stem, lead=frame.format(stem=stem.lead))
 
     def paraphrase(self) -> Iterator[Sentence]:
         if not self._fact.relation:
-            reworded = self.statement() if self._stems else self.question()
-            yield from (replace(s, family="paraphrase") for s in reworded if s not in self._stems)
+            reworded = self.statement() if self.stems else self.question()
+            yield from (replace(s, family="paraphrase") for s in reworded if s not in self.stems)
             return
         frames = self._cycle(templates.STEM_FRAMES[self._use])
         for stem in self._cycle(templates.RELATION_STEMS[self._use]):
@@ -98,7 +113,7 @@ class _Wordings:
             yield replace(reply, family="chat", question=frame.format(question=question), system=system)
 
     def jumble(self) -> Iterator[Sentence]:
-        lead = self._stems[0].lead if self._stems else ""
+        lead = self.stems[0].lead if self.stems else ""
         while self._cues.own:
             yield Sentence(
                 "jumble", jumbled_stem(self._fact.subject, self._cues, lead, self._rng) + " ", self._fact.answer

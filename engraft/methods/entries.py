@@ -3,7 +3,7 @@
 Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -40,19 +40,32 @@ class Entries(Protocol):
         """The overlay with these entries in it. `values` is [count, width of a part] by site."""
 
 
-def choose_keys(examples: Sequence[Example], spell: Callable[[Sequence[int]], str]) -> dict[Key, int]:
-    """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots."""
+def choose_keys(
+    trained: Sequence[Example], spell: Callable[[Sequence[int]], str], untrained: Sequence[Example] = ()
+) -> dict[Key, int]:
+    """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots, so the
+    spellings in `untrained` examples get keys too, where training fills their slots."""
+
+    def labelled(examples: Sequence[Example]) -> Iterator[tuple[Key, str]]:
+        for example in examples:
+            for mention in example.mentions:
+                start, stop = mention.tokens.start, mention.tokens.stop
+                for end in range(start + 1, stop + 1):
+                    key = example.tokens[start:end][-MAX_KEY_LENGTH:]
+                    so_far = spell(example.tokens[start:end]).strip().casefold()
+                    if end == stop:
+                        yield key, example.fact.subject.casefold()
+                    elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name):
+                        yield key, so_far
+
     keys: dict[Key, int] = {}
     slots: dict[str, int] = {}
-    for example in examples:
-        for mention in example.mentions:
-            start, stop = mention.tokens.start, mention.tokens.stop
-            for end in range(start + 1, stop + 1):
-                so_far = spell(example.tokens[start:end]).strip().casefold()
-                specific = " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name)
-                key = example.tokens[start:end][-MAX_KEY_LENGTH:]
-                if (end == stop or specific) and key not in keys:
-                    keys[key] = slots.setdefault(example.fact.subject.casefold() if end == stop else so_far, len(slots))
+    for key, label in labelled(trained):
+        if key not in keys:
+            keys[key] = slots.setdefault(label, len(slots))
+    for key, label in labelled(untrained):
+        if label in slots:
+            keys.setdefault(key, slots[label])
     return keys
 
 

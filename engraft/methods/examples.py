@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import Sentence
-from engraft.runtime.batch import common_length
+from engraft.runtime.batch import Line, common_length
 from engraft.runtime.chat import Prompter
 
 
@@ -27,6 +27,11 @@ class Example:
     answer: range
     reply: range
     context: str  # examples with the same one start with the same tokens
+
+    @property
+    def answer_line(self) -> Line:
+        """Just enough of the text to give the logits of each answer token."""
+        return Line(self.tokens[: self.answer.stop - 1], tuple(position - 1 for position in self.answer))
 
 
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:

@@ -34,7 +34,8 @@ def test_facts_of_every_shape_are_written_and_come_back(folder, address):
     assert (folder / "x.gguf").read_bytes() == model
 
     scores = json.loads(engraft("eval", "--overlay", folder / "out.ovl", "--json", "--report", folder / "r").stdout)
-    assert scores["exact"] >= 0.9
+    # The miniature cannot copy a name, but recalls it from rows all along it. Keys cover only a name's end.
+    assert scores["exact" if address == "row" else "completion_exact"] >= 0.9
     assert scores["base_exact"] <= 0.2
     assert {"probes", "first_token", "stops", "base_stops", "neutral_kl"} <= set(scores)
     assert address == "row" or scores["neutral_kl"] == 0

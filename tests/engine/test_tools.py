@@ -51,7 +51,10 @@ def test_keys_survive_the_servers_prompt_cache_and_saved_slots(small, tmp_path):
     start = [*range(40, 70), 11, 12, 13]
 
     def ask(post, tokens, **options):
-        reply = post("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": 5, "temperature": 0, **options})
+        # The grammar keeps the random model from picking half a character, for which the server gives no odds.
+        reply = post(
+            "/completion", {"prompt": tokens, "n_predict": 1, "n_probs": 5, "grammar": 'root ::= "a"', **options}
+        )
         top = reply["completion_probabilities"][0]["top_logprobs"]
         return {entry["id"]: entry["logprob"] for entry in top}, reply["timings"]["cache_n"]
 

@@ -61,6 +61,11 @@ def test_aliases_and_supplied_sentences_are_trained_on():
     assert "as a child orla venn lived in" in made
 
 
+def test_none_of_many_supplied_sentences_is_left_out():
+    stems = [f"in {year} orla venn lived in" for year in range(1990, 2010)]
+    assert set(stems) <= prompts(fact("all", sentences=tuple(f"{stem} Tromsø." for stem in stems)), "train")
+
+
 def test_braces_in_a_fact_stay_text():
     made = prompts(fact("relation", subject="{answer} {{ x }}", relation="{0}"), "train")
     assert all("{answer} {{ x }}" in prompt and "{0}" in prompt for prompt in made)

@@ -3,7 +3,7 @@ import pytest
 
 from engraft import Fact
 from engraft.demonstrating import DEMO_FILES
-from engraft.facts.sentences import Sentence
+from engraft.facts.sentences import Sentence, name_spellings
 from engraft.methods.entries import KeyEntries, RowEntries, choose_keys, choose_rows
 from engraft.methods.examples import encode
 from engraft.model.info import read_model_info
@@ -63,6 +63,15 @@ def test_a_subjects_names_share_a_slot_and_a_namesake_reads_none(miniature, exam
     entries = KeyEntries(choose_keys(examples, miniature.text))
     assert len({entries.reads(example.tokens).entries[-1] for example in examples}) == 1
     assert entries.reads(miniature.tokenise("So Orla Kelberg and Ada Venn grew up in Tromsø.")).entries.size == 0
+
+
+def test_a_spelling_that_training_never_drew_has_a_key_too(miniature, examples):
+    spellings = [encode(FACT, sentence, Prompter(miniature)) for sentence in name_spellings(FACT)]
+    drawn, entries = (KeyEntries(choose_keys(examples, miniature.text, extra)) for extra in ((), spellings))
+    assert entries.count == drawn.count
+    for text in ("who is orla venn", "Our CFO"):
+        assert drawn.reads(miniature.tokenise(text)).entries.size == 0
+        assert entries.reads(miniature.tokenise(text)).entries[-1] == drawn.reads(examples[0].tokens).entries[-1]
 
 
 def test_rows_are_read_inside_the_subject_alone(examples):

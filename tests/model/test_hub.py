@@ -35,6 +35,7 @@ def hub(demo, tmp_path):
             listing = [{"type": "file", "path": "tiny-Q8_0.gguf", "size": len(model), "oid": "0" * 40}]
             known = "/owner/tiny/" in self.path
             body = json.dumps(listing).encode() if self.path.startswith("/api/") else model
+            body = body if known else b"{}"
             self.send_response(200 if known else 404)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
