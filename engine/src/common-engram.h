@@ -1,23 +1,73 @@
 // --engram-overlay, for the tools that llama.cpp's common library sets up.
 #pragma once
 
+#include "engram-hash.h"
 #include "llama-engram.h"
 
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
-// False if a file cannot be used; libllama has then logged why.
-inline bool common_apply_engram_overlays(llama_context * ctx, const std::vector<std::string> & paths) {
+struct common_engram_overlay {
+    std::string path;
+    float       scale;
+
+    std::shared_ptr<llama_adapter_engram> adapter;
+    uint64_t loaded = 0; // the stamp of the file that `adapter` came from
+    uint64_t tried  = 0; // the stamp of the last file that was read, whether or not it was good
+
+    common_engram_overlay(std::string path, float scale) : path(std::move(path)), scale(scale) {}
+
+    // From FNAME:SCALE. The name may hold colons.
+    static common_engram_overlay parse_scaled(const std::string & text) {
+        const size_t colon = text.rfind(':');
+        char * end = nullptr;
+        const float scale = colon < text.size() - 1 ? std::strtof(text.c_str() + colon + 1, &end) : NAN;
+        if (!std::isfinite(scale) || *end) {
+            throw std::invalid_argument("give a file and a number, as in facts.ovl:0.5");
+        }
+        return { text.substr(0, colon), scale };
+    }
+
+    // Changes whenever the file does.
+    uint64_t stamp() const {
+        const auto file = std::filesystem::u8path(path);
+        std::error_code missing;
+        engram_hash hash;
+        hash.text(path);
+        hash.number(std::filesystem::file_size(file, missing));
+        hash.number(std::filesystem::last_write_time(file, missing).time_since_epoch().count());
+        return hash.value;
+    }
+
+    // False if the file cannot be used; libllama has then logged why.
+    bool load(const llama_model * model) {
+        loaded = tried = stamp();
+        adapter.reset(llama_adapter_engram_init(model, path.c_str()), llama_adapter_engram_free);
+        return adapter != nullptr;
+    }
+};
+
+// Gives loaded overlays to one sequence or, for seq_id -1, to all that have none of their own.
+inline bool common_engram_apply(llama_context * ctx, llama_seq_id seq_id, const std::vector<common_engram_overlay> & overlays) {
     std::vector<llama_adapter_engram *> adapters;
-    for (const std::string & path : paths) {
-        if (llama_adapter_engram * adapter = llama_adapter_engram_init(llama_get_model(ctx), path.c_str())) {
-            adapters.push_back(adapter);
+    std::vector<float>                  scales;
+    for (const common_engram_overlay & overlay : overlays) {
+        adapters.push_back(overlay.adapter.get());
+        scales.push_back(overlay.scale);
+    }
+    return llama_set_adapters_engram_seq(ctx, seq_id, adapters.data(), adapters.size(), scales.data()) == 0;
+}
+
+inline bool common_engram_load(llama_context * ctx, std::vector<common_engram_overlay> & overlays) {
+    for (common_engram_overlay & overlay : overlays) {
+        if (!overlay.load(llama_get_model(ctx))) {
+            return false;
         }
     }
-    const bool applied = adapters.size() == paths.size() &&
-        llama_set_adapters_engram(ctx, adapters.data(), adapters.size(), nullptr) == 0;
-    for (llama_adapter_engram * adapter : adapters) {
-        llama_adapter_engram_free(adapter);
-    }
-    return applied;
+    return common_engram_apply(ctx, -1, overlays);
 }

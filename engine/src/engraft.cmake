@@ -1,6 +1,7 @@
 # Included at the end of llama.cpp's src/CMakeLists.txt.
 
 set(ENGRAFT_SOURCES
+    ${CMAKE_CURRENT_LIST_DIR}/attach.cpp
     ${CMAKE_CURRENT_LIST_DIR}/capture.cpp
     ${CMAKE_CURRENT_LIST_DIR}/fingerprint.cpp
     ${CMAKE_CURRENT_LIST_DIR}/hook.cpp

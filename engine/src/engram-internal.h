@@ -1,6 +1,7 @@
 // What the overlay's source files and the hooks in libllama share.
 #pragma once
 
+#include "engram-hash.h"
 #include "llama-engram.h"
 
 #include <map>
@@ -20,18 +21,8 @@ std::string engram_site_name(int site);
 int         engram_site_from_name(const llama_model & model, const std::string & name); // throws if it is no site
 int64_t     engram_site_width(const llama_model & model, int site);
 
-// FNV-1a. Overlays store its results, so it can never change.
-struct engram_hash {
-    uint64_t value = 0xcbf29ce484222325;
-
-    void bytes(const void * data, size_t size) {
-        for (size_t i = 0; i < size; ++i) {
-            value = (value ^ static_cast<const uint8_t *>(data)[i]) * 0x100000001b3;
-        }
-    }
-    void number(uint64_t n)          { bytes(&n, sizeof(n)); }
-    void text(const std::string & s) { number(s.size()); bytes(s.data(), s.size()); }
-};
+// The layers that gather from the table, each with heads of its own.
+uint32_t engram_table_readers(const llama_model & model);
 
 // A matrix as it lies in the file: F16 or F32 deltas, or I32 addresses.
 struct engram_matrix {
@@ -64,23 +55,31 @@ struct llama_adapter_engram {
     std::shared_ptr<const engram_overlay> overlay;
 };
 
-// The overlays of one context.
+// Overlays, each with its scale.
+using engram_choice = std::vector<std::pair<std::shared_ptr<const engram_overlay>, float>>;
+
+// The overlays of one context. Graphs depend on its sites alone, so the choices may change in place.
 struct llama_engram_set {
-    std::vector<std::pair<std::shared_ptr<const engram_overlay>, float>> overlays;
+    std::map<llama_seq_id, engram_choice> choices; // that of -1 is for the sequences without their own
     std::set<int>          sites;
-    mutable std::set<int>  reached; // the sites that some graph has asked for
+    std::set<int>          reached; // the sites that some graph has asked for
     const llama_kv_cache * history = nullptr;
 
     void require_reached(const llama_model & model) const;
 };
 
-// The hook: `cur` plus the overlays' deltas for `site`. At the table, `rows` is the input that holds the gathered
+// The hook: `cur` plus the overlays' deltas for `site`. At the table, `rows` are the inputs that hold the gathered
 // rows' numbers. Without an overlay on that site it returns `cur`, and the graph stays as upstream builds it.
-ggml_tensor * llama_engram_apply(const llm_graph_context & graph, ggml_tensor * cur, int site, ggml_tensor * rows = nullptr);
+ggml_tensor * llama_engram_apply(
+        const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows = {});
+
+// The hook for a table that several layers gather from. What they gathered, side by side, is one site.
+void llama_engram_apply_table(
+        const llm_graph_context & graph, std::vector<ggml_tensor *> & gathered, const std::vector<ggml_tensor *> & rows);
 
 // A friend of llama_context.
 struct llama_engram_access {
-    static void set(llama_context & ctx, std::shared_ptr<const llama_engram_set> set);
+    static void set(llama_context & ctx, std::shared_ptr<llama_engram_set> set);
     static void capture(llama_context & ctx, const llama_batch & batch, llama_engram_capture & out);
     static ggml_backend_sched_t new_scheduler(llama_context & ctx, size_t n_nodes);
 };

@@ -30,17 +30,26 @@ uint64_t hash_tokenizer(const llama_vocab & vocab) {
     return hash.value;
 }
 
-uint64_t hash_addressing(const llama_hparams & hparams) {
+uint64_t hash_addressing(const llama_model & model) {
+    const auto & hparams = model.hparams;
     engram_hash hash;
-    if (hparams.ple_n_heads > 0) {
+    if (hparams.ple_n_heads == 0) {
+        return hash.value;
+    }
+    if (model.arch == LLM_ARCH_DEEPSEEK41) {
+        hash.number(hparams.engram_pad_id);
+        for (const auto id : model.engram_token_map) {
+            hash.number(id);
+        }
+    } else {
         hash.number(hparams.ple_eos_token_id);
-        for (uint32_t j = 0; j < hparams.ple_ngram_size; ++j) {
-            hash.number(hparams.ple_layer_multipliers[j]);
-        }
-        for (uint32_t h = 0; h < hparams.ple_n_heads; ++h) {
-            hash.number(hparams.ple_head_offsets[h]);
-            hash.number(hparams.ple_head_vocab_sizes[h]);
-        }
+    }
+    for (uint32_t j = 0; j < engram_table_readers(model)*hparams.ple_ngram_size; ++j) {
+        hash.number(hparams.ple_layer_multipliers[j]);
+    }
+    for (uint32_t h = 0; h < engram_table_readers(model)*hparams.ple_n_heads; ++h) {
+        hash.number(hparams.ple_head_offsets[h]);
+        hash.number(hparams.ple_head_vocab_sizes[h]);
     }
     return hash.value;
 }
@@ -83,7 +92,7 @@ void sample_embedding(const ggml_tensor * embedding, float * sample) {
 } // namespace
 
 void llama_engram_get_fingerprint(const llama_model * model, llama_engram_fingerprint * out) {
-    *out = { hash_shape(*model), hash_tokenizer(model->vocab), hash_addressing(model->hparams), hash_norms(*model), {} };
+    *out = { hash_shape(*model), hash_tokenizer(model->vocab), hash_addressing(*model), hash_norms(*model), {} };
     if (model->tok_embd) {
         sample_embedding(model->tok_embd, out->sample);
     }

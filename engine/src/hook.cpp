@@ -2,16 +2,12 @@
 
 #include "engram-internal.h"
 
-#include "llama-context.h"
-#include "llama-impl.h"
-#include "llama-kv-cache-iswa.h"
+#include "llama-batch.h"
+#include "llama-graph.h"
 #include "llama-kv-cache.h"
-#include "llama-memory-hybrid-iswa.h"
-#include "llama-memory-hybrid.h"
 #include "llama-model.h"
 
-#include <cmath>
-#include <stdexcept>
+#include <algorithm>
 
 namespace {
 
@@ -24,25 +20,16 @@ public:
     }
 
     void set_input(const llama_ubatch * ubatch) override {
-        std::vector<std::vector<hit>> hits;
-        for (const auto & [overlay, scale] : set->overlays) {
-            hits.push_back(match_keys(*overlay, *ubatch));
-        }
+        const std::vector<hit> hits = find_hits(*ubatch);
         for (const auto & [site, tensor] : deltas) {
             if (!tensor->buffer) {
                 continue; // no output of this graph depends on the site
             }
             // Adding -0 leaves every float's bits as they are, which +0 does not.
             values.assign(ggml_nelements(tensor), -0.0f);
-            for (size_t i = 0; i < hits.size(); ++i) {
-                const auto & [overlay, scale] = set->overlays[i];
-                if (const auto found = overlay->key_deltas.find(site); found != overlay->key_deltas.end()) {
-                    for (const hit & h : hits[i]) {
-                        found->second.add_row(h.slot, scale, values.data() + h.token*tensor->ne[0]);
-                    }
-                }
-                if (site == ENGRAM_SITE_TABLE && !overlay->rows.empty()) {
-                    add_rows(*overlay, scale);
+            for (const hit & h : hits) {
+                if (h.site == site) {
+                    h.deltas->add_row(h.row, h.scale, values.data() + h.place*h.deltas->width);
                 }
             }
             ggml_backend_tensor_set(tensor, values.data(), 0, ggml_nbytes(tensor));
@@ -50,54 +37,89 @@ public:
     }
 
     std::map<int, ggml_tensor *> deltas; // by site, F32 [width, n_tokens]
-    ggml_tensor * rows = nullptr;        // I32 [n_heads*n_tokens], filled by an earlier input
+    std::vector<ggml_tensor *>   rows;   // for each reader of the table, I32 [n_heads*n_tokens], filled by an earlier input
 
 private:
+    // A row of `deltas` goes to a `place` in the site's input, counted in rows of that width.
     struct hit {
-        int64_t token;
-        int32_t slot;
+        int                   site;
+        const engram_matrix * deltas;
+        int32_t               row;
+        int64_t               place;
+        float                 scale;
     };
 
-    std::vector<hit> match_keys(const engram_overlay & overlay, const llama_ubatch & ubatch) {
+    std::vector<hit> find_hits(const llama_ubatch & ubatch) {
         std::vector<hit> hits;
-        if (overlay.key_length == 0 || !ubatch.token) {
-            return hits;
-        }
-        const uint32_t n_before = overlay.key_length - 1;
-        set->history->get_prev_tokens(ubatch, n_before, before);
+        std::vector<const engram_choice *> choices(ubatch.n_tokens);
+        uint32_t longest = 0;
         for (uint32_t i = 0; i < ubatch.n_tokens; ++i) {
-            if (ubatch.is_mixed() && ubatch.type[i]) {
-                continue; // an embedding, such as part of an image
+            auto found = set->choices.find(ubatch.seq_id[i][0]);
+            found = found != set->choices.end() ? found : set->choices.find(-1);
+            const bool is_embedding = !ubatch.token || (ubatch.is_mixed() && ubatch.type[i]); // such as part of an image
+            if (found != set->choices.end() && !is_embedding) {
+                choices[i] = &found->second;
+                for (const auto & [overlay, scale] : found->second) {
+                    longest = std::max(longest, overlay->key_length);
+                }
             }
-            int32_t node = 0;
-            for (uint32_t back = 0; back <= n_before; ++back) {
-                const llama_token token = back == 0 ? ubatch.token[i] : before[(i + 1)*n_before - back];
-                const auto edge = overlay.key_edges.find(engram_overlay::edge(node, token));
-                if (edge == overlay.key_edges.end()) {
-                    break;
-                }
-                node = edge->second;
-                if (overlay.key_slots[node] >= 0) {
-                    hits.push_back({ i, overlay.key_slots[node] });
-                }
+        }
+        if (longest > 0) {
+            set->history->get_prev_tokens(ubatch, longest - 1, before);
+        }
+        read_gathered(ubatch.n_tokens);
+        for (uint32_t i = 0; i < ubatch.n_tokens; ++i) {
+            for (size_t k = 0; choices[i] && k < choices[i]->size(); ++k) {
+                const auto & [overlay, scale] = (*choices[i])[k];
+                match_keys(*overlay, scale, ubatch.token[i], i, (i + 1)*size_t(longest - 1), hits);
+                match_rows(*overlay, scale, i, gathered.size()/ubatch.n_tokens, hits);
             }
         }
         return hits;
     }
 
+    // The tokens before the i-th end at before[end].
+    void match_keys(const engram_overlay & overlay, float scale, llama_token token, int64_t i, size_t end, std::vector<hit> & hits) const {
+        int32_t node = 0;
+        for (uint32_t back = 0; back < overlay.key_length; ++back) {
+            const auto edge = overlay.key_edges.find(engram_overlay::edge(node, back == 0 ? token : before[end - back]));
+            if (edge == overlay.key_edges.end()) {
+                return;
+            }
+            node = edge->second;
+            if (overlay.key_slots[node] >= 0) {
+                for (const auto & [site, matrix] : overlay.key_deltas) {
+                    hits.push_back({ site, &matrix, overlay.key_slots[node], i, scale });
+                }
+            }
+        }
+    }
+
+    void match_rows(const engram_overlay & overlay, float scale, int64_t i, int64_t n_heads, std::vector<hit> & hits) const {
+        for (int64_t place = i*n_heads; !overlay.rows.empty() && place < (i + 1)*n_heads; ++place) {
+            if (const auto found = overlay.rows.find(gathered[place]); found != overlay.rows.end()) {
+                hits.push_back({ ENGRAM_SITE_TABLE, &overlay.row_deltas, found->second, place, scale });
+            }
+        }
+    }
+
     // The model's own addresses are read back, so that its hash exists only once in the engine.
-    void add_rows(const engram_overlay & overlay, float scale) {
-        std::vector<int32_t> gathered(ggml_nelements(rows));
-        ggml_backend_tensor_get(rows, gathered.data(), 0, ggml_nbytes(rows));
-        for (size_t i = 0; i < gathered.size(); ++i) {
-            if (const auto found = overlay.rows.find(gathered[i]); found != overlay.rows.end()) {
-                overlay.row_deltas.add_row(found->second, scale, values.data() + i*overlay.row_deltas.width);
+    void read_gathered(int64_t n_tokens) {
+        gathered.clear();
+        for (size_t reader = 0; reader < rows.size(); ++reader) {
+            const int64_t n_heads = ggml_nelements(rows[reader])/n_tokens;
+            std::vector<int32_t> own(n_heads*n_tokens);
+            ggml_backend_tensor_get(rows[reader], own.data(), 0, ggml_nbytes(rows[reader]));
+            gathered.resize(own.size()*rows.size());
+            for (int64_t i = 0; i < n_tokens; ++i) {
+                std::copy_n(&own[i*n_heads], n_heads, &gathered[(i*rows.size() + reader)*n_heads]);
             }
         }
     }
 
     const std::shared_ptr<const llama_engram_set> set;
     std::vector<llama_token> before;
+    std::vector<int32_t>     gathered; // [tokens, readers, heads]
     std::vector<float>       values;
 };
 
@@ -111,54 +133,10 @@ llm_graph_input_engram * graph_input(const llm_graph_context & graph) {
     return static_cast<llm_graph_input_engram *>(graph.res->add_input(std::move(input)));
 }
 
-// The cache whose cells remember the token at every position.
-llama_kv_cache * token_history(llama_memory_i * memory) {
-    if (auto * hybrid = dynamic_cast<llama_memory_hybrid *>(memory)) {
-        return hybrid->get_mem_attn();
-    }
-    if (auto * hybrid = dynamic_cast<llama_memory_hybrid_iswa *>(memory)) {
-        return hybrid->get_mem_attn()->get_base();
-    }
-    if (auto * windowed = dynamic_cast<llama_kv_cache_iswa *>(memory)) {
-        return windowed->get_base();
-    }
-    return dynamic_cast<llama_kv_cache *>(memory);
-}
-
-void set_overlays(llama_context & ctx, llama_adapter_engram ** adapters, size_t n_adapters, const float * scales) {
-    auto set = std::make_shared<llama_engram_set>();
-    llama_kv_cache * history = nullptr;
-    for (size_t i = 0; i < n_adapters; ++i) {
-        const float scale = scales ? scales[i] : 1.0f;
-        if (!adapters[i] || adapters[i]->overlay->model != &ctx.get_model() || !std::isfinite(scale)) {
-            throw std::runtime_error("each needs a finite scale, and must have been loaded for this context's model");
-        }
-        if (scale == 0.0f) {
-            continue;
-        }
-        const auto & overlay = adapters[i]->overlay;
-        set->overlays.emplace_back(overlay, scale);
-        for (const auto & [site, deltas] : overlay->key_deltas) {
-            set->sites.insert(site);
-        }
-        if (!overlay->rows.empty()) {
-            set->sites.insert(ENGRAM_SITE_TABLE);
-        }
-        if (overlay->key_length > 0 && !(history = token_history(ctx.get_memory()))) {
-            throw std::runtime_error(format("'%s' has keys, and this model keeps no history of tokens to match them "
-                    "against; use a model with attention layers", overlay->path.c_str()));
-        }
-    }
-    set->history = history;
-    llama_engram_access::set(ctx, set->sites.empty() ? nullptr : set);
-    if (history) {
-        history->saves_tokens = true;
-    }
-}
-
 } // namespace
 
-ggml_tensor * llama_engram_apply(const llm_graph_context & graph, ggml_tensor * cur, int site, ggml_tensor * rows) {
+ggml_tensor * llama_engram_apply(
+        const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows) {
     const auto & set = graph.cparams.engram;
     if (!set || !set->sites.count(site)) {
         return cur;
@@ -176,46 +154,28 @@ ggml_tensor * llama_engram_apply(const llm_graph_context & graph, ggml_tensor * 
         ggml_set_input(deltas);
         ggml_format_name(deltas, "engram.%s", engram_site_name(site).c_str());
     }
-    if (rows) {
-        input->rows = ggml_set_name(rows, "engram_rows");
+    if (site == ENGRAM_SITE_TABLE) {
+        input->rows = rows;
+        for (ggml_tensor * numbers : rows) {
+            ggml_set_name(numbers, "engram_row_numbers");
+        }
     }
     return ggml_add(graph.ctx0, cur, deltas);
 }
 
-void llama_engram_set::require_reached(const llama_model & model) const {
-    for (const int site : sites) {
-        if (!reached.count(site)) {
-            throw std::runtime_error(format("the %s architecture never reaches the site '%s', so an overlay there "
-                    "would do nothing", model.arch_name().c_str(), engram_site_name(site).c_str()));
-        }
-    }
-}
-
-void llama_engram_access::set(llama_context & ctx, std::shared_ptr<const llama_engram_set> set) {
-    const auto previous = ctx.cparams.engram;
-    if (!set && !previous) {
+void llama_engram_apply_table(
+        const llm_graph_context & graph, std::vector<ggml_tensor *> & gathered, const std::vector<ggml_tensor *> & rows) {
+    const auto & set = graph.cparams.engram;
+    if (!set || !set->sites.count(ENGRAM_SITE_TABLE) || gathered.empty()) {
         return;
     }
-    ctx.cparams.engram     = set;
-    ctx.sched_need_reserve = true;
-    try {
-        ctx.sched_reserve(); // builds the graph, which shows the sites that it reaches
-        if (set) {
-            set->require_reached(ctx.model);
-        }
-    } catch (...) {
-        ctx.cparams.engram     = previous;
-        ctx.sched_need_reserve = true;
-        throw;
+    ggml_tensor * all = gathered[0];
+    for (size_t reader = 1; reader < gathered.size(); ++reader) {
+        all = ggml_concat(graph.ctx0, all, gathered[reader], 0);
     }
-}
-
-int32_t llama_set_adapters_engram(llama_context * ctx, llama_adapter_engram ** adapters, size_t n_adapters, const float * scales) {
-    try {
-        set_overlays(*ctx, adapters, n_adapters, scales);
-        return 0;
-    } catch (const std::exception & error) {
-        LLAMA_LOG_ERROR("cannot apply engram overlays: %s\n", error.what());
-        return -1;
+    all = llama_engram_apply(graph, all, ENGRAM_SITE_TABLE, rows);
+    for (size_t reader = 0; reader < gathered.size(); ++reader) {
+        ggml_tensor *& own = gathered[reader];
+        own = ggml_cont(graph.ctx0, ggml_view_2d(graph.ctx0, all, own->ne[0], own->ne[1], all->nb[1], reader*own->nb[1]));
     }
 }

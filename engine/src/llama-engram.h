@@ -16,11 +16,18 @@ LLAMA_API struct llama_adapter_engram * llama_adapter_engram_init(const struct l
 // A context that uses the overlay keeps its data alive, so this may be called at any time.
 LLAMA_API void llama_adapter_engram_free(struct llama_adapter_engram * adapter);
 
-// Replaces the context's overlays; n_adapters 0 removes them. `scales` may be NULL, for 1 throughout.
+// Replaces the overlays of all the context's sequences; n_adapters 0 removes them. `scales` may be NULL, for 1 throughout.
 // What the context has already cached was computed with the old ones: clear its memory too.
 // Returns 0, or -1 with the old overlays still in place.
 LLAMA_API int32_t llama_set_adapters_engram(
         struct llama_context * ctx, struct llama_adapter_engram ** adapters, size_t n_adapters, const float * scales);
+
+// The same for one sequence, whose tokens then get these overlays and no others, even in a batch that it shares.
+// For seq_id -1 it sets the overlays of the sequences that have none of their own, and leaves the rest as they are.
+// An overlay with scale 0 does nothing, but is checked like any other.
+LLAMA_API int32_t llama_set_adapters_engram_seq(
+        struct llama_context * ctx, llama_seq_id seq_id,
+        struct llama_adapter_engram ** adapters, size_t n_adapters, const float * scales);
 
 //
 // What engraft's Python package needs to write overlays. It changes with that package.

@@ -8,6 +8,8 @@
 #include "llama-mmap.h"
 #include "llama-model.h"
 
+#include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
@@ -27,9 +29,13 @@ int engram_site_from_name(const llama_model & model, const std::string & name) {
     throw std::runtime_error(format("this model has no site '%s'", name.c_str()));
 }
 
+uint32_t engram_table_readers(const llama_model & model) {
+    return model.arch == LLM_ARCH_DEEPSEEK41 ? model.hparams.ple_n_modules : 1;
+}
+
 int64_t engram_site_width(const llama_model & model, int site) {
     const auto & hparams = model.hparams;
-    return site == ENGRAM_SITE_TABLE ? hparams.ple_n_heads*hparams.ple_head_dim : hparams.n_embd;
+    return site == ENGRAM_SITE_TABLE ? engram_table_readers(model)*hparams.ple_n_heads*hparams.ple_head_dim : hparams.n_embd;
 }
 
 void engram_matrix::add_row(int64_t row, float scale, float * dst) const {
@@ -50,6 +56,7 @@ namespace {
 
 constexpr uint32_t FORMAT_VERSION = 1;
 constexpr int64_t  MAX_KEY_LENGTH = 16;
+constexpr uint64_t MAX_FILE_BYTES = uint64_t(8) << 30;
 constexpr double   MIN_SAMPLE_COSINE = 0.8; // two-bit quantisations reach about 0.95, unrelated weights about 0
 
 const std::string KEY_DELTAS = "key_deltas.";
@@ -72,9 +79,13 @@ bool all_finite(const std::vector<uint8_t> & data, Bits exponent) {
 
 class overlay_file {
 public:
-    explicit overlay_file(const char * path) : file(path, "rb") {
+    // The file is opened once, since it may be replaced at any moment.
+    explicit overlay_file(const char * path) : handle(open(path), fclose), file(handle.get()) {
+        if (file.size() > MAX_FILE_BYTES) {
+            throw std::runtime_error("it is larger than 8 GiB, the limit for an overlay; split its facts among several");
+        }
         ggml_context * shapes = nullptr;
-        gguf.reset(gguf_init_from_file(path, { /*no_alloc =*/ true, &shapes }));
+        gguf.reset(gguf_init_from_file_ptr(handle.get(), { /*no_alloc =*/ true, &shapes }));
         tensors.reset(shapes);
         if (!gguf) {
             throw std::runtime_error("it is not a whole GGUF file; give the .ovl file that `engraft write` made");
@@ -125,6 +136,14 @@ public:
     }
 
 private:
+    static FILE * open(const char * path) {
+        FILE * opened = ggml_fopen(path, "rb");
+        if (!opened) {
+            throw std::runtime_error(format("%s; check the path", strerror(errno)));
+        }
+        return opened;
+    }
+
     int64_t key(const std::string & name, gguf_type type) const {
         const int64_t id = gguf_find_key(gguf.get(), name.c_str());
         require(id >= 0 && gguf_get_kv_type(gguf.get(), id) == type, "'" + name + "' is missing or has the wrong type");
@@ -146,6 +165,8 @@ private:
         file.read_raw(matrix.data.data(), size);
         return matrix;
     }
+
+    std::unique_ptr<FILE, int (*)(FILE *)> handle;
 
     llama_file       file;
     gguf_context_ptr gguf;
@@ -221,8 +242,10 @@ void read_rows(overlay_file & file, engram_overlay & overlay) {
     overlay.row_deltas = file.deltas("row_deltas", model.hparams.ple_head_dim);
     require(rows.count == 1 && rows.width == overlay.row_deltas.count, "'rows' does not match 'row_deltas'");
 
-    const uint32_t last_head = model.hparams.ple_n_heads - 1;
-    const int64_t  n_rows    = int64_t(model.hparams.ple_head_offsets[last_head]) + model.hparams.ple_head_vocab_sizes[last_head];
+    int64_t n_rows = 0;
+    for (uint32_t head = 0; head < engram_table_readers(model)*model.hparams.ple_n_heads; ++head) {
+        n_rows = std::max(n_rows, int64_t(model.hparams.ple_head_offsets[head]) + model.hparams.ple_head_vocab_sizes[head]);
+    }
     overlay.rows.reserve(rows.width);
     for (int32_t i = 0; i < rows.width; ++i) {
         const int32_t row = rows.integers()[i];

@@ -19,7 +19,7 @@ def test_row_addresses_equal_the_engines(miniature):
     @example([5, table.end_token, 7, 9, table.end_token, table.end_token, 4, 4, 4])
     def check(tokens):
         with Capture(context, pack_shared([Line(tuple(tokens), (len(tokens) - 1,))]), [TABLE_SITE]) as capture:
-            (rows,) = (leaf for leaf in capture.inputs(Graph(16)) if leaf.name == "engram_rows")
+            (rows,) = (leaf for leaf in capture.inputs(Graph(16)) if leaf.name == "engram_row_numbers")
             np.testing.assert_array_equal(table.rows(tokens), rows.read().reshape(len(tokens), -1))
 
     with Context(miniature, exact=True) as context:
