@@ -5,7 +5,7 @@ BIN := .venv/bin
 # llama-cpp-python is wanted for its bindings alone. Left to itself, it would compile a second, unpatched llama.cpp.
 INSTALL := CMAKE_ARGS=-DLLAMA_BUILD=OFF $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo setup test lint
+.PHONY: demo setup test lint fuzz
 
 demo: .venv/installed
 	$(BIN)/engraft demo
@@ -15,6 +15,9 @@ setup: .venv/installed-all
 
 test: setup
 	$(BIN)/pytest
+
+fuzz: setup
+	$(BIN)/python -m benchmarks.fuzz --count 3000
 
 lint: .venv/installed-all
 	$(BIN)/ruff check .

@@ -7,53 +7,82 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from engraft.baking import Baked, bake
+    from engraft.chatting import Comparison, Replies, load_llama
     from engraft.demonstrating import Demo, run_demo
     from engraft.errors import EngineError, EngraftError, InputError
     from engraft.evaluating import evaluate
+    from engraft.exchanging import export_overlay, import_overlay
+    from engraft.facts.changes import Changes
     from engraft.facts.fact import Fact, Probe
     from engraft.facts.read import read_facts
     from engraft.inspecting import inspect
     from engraft.measure.evaluation import Evaluation
     from engraft.obtain import get_model
     from engraft.progress import Update
+    from engraft.revising import Difference, Revised, diff_overlays, merge_overlays, overlay_facts, remove_facts, sync
     from engraft.runtime.build import build_engine
     from engraft.serving import chat, serve
+    from engraft.sharing import push_overlay, strip_overlay
     from engraft.writing import Written, write
 
 __all__ = [
+    "Baked",
+    "Changes",
+    "Comparison",
     "Demo",
+    "Difference",
     "EngineError",
     "EngraftError",
     "Evaluation",
     "Fact",
     "InputError",
     "Probe",
+    "Replies",
+    "Revised",
     "Update",
     "Written",
+    "bake",
     "build_engine",
     "chat",
+    "diff_overlays",
     "evaluate",
+    "export_overlay",
     "get_model",
+    "import_overlay",
     "inspect",
+    "load_llama",
+    "merge_overlays",
+    "overlay_facts",
+    "push_overlay",
     "read_facts",
+    "remove_facts",
     "run_demo",
     "serve",
+    "strip_overlay",
+    "sync",
     "write",
 ]
 
 # Imported on first use, so that `engraft --help` loads neither NumPy nor the engine.
 _MODULES = {
+    "baking": ("Baked", "bake"),
+    "chatting": ("Comparison", "Replies", "load_llama"),
     "demonstrating": ("Demo", "run_demo"),
     "errors": ("EngineError", "EngraftError", "InputError"),
     "evaluating": ("evaluate",),
+    "exchanging": ("export_overlay", "import_overlay"),
+    "facts.changes": ("Changes",),
     "facts.fact": ("Fact", "Probe"),
     "facts.read": ("read_facts",),
     "inspecting": ("inspect",),
     "measure.evaluation": ("Evaluation",),
     "obtain": ("get_model",),
     "progress": ("Update",),
+    "revising": ("Difference", "Revised", "diff_overlays", "merge_overlays", "overlay_facts", "remove_facts", "sync"),
     "runtime.build": ("build_engine",),
     "serving": ("chat", "serve"),
+    "sharing": ("push_overlay", "strip_overlay"),
     "writing": ("Written", "write"),
 }
 

@@ -5,21 +5,17 @@ from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.facts.read import read_probes
-from engraft.files import PathLike, make_folder, read_text, replacing
+from engraft.files import PathLike, make_folder, replacing
 from engraft.measure.damage import NEUTRAL_TEXT, mean_divergence
 from engraft.measure.evaluation import Evaluation, Result, summarise
-from engraft.measure.recall import ask, prepare_question
-from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
-from engraft.origin import find_model
+from engraft.measure.recall import answer_probes
+from engraft.obtain import resolve_overlay
+from engraft.origin import model_for
 from engraft.overlay.format import load_overlay
-from engraft.progress import Progress, Update, silent
-from engraft.runtime.build import build_engine
-from engraft.runtime.chat import Prompter
+from engraft.progress import Progress, silent
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model
-
-_CELLS, _SEQUENCES = 2048, 16
+from engraft.text import read_text
 
 
 def evaluate(
@@ -37,36 +33,22 @@ def evaluate(
     By default the model is the one it was written on, the probes are those it kept aside, and the neutral text is a
     short built-in one. `report` is a folder to save the result in, as report.json.
     """
-    path = Path(overlay)
+    path = resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
-    asked = list(loaded.probes) if probes is None else read_probes(probes)
+    asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
     if not asked:
         raise InputError(f"{path} holds no probes. Give some with --probes.")
-    text = read_text(NEUTRAL_TEXT if neutral is None else Path(neutral))
+    text = read_text(NEUTRAL_TEXT if neutral is None else Path(neutral), progress)
     if not text.strip():
         raise InputError(f"{neutral} is empty. Give a file of ordinary text.")
     if report is not None:
         make_folder(Path(report))
-    given = None if model is None else read_model_info(resolve_model(model, progress)).path
-    build_engine(tools=False, progress=progress)
-
-    with Model(given or find_model(loaded.origin, path, progress)) as engine:
-        prompter = Prompter(engine)
-        questions = [prepare_question(probe, prompter) for probe in asked]
-        cells = max(_CELLS, *(len(question.prompt) + question.limit for question in questions))
-        with (
-            Context(engine, cells=cells, sequences=_SEQUENCES, threads=threads) as base,
-            Context(engine, cells=cells, sequences=_SEQUENCES, threads=threads) as changed,
-        ):
-            for remark in changed.set_overlays([path]):
-                progress(Update(None, note=remark))
-            results = []
-            for answered in zip(
-                asked, ask(base, questions, loaded.facts), ask(changed, questions, loaded.facts), strict=True
-            ):
-                results.append(Result(*answered))
-                progress(Update("Asking", len(results), len(asked)))
-            evaluation = summarise(results, mean_divergence(base, changed, text, progress))
+    with Model(model_for(loaded, path, model, progress).path) as engine:
+        replies = [answer_probes(engine, on, asked, loaded.facts, threads, progress) for on in ([], [path])]
+        with Context(engine, threads=threads) as base, Context(engine, threads=threads) as changed:
+            changed.set_overlays([path])
+            neutral_kl = mean_divergence(base, changed, text, progress)
+    evaluation = summarise(list(map(Result, asked, *replies)), neutral_kl)
 
     if report is not None:
         with replacing(Path(report) / "report.json") as temporary:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,12 +20,33 @@ def cache_folder() -> Path:
 
 def require_writable(path: Path) -> None:
     """Fail now rather than after a long job."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file to write.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is read-only. Choose another place.")
+
+
+def require_room(path: Path, size: int) -> None:
+    free = shutil.disk_usage(path.parent).free
+    if free < size:
+        raise InputError(
+            f"{path} needs {size / 1e6:,.0f} MB, and its disk has {free / 1e6:,.0f} MB free. Free space or choose "
+            "another place."
+        )
+
+
+def require_size(path: Path, limit: int, kind: str) -> None:
+    """Also fails if the file cannot be read."""
+    try:
+        size = path.stat().st_size
+        if not path.is_fifo():  # opening a pipe twice would lose what is in it
+            path.open("rb").close()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if size > limit:
+        raise InputError(f"{path} is larger than {limit >> 20:,} MiB, the limit for {kind}. Split it.")
 
 
 def make_folder(path: Path) -> None:
@@ -36,13 +58,19 @@ def make_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` only if the block finishes."""
-    temporary = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    """Yields a temporary path, which takes the place of `path` only if the block finishes.
+
+    A link stays a link, and a file keeps its permissions.
+    """
+    target = path.resolve()
+    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         yield temporary
-        with temporary.open("rb+") as file:
+        with temporary.open("rb") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Free space or choose another place."
@@ -50,19 +78,3 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
-
-
-def read_text(path: Path) -> str:
-    """A user's text file, as UTF-8 or, where a byte order mark says so, UTF-16. Lines end in a line feed."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save the file as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -6,17 +6,23 @@ from typing import Any
 
 from engraft.files import PathLike
 from engraft.model.header import read_header
+from engraft.model.hub import list_files
 from engraft.model.info import TABLE_SITE, layer_site, read_model_info
-from engraft.obtain import resolve_model
+from engraft.obtain import HUB_PREFIX, resolve_model, resolve_overlay
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 
 
 def inspect(file: PathLike, *, progress: Progress = silent) -> dict[str, Any]:
     """What `engraft inspect --json` prints. Its "kind" is "model" or "overlay"."""
-    path = resolve_model(file, progress)
+    path = (resolve_overlay if _is_hub_overlay(str(file)) else resolve_model)(file, progress)
     version = read_header(path).metadata.get("engraft.version")
     return _model(path) if version is None else _overlay(path, version)
+
+
+def _is_hub_overlay(name: str) -> bool:
+    repository, _, part = name.removeprefix(HUB_PREFIX).partition(":")
+    return name.startswith(HUB_PREFIX) and any(f.endswith(".ovl") for f in ([part] if part else list_files(repository)))
 
 
 def _model(path: Path) -> dict[str, Any]:
@@ -39,14 +45,14 @@ def _model(path: Path) -> dict[str, Any]:
         "chat_template": info.has_chat_template,
         "table": table
         and {
-            "rows": sum(table.head_sizes),
+            "rows": table.row_count,
             "row_width": table.row_width,
             "heads": table.heads,
             "longest_ngram": table.longest_ngram,
         },
         "addresses": ["row", "key"] if table else ["key"],
         "sites": [TABLE_SITE] if table else [layer_site(layer) for layer in range(info.layers - 1)],
-        "bytes": info.file_bytes,
+        "bytes": sum(shard.stat().st_size for shard in info.shards),
     }
 
 

@@ -1,15 +1,17 @@
-"""Gets a model as a GGUF file: from a path, from the hub, or by converting a checkpoint."""
+"""Gets a model or an overlay as a file: from a path, from the hub, or by converting a checkpoint."""
 
 import shutil
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock
 
 from engraft.errors import InputError
-from engraft.files import PathLike, cache_folder, replacing, require_writable
-from engraft.model.hub import download
-from engraft.model.info import SHARD, read_model_info, shards_of
+from engraft.files import PathLike, cache_folder, replacing, require_room, require_writable
+from engraft.model.hub import download, download_overlay
+from engraft.model.info import SHARD, read_model_info
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import engine_source
 from engraft.runtime.convert import convert
@@ -27,9 +29,7 @@ def get_model(
     A split GGUF stays split: its files get `output`'s name with their numbers added.
     """
     output = Path(output)
-    require_writable(output)
-    if output.exists():
-        raise InputError(f"{output} exists, and engraft never overwrites a model. Remove it, or choose another name.")
+    new_model_files([output], output)
     source = Path(repository)
     if not source.is_dir():
         progress(Update(f"Downloading {repository}"))
@@ -37,13 +37,25 @@ def get_model(
     if source.is_dir():
         convert_checkpoint(source, output, quant, Path(repository).resolve().name, progress=progress)
         return output
-    read_model_info(source)
-    suffix = SHARD.search(source.name)
-    first = output.with_name(output.stem + suffix[0]) if suffix else output
-    for shard, destination in zip(shards_of(source), shards_of(first) if suffix else [first], strict=True):
-        with replacing(destination) as temporary:
-            shutil.copyfile(shard, temporary)
-    return first
+    shards = read_model_info(source).shards
+    copies = new_model_files(shards, output)
+    require_room(output, sum(shard.stat().st_size for shard in shards))
+    with ExitStack() as stack:
+        for shard, copy in zip(shards, copies, strict=True):
+            shutil.copyfile(shard, stack.enter_context(replacing(copy)))
+    return copies[0]
+
+
+def new_model_files(shards: Sequence[Path], output: Path) -> list[Path]:
+    """Where a copy of a model goes. A split one stays split, and its files get their numbers added to the name."""
+    numbers = [found[0] for shard in shards if len(shards) > 1 and (found := SHARD.search(shard.name))]
+    stem = SHARD.sub("", output.name).removesuffix(".gguf")
+    files = [output.with_name(stem + number) for number in numbers] or [output]
+    for file in files:
+        require_writable(file)
+        if file.exists():
+            raise InputError(f"{file} exists, and engraft never overwrites a model. Remove it, or choose another name.")
+    return files
 
 
 def convert_checkpoint(
@@ -76,3 +88,12 @@ def resolve_model(model: PathLike, progress: Progress = silent) -> Path:
                 return source
             convert_checkpoint(source, converted, quant, Path(repository).name, progress=progress)
     return converted
+
+
+def resolve_overlay(overlay: PathLike, progress: Progress = silent) -> Path:
+    """The file behind an overlay's name, which is a path, hf:owner/repo or hf:owner/repo:file.ovl."""
+    if not str(overlay).startswith(HUB_PREFIX):
+        return Path(overlay)
+    repository, _, file = str(overlay).removeprefix(HUB_PREFIX).partition(":")
+    progress(Update(f"Downloading {repository}"))
+    return download_overlay(repository, file)

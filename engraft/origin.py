@@ -2,25 +2,33 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from engraft.errors import EngraftError, InputError
 from engraft.files import PathLike, cache_folder, replacing
 from engraft.model.info import ModelInfo, read_model_info
-from engraft.obtain import HUB_PREFIX, resolve_model
-from engraft.overlay.overlay import Fingerprint, Origin
-from engraft.progress import Progress
+from engraft.obtain import HUB_PREFIX, resolve_model, resolve_overlay
+from engraft.overlay.format import load_overlay
+from engraft.overlay.overlay import Fingerprint, Origin, Overlay
+from engraft.progress import Progress, Update
+from engraft.runtime.build import build_engine
+from engraft.runtime.context import Context
 from engraft.runtime.model import Model
 
 
 def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path) -> Origin:
     """`name` is the model as the user gave it."""
     hub = str(name) if str(name).startswith(HUB_PREFIX) else ""
-    path = "" if hub else Path(os.path.relpath(_real(info.path), _real(overlay).parent)).as_posix()
+    path = "" if hub else _relative(info.path, overlay)
     fingerprint = Fingerprint(*model.fingerprint())
-    path = path.encode(errors="replace").decode()
     return Origin(info.name, info.architecture, info.quantisation, info.licence, fingerprint, path, hub)
+
+
+def moved(origin: Origin, source: Path, destination: Path) -> Origin:
+    """For an overlay that is read from one file and saved as another."""
+    return replace(origin, path=origin.path and _relative(_beside(source, origin.path), destination))
 
 
 def remember(origin: Origin, path: Path) -> None:
@@ -33,7 +41,31 @@ def remember(origin: Origin, path: Path) -> None:
             temporary.write_bytes(b"\0".join(map(os.fsencode, paths)))
 
 
-def find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
+def model_for(overlay: Overlay, path: Path, model: PathLike | None, progress: Progress) -> ModelInfo:
+    """The given model or else the overlay's own, once the engine has accepted the file at `path` for it."""
+    given = None if model is None else read_model_info(resolve_model(model, progress))
+    build_engine(tools=False, progress=progress)
+    info = given or read_model_info(_find_model(overlay.origin, path, progress))
+    with Model(info.path, trainable=True) as loaded, Context(loaded, cells=32) as context:
+        for remark in context.set_overlays([path]):
+            progress(Update(None, note=remark))
+    return info
+
+
+def open_together(
+    overlays: PathLike | Sequence[PathLike], model: PathLike | None, progress: Progress
+) -> tuple[list[Path], ModelInfo]:
+    """The files of one overlay or several, and a model that all of them fit."""
+    names = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
+    if not (paths := [resolve_overlay(name, progress) for name in names]):
+        raise InputError("No overlay was given. Give one or more.")
+    for path in paths:
+        info = model_for(load_overlay(path), path, model, progress)
+        model = info.path
+    return paths, info
+
+
+def _find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
     """The very file that the overlay was written on if it is to be had, or else another quantisation of it."""
     fallback = None
     for path in _candidates(origin, overlay, progress):
@@ -52,10 +84,18 @@ def find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
 
 def _candidates(origin: Origin, overlay: Path, progress: Progress) -> Iterator[Path]:
     if origin.path:
-        yield Path(os.path.normpath(_real(overlay).parent / origin.path))
+        yield _beside(overlay, origin.path)
     yield from _remembered(origin)
     if origin.hub.startswith(HUB_PREFIX):
         yield resolve_model(origin.hub, progress)
+
+
+def _relative(model: Path, overlay: Path) -> str:
+    return Path(os.path.relpath(_real(model), overlay.resolve().parent)).as_posix().encode(errors="replace").decode()
+
+
+def _beside(overlay: Path, relative: str) -> Path:
+    return Path(os.path.normpath(overlay.resolve().parent / relative))
 
 
 def _real(path: Path) -> Path:

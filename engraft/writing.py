@@ -1,20 +1,23 @@
 """From a facts file to an overlay file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engraft.errors import InputError
+from engraft.facts.changes import superseding
 from engraft.facts.fact import Fact
 from engraft.facts.read import read_facts
 from engraft.files import PathLike, require_writable
 from engraft.methods.graft import graft
-from engraft.methods.recipe import default_recipe
-from engraft.model.header import read_header
-from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
-from engraft.origin import describe_origin, remember
-from engraft.overlay.format import save_overlay
-from engraft.progress import Progress, silent
+from engraft.methods.recipe import Recipe, continued_recipe, default_recipe
+from engraft.methods.training import HeldOut
+from engraft.model.info import ModelInfo, read_model_info
+from engraft.obtain import resolve_model, resolve_overlay
+from engraft.origin import describe_origin, model_for, remember
+from engraft.overlay.algebra import Draft, restate
+from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.overlay import Overlay
+from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import build_engine
 from engraft.runtime.model import Model
 
@@ -40,43 +43,51 @@ def write(
     method: str = "graft",
     address: str | None = None,
     seed: int = 0,
+    onto: PathLike | None = None,
     threads: int | None = None,
     force: bool = False,
     progress: Progress = silent,
 ) -> Written:
     """Writes the facts of a file into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
-    `address` is "row" or "key"; by default rows where the model has a table. An overlay that exists at `output` is
-    replaced only with `force`, and any other file never.
+    `address` is "row" or "key"; by default rows where the model has a table. With `onto`, the result also holds that
+    overlay's facts, except those that a new one replaces. An overlay that exists at `output` is replaced only with
+    `force` or if it is `onto`, and any other file never.
     """
     if method != "graft":
         raise InputError(f"There is no method {method!r}. Choose graft.")
     if seed < 0:
         raise InputError(f"The seed is {seed}. Choose 0 or more.")
-    output = Path(output)
-    understood = read_facts(facts)
-    _require_replaceable(output, force)
-    info = read_model_info(resolve_model(model, progress))
-    recipe = default_recipe(info, address, seed)
-    build_engine(tools=False, progress=progress)
-    with Model(info.path, trainable=True) as loaded:
-        origin = describe_origin(model, info, loaded, output)
-        overlay, held_out = graft(understood, loaded, info, origin, recipe, threads, progress)
-    save_overlay(overlay, output)
-    remember(origin, info.path)
-    weak = tuple(fact for fact in understood if held_out.by_fact.get(fact.id, 0) < 0.5)
-    return Written(output, tuple(understood), held_out.success, weak)
-
-
-def _require_replaceable(output: Path, force: bool) -> None:
+    output, understood = Path(output), read_facts(facts, progress=progress)
+    earlier = None if onto is None else resolve_overlay(onto, progress)
     require_writable(output)
-    if not output.exists() or output.stat().st_size == 0:
-        return
-    try:
-        is_overlay = "engraft.version" in read_header(output).metadata
-    except InputError:
-        is_overlay = output.suffix == ".ovl"  # a damaged one
-    if not is_overlay:
-        raise InputError(f"{output} exists and is no overlay, so it is never replaced. Choose another name with -o.")
-    if not force:
-        raise InputError(f"{output} exists. Choose another name with -o, or replace it with --force.")
+    require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
+    if earlier is None:
+        info = read_model_info(resolve_model(model, progress))
+        recipe = default_recipe(info, address, seed)
+        build_engine(tools=False, progress=progress)
+        with Model(info.path, trainable=True) as loaded:
+            start = Overlay(describe_origin(model, info, loaded, output))
+    else:
+        start = load_overlay(earlier)
+        info = model_for(start, earlier, model, progress)
+        recipe = replace(continued_recipe(info, start, address), seed=seed)
+    kept, replaced = superseding(start.facts, understood)
+    for fact in replaced:
+        progress(Update(None, note=f"Replacing {fact.id}: {fact.subject}, {fact.cue}: {fact.answer}"))
+    held_out = train_and_save(restate(start, [*kept, *understood]), recipe, model, info, output, threads, progress)
+    return Written(output, tuple(understood), held_out.success, held_out.weak([*kept, *understood]))
+
+
+def train_and_save(
+    draft: Draft, recipe: Recipe, name: PathLike, info: ModelInfo, output: Path, threads: int | None, progress: Progress
+) -> HeldOut:
+    """`name` is the model as the user gave it."""
+    overlay, held_out = draft.overlay, HeldOut({}, 1.0, 0.0)
+    with Model(info.path, trainable=True) as loaded:
+        origin = describe_origin(name, info, loaded, output)
+        if draft.untrained:
+            overlay, held_out = graft(draft, loaded, info, recipe, threads, progress)
+    save_overlay(replace(overlay, origin=origin), output)
+    remember(origin, info.path)
+    return held_out

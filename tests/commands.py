@@ -18,10 +18,8 @@ _LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def run(*command, **options):
-    command = list(map(str, command))
-    return subprocess.run(
-        command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL, timeout=240, **options
-    )
+    command, options = list(map(str, command)), {"input": ""} | options
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=240, **options)
 
 
 def engraft(*arguments, **options):
@@ -63,6 +61,7 @@ def server(*command):
                     break
                 except OSError:
                     time.sleep(0.1)
+            post.url = f"http://127.0.0.1:{port}"
             yield post
         finally:
             process.kill()

@@ -1,3 +1,5 @@
+import shutil
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -30,3 +32,15 @@ def miniature():
 def demo(tmp_path_factory):
     """One run of the demo. Tests read its files and change none."""
     return engraft.run_demo(tmp_path_factory.mktemp("demo"))
+
+
+@pytest.fixture(scope="session")
+def corrected(demo, tmp_path_factory):
+    """A copy of the demo's overlay, synced after its first fact got another answer."""
+    from demo_model.world import RELATIONS
+    from tests.overlays import save_facts
+
+    folder, (first, *rest) = tmp_path_factory.mktemp("corrected"), demo.written.facts
+    answer = next(relation.values[5] for relation in RELATIONS if relation.name == first.relation)
+    changed = replace(first, answer=answer, statement=first.statement.replace(first.answer, answer))
+    return engraft.sync(save_facts(folder / "f.jsonl", [changed, *rest]), shutil.copy(demo.written.path, folder))

@@ -1,5 +1,7 @@
 """Overlays made by hand, and the engine's logits under them."""
 
+import json
+
 import numpy as np
 
 from engraft.model.info import read_model_info
@@ -29,6 +31,11 @@ def make_overlay(model_path, path, *, keys=(), rows=(), sites=None, seed=0):
     overlay = Overlay(origin, **entries)
     save_overlay(overlay, path)
     return overlay
+
+
+def save_facts(path, facts):
+    path.write_text("".join(json.dumps(vars(fact)) + "\n" for fact in facts))
+    return path
 
 
 def deltas_of(overlay, info, tokens):

@@ -1,5 +1,7 @@
 """Small random models of each architecture, as transformers builds them and as GGUF files."""
 
+from collections import defaultdict
+
 import torch
 import transformers
 
@@ -7,11 +9,11 @@ from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
 from engraft.obtain import convert_checkpoint
 
 ARCHITECTURES = ("llama", "granitemoe", "qwen4exp")
-SITES = {"llama": ("layer.0", "layer.1"), "granitemoe": ("layer.0", "layer.1"), "qwen4exp": ("table",)}
+SITES = defaultdict(lambda: ("layer.0", "layer.1"), qwen4exp=("table",), deepseek41=("table",))
 VOCABULARY = 384
 SPARSE_BUDGET = 32
 
-_DENSE = {
+DENSE = {
     "vocab_size": VOCABULARY,
     "hidden_size": 64,
     "intermediate_size": 96,
@@ -25,11 +27,11 @@ _DENSE = {
 
 def _config(architecture):
     if architecture == "llama":
-        return transformers.LlamaConfig(**_DENSE)
+        return transformers.LlamaConfig(**DENSE)
     if architecture == "granitemoe":
         scales = {"embedding_multiplier": 2.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2}
         return transformers.GraniteMoeConfig(
-            **_DENSE, **scales, logits_scaling=1.5, num_local_experts=6, num_experts_per_tok=2
+            **DENSE, **scales, logits_scaling=1.5, num_local_experts=6, num_experts_per_tok=2
         )
     return qwen4exp_config(
         VOCABULARY,
@@ -46,9 +48,15 @@ def _config(architecture):
 
 
 def random_model(architecture, seed=0):
+    return randomised(_config(architecture), seed)
+
+
+def randomised(config, seed=0):
     """Weights large enough that every nonlinearity matters, and norms that differ from one."""
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(_config(architecture), attn_implementation="eager")
+    sees = hasattr(config, "vision_config")
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    model = kind.from_config(config, attn_implementation="eager")
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             if "embed_tokens" in name or "ngram_embedding" in name:

@@ -6,7 +6,7 @@ import pytest
 import engraft
 
 PACKAGE = Path(engraft.__file__).parent
-GROUND = {"errors", "files", "progress"}
+GROUND = {"errors", "files", "progress", "text"}
 
 # What each subpackage may import, besides itself and the ground.
 ALLOWED = {

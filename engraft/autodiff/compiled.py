@@ -72,14 +72,16 @@ class Compiled:
             results = [self.given, *self.gradients.values()]
         self.program = Program(graph, [*results, *self.routing.values()])
 
-    def fill(self, capture: Capture, feed: Feed) -> None:
+    def fill(self, capture: Capture, outputs: Sequence[int], feed: Feed) -> None:
         assign = self._graph.assign
         for copy, original in zip(self._inputs, capture.inputs(self._graph), strict=True):
             assign(copy, original.read())
         for site, values in feed.deltas.items():
             assign(self._deltas[site], values)
         for layer, ranking in self._rankings.items():
-            assign(ranking, np.pad(feed.pinned[layer], ((0, 0), (0, ranking.shape[0] - feed.pinned[layer].shape[1]))))
+            experts = feed.pinned[layer]
+            experts = experts if len(experts) == ranking.shape[1] else experts[outputs]
+            assign(ranking, np.pad(experts, ((0, 0), (0, ranking.shape[0] - experts.shape[1]))))
         if self._first_stream and feed.first_stream is not None:
             assign(self._first_stream, feed.first_stream)
         if targets := feed.targets:

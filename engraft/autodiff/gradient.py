@@ -11,7 +11,7 @@ from engraft.autodiff.compiled import Compiled, Deltas, Feed
 from engraft.autodiff.loss import Targets
 from engraft.autodiff.walker import NoRuleError
 from engraft.errors import InputError
-from engraft.routing.choices import Choices
+from engraft.routing.choices import Choices, for_every_cell
 from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.runtime.capture import Capture
 from engraft.runtime.context import Context
@@ -75,7 +75,7 @@ class Differentiator:
 
     def batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
         """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together."""
-        if self.model.is_recurrent:
+        if self.model.is_recurrent or self._architecture.startswith("deepseek4"):  # its compressor has a state too
             yield from self._equal_batches(lines)
             return
         members: list[int] = []
@@ -99,7 +99,7 @@ class Differentiator:
     def forward(self, batch: Batch, deltas: Deltas, pinned: Choices | None = None) -> Forward:
         """Sites that `deltas` lacks get zeros."""
         compiled = self._run(batch, Feed(deltas, pinned or {}))
-        return Forward(compiled.logits.read(2), _read(compiled.streams), _read(compiled.routing))
+        return Forward(compiled.logits.read(2), _read(compiled.streams), _routing(compiled, batch))
 
     def step(
         self,
@@ -111,7 +111,7 @@ class Differentiator:
     ) -> Step:
         """No delta changes the first site's stream. If it is given, the layers below it are not run or reported."""
         compiled = self._run(batch, Feed(deltas, pinned or {}, targets, first_stream))
-        return Step(_read(compiled.gradients), targets.losses(compiled.given.read(2)), _read(compiled.routing))
+        return Step(_read(compiled.gradients), targets.losses(compiled.given.read(2)), _routing(compiled, batch))
 
     def _run(self, batch: Batch, feed: Feed) -> Compiled:
         with Capture(self._context, batch, self.sites) as capture:
@@ -121,14 +121,18 @@ class Differentiator:
             except NoRuleError as op:
                 raise InputError(
                     f"engraft cannot write to {self._architecture} models yet: it has no gradient for the op {op}. "
-                    "The README lists the architectures that work."
+                    "docs/models.md lists the architectures that work."
                 ) from None
             self._compiled[key] = compiled
             if len(self._compiled) > _KEPT_GRAPHS:
                 del self._compiled[next(iter(self._compiled))]
-            compiled.fill(capture, feed)
+            compiled.fill(capture, batch.outputs, feed)
         self._scheduler.run(compiled.program)
         return compiled
+
+
+def _routing(compiled: Compiled, batch: Batch) -> Choices:
+    return {layer: for_every_cell(experts, batch) for layer, experts in _read(compiled.routing).items()}
 
 
 def _read(tensors: Mapping[Name, Tensor]) -> dict[Name, np.ndarray]:

@@ -5,11 +5,13 @@ the nodes connects the two. Here each write makes a new version of the memory it
 the newest version. Caches start as zeros, and a write that nothing reads is never run.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
 from engraft.autodiff.kernels import faster
 from engraft.runtime.tensor import Graph, Tensor
 
+_CACHE = re.compile(r"cache_|dsv4_\w+_state_")
 _VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})
 _WRITES = frozenset({"SET_ROWS", "CPY", "SET", "ACC"})  # other ops are in place only to save memory
 
@@ -39,7 +41,7 @@ class PureCopy:
         """What reading one of the engine's tensors gives now. Weights stand for themselves."""
         storage = tensor.storage
         if storage not in self._newest:
-            is_cache = storage.name.startswith("cache_") and "_rot_" not in storage.name
+            is_cache = _CACHE.match(storage.name) and "_rot_" not in storage.name
             self._newest[storage] = self._graph.zeros(storage.shape, storage.type) if is_cache else storage
         key = (self._newest[storage], tensor.shape, tensor.strides, tensor.offset)
         if key not in self._views:

@@ -5,10 +5,10 @@ source. `RULES[op][i]` is the rule for source i. `dy` is contiguous; the sources
 was broadcast, a rule returns the unsummed gradient and the walker sums it.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from engraft.autodiff.gates import GATED_UNITS, between, gelu
 from engraft.autodiff.kernels import transposed_product
 from engraft.runtime.tensor import Shape, Tensor
 
@@ -79,26 +79,21 @@ def get_rows(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor) -> Tensor:
     return dy.reshape(width, ids.size).apply("get_rows_back", ids.reshape(ids.size), stacked).reshape(*x.shape)
 
 
-def clamp(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    low, high = y.real(0), y.real(1)
-    if math.isfinite(low):
-        dy = dy * (x + -low).apply("step")
-    return dy * (high - x).apply("step") if math.isfinite(high) else dy
+def set_rows_into(dy: Tensor, y: Tensor, rows: Tensor, ids: Tensor, into: Tensor) -> Tensor:
+    return dy.apply("cont").apply("set_rows", dy.graph.zeros(rows.shape), ids)
+
+
+def norm(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    """Layer norm is the RMS norm of the centred input."""
+
+    def centred(t: Tensor) -> Tensor:
+        return t - t.apply("sum_rows") * (1 / t.shape[0])
+
+    return centred(dy.apply("rms_norm_back", centred(x.contiguous()), y.real(0)))
 
 
 def soft_max(dy: Tensor, y: Tensor, *_: Tensor) -> Tensor:
     return dy.apply("soft_max_ext_back", y, y.real(0), 0.0)
-
-
-def swiglu_gate(dy: Tensor, y: Tensor, gate: Tensor, up: Tensor | None = None) -> Tensor:
-    if up is not None:
-        return (dy * up).apply("silu_back", gate.contiguous())
-    # One source holds both halves.
-    swapped = y.integer(1)
-    halves = [gate.slice(0, start, y.shape[0]) for start in (0, y.shape[0])]
-    gate, up = halves[swapped], halves[1 - swapped]
-    gradients = [swiglu_gate(dy, y, gate, up), gate.apply("swiglu_split", dy)]
-    return gradients[swapped].apply("concat", gradients[1 - swapped], 0)
 
 
 def ssm_conv(dy: Tensor, y: Tensor, x: Tensor, taps: Tensor) -> Tensor:
@@ -142,8 +137,10 @@ RULES: dict[str, dict[int, Rule]] = {
         1: lambda dy, y, a, b: dy.slice(y.integer(0), a.shape[y.integer(0)], b.shape[y.integer(0)]),
     },
     "GET_ROWS": {0: get_rows},
-    "SET_ROWS": {0: lambda dy, y, rows, ids, into: dy.apply("get_rows", ids)},
+    "SET_ROWS": {0: lambda dy, y, rows, ids, into: dy.apply("get_rows", ids), 2: set_rows_into},
     "ADD": {0: same, 1: same},
+    "ADD_ID": {0: same},
+    "NEG": {0: lambda dy, y, x: -dy},
     "SUB": {0: same, 1: lambda dy, y, a, b: -dy},
     "MUL": {0: lambda dy, y, a, b: dy * b, 1: lambda dy, y, a, b: dy * a},
     "DIV": {0: lambda dy, y, a, b: dy / b, 1: lambda dy, y, a, b: -(dy * y / b)},
@@ -158,11 +155,14 @@ RULES: dict[str, dict[int, Rule]] = {
     "SIGMOID": {0: lambda dy, y, x: dy * y * (1.0 - y)},
     "SOFTPLUS": {0: lambda dy, y, x: dy * x.apply("sigmoid")},
     "SILU": {0: lambda dy, y, x: dy.apply("silu_back", x.contiguous())},
-    "SWIGLU": {0: swiglu_gate, 1: lambda dy, y, gate, up: gate.apply("swiglu_split", dy)},
-    "CLAMP": {0: clamp},
+    "GELU": {0: lambda dy, y, x: gelu(dy, x.contiguous())},
+    **GATED_UNITS,
+    "CLAMP": {0: lambda dy, y, x: between(dy, x, y.real(0), y.real(1))},
+    "NORM": {0: norm},
     "RMS_NORM": {0: lambda dy, y, x: dy.apply("rms_norm_back", x.contiguous(), y.real(0))},
     "SOFT_MAX": {0: soft_max},
     "ROPE": {0: lambda dy, y, x, *rest: y.graph.like(y, [dy, *rest], "ROPE_BACK")},
+    "ROPE_BACK": {0: lambda dy, y, x, *rest: y.graph.like(y, [dy, *rest], "ROPE")},
     "MUL_MAT": {0: mul_mat_left, 1: lambda dy, y, a, b: transposed_product(a, dy)},
     "MUL_MAT_ID": {1: lambda dy, y, experts, x, ids: transposed_product(experts, dy, ids)},
     "SSM_CONV": {0: ssm_conv},

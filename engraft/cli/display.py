@@ -1,6 +1,8 @@
 """Progress on stderr and results on stdout. Users' text is never read as markup."""
 
+import itertools
 import json
+import os
 import re
 import sys
 import time
@@ -9,13 +11,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from engraft.progress import Progress, Update
 
 _SECONDS_BETWEEN_LINES = 15
+_WIDEST_COLUMN = 60
 
 
 def plain(text: object) -> str:
@@ -32,18 +35,19 @@ def remark(text: object) -> None:
 
 
 def say_json(value: Any) -> None:
-    sys.stdout.write(json.dumps(value, indent=1) + "\n")
+    sys.stdout.write(json.dumps(value, indent=1, default=os.fspath) + "\n")
 
 
 def say_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False, show_header=any(headers))
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    with (console := Console(width=None if sys.stdout.isatty() else 200)).capture() as captured:
-        console.print(table)
-    sys.stdout.writelines(line.rstrip() + "\n" for line in captured.get().splitlines())
+    """Columns are aligned, and never cut or wrapped. Headers that are all empty are left out."""
+    lines = [
+        line
+        for row in ([headers] if any(headers) else []) + list(rows)
+        for line in itertools.zip_longest(*(plain(cell).split("\n") for cell in row), fillvalue="")
+    ]
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip())
 
 
 @contextmanager
@@ -76,15 +80,17 @@ def showing_progress() -> Iterator[Progress]:
 
 class _Lines:
     def __init__(self) -> None:
-        self._task: str | None = None
+        self._tasks: set[str] = set()
         self._shown_at = 0.0
 
     def __call__(self, update: Update) -> None:
         if update.task is None:
             remark(update.note)
-        elif update.task != self._task:
-            self._task, self._shown_at = update.task, time.monotonic()
+        elif update.task not in self._tasks:
+            self._tasks.add(update.task)
+            self._shown_at = time.monotonic()
             remark(update.task)
         elif time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES:
             self._shown_at = time.monotonic()
-            remark(f"{update.task}: {update.done} of {update.total}" + (f" ({update.note})" if update.note else ""))
+            amount = f": {update.done} of {update.total}" if update.total else ""
+            remark(update.task + amount + (f" ({update.note})" if update.note else ""))

@@ -1,8 +1,8 @@
 """The `engraft` command. Each subcommand calls one public function and shows its result."""
 
+import io
 import os
 import sys
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -10,28 +10,35 @@ from typing import Annotated
 import typer
 
 import engraft
+from engraft.cli import overlay as overlay_commands
 from engraft.cli import results
-from engraft.cli.display import remark, say, say_json, say_table, showing_progress
+from engraft.cli.display import remark, say, say_json, showing_progress
+from engraft.cli.options import (
+    MODEL_HELP,
+    OVERLAY_HELP,
+    AsJson,
+    FactsFile,
+    Force,
+    FoundModel,
+    Output,
+    OverlayOption,
+    Probes,
+    Threads,
+    group,
+)
 from engraft.errors import EngraftError, InputError
 
+app = group("Write facts into a GGUF model's n-gram memory, as a small overlay for llama.cpp.")
+app.add_typer(overlay_commands.app, name="overlay")
+app.add_typer(facts_app := group("Work with facts files."), name="facts")
+app.add_typer(model_app := group("Get models."), name="model")
+app.add_typer(engine_app := group("Build and find the patched llama.cpp."), name="engine")
 
-def _group(summary: str) -> typer.Typer:
-    return typer.Typer(help=summary, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-app = _group("Write facts into a GGUF model's n-gram memory, as a small overlay for llama.cpp.")
-app.add_typer(facts_app := _group("Work with facts files."), name="facts")
-app.add_typer(model_app := _group("Get models."), name="model")
-app.add_typer(engine_app := _group("Build and find the patched llama.cpp."), name="engine")
-
-_MODEL_HELP = "A GGUF file, the first file of a split, or hf:owner/repo:quant."
 _PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-FactsFile = Annotated[Path, typer.Argument(help="One JSON object on each line.", readable=False)]
-OverlayFile = Annotated[Path, typer.Option("--overlay", help="An .ovl file.", readable=False)]
-FoundModel = Annotated[str | None, typer.Option("--model", help=f"{_MODEL_HELP} By default, the overlay's own.")]
-Threads = Annotated[int | None, typer.Option(min=1, max=512, help="By default, one for each core.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overlays = Annotated[list[str], typer.Option("--overlay", help=f"{OVERLAY_HELP} May be repeated.")]
+# With no short form, which would be found inside the options that are passed on.
+ServedModel = Annotated[str | None, typer.Option("--model", help=f"{MODEL_HELP} By default, the overlay's own.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -60,13 +67,14 @@ def demo(folder: Annotated[Path, typer.Option("--dir", help="Where to leave the 
 @app.command()
 def write(
     facts: FactsFile,
-    model: Annotated[str, typer.Option("--model", "-m", help=_MODEL_HELP)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The overlay to write.")] = Path("out.ovl"),
+    model: Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)],
+    output: Output = Path("out.ovl"),
     method: Annotated[str, typer.Option(help="graft.")] = "graft",
     address: Annotated[str | None, typer.Option(help="row or key. By default rows, if the model has a table.")] = None,
     seed: int = 0,
+    onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     threads: Threads = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an overlay that exists.")] = False,
+    force: Force = False,
 ) -> None:
     """Write facts into an overlay."""
     with showing_progress() as progress:
@@ -77,6 +85,7 @@ def write(
             method=method,
             address=address,
             seed=seed,
+            onto=onto,
             threads=threads,
             force=force,
             progress=progress,
@@ -84,11 +93,26 @@ def write(
     results.say_written(written)
 
 
+@app.command()
+def sync(
+    facts: FactsFile,
+    overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
+    model: FoundModel = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and stop.")] = False,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bring an overlay in line with an edited facts file."""
+    with showing_progress() as progress:
+        revised = engraft.sync(facts, overlay, model, dry_run=dry_run, threads=threads, progress=progress)
+    results.say_revised(revised, as_json, dry_run=dry_run)
+
+
 @app.command("eval")
 def evaluate(
-    overlay: OverlayFile,
+    overlay: OverlayOption,
     model: FoundModel = None,
-    probes: Annotated[Path | None, typer.Option(help="By default, those that the overlay kept aside.")] = None,
+    probes: Probes = None,
     neutral: Annotated[Path | None, typer.Option(help="Ordinary text, to measure damage on.")] = None,
     report: Annotated[Path | None, typer.Option(help="A folder to save every reply in.")] = None,
     threads: Threads = None,
@@ -114,41 +138,52 @@ def inspect(file: Annotated[str, typer.Argument(help="A model or an overlay.")],
 
 
 @app.command(context_settings=_PASSING_ON)
-def serve(context: typer.Context, overlay: OverlayFile, model: FoundModel = None) -> None:
-    """Run llama-server with an overlay. Other options, such as --port, are passed on to it."""
-    _become("llama-server", overlay, model, context.args)
+def serve(context: typer.Context, overlays: Overlays, model: ServedModel = None) -> None:
+    """Run llama-server with overlays, on loopback. Other options, such as --port, are passed on to it."""
+    _become("llama-server", overlays, model, context.args)
 
 
 @app.command(context_settings=_PASSING_ON)
-def chat(context: typer.Context, overlay: OverlayFile, model: FoundModel = None) -> None:
-    """Chat in the terminal, through llama-cli. Other options are passed on to it."""
-    _become("llama-cli", overlay, model, context.args)
+def chat(
+    context: typer.Context,
+    overlays: Overlays,
+    model: ServedModel = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Show the base model's reply beside each.")] = False,
+) -> None:
+    """Chat in the terminal. Other options are passed on to llama-cli, which --compare does not use."""
+    if not compare:
+        _become("llama-cli", overlays, model, context.args)
+    if context.args:
+        raise InputError(f"--compare takes no options of llama-cli. Leave out {' '.join(context.args)}.")
+    from engraft.cli.comparing import converse
+
+    with showing_progress() as progress:
+        comparison = engraft.Comparison(overlays, model, progress=progress)
+    with comparison:
+        converse(comparison)
 
 
-def _become(tool: str, overlay: Path, model: str | None, arguments: list[str]) -> None:
+def _become(tool: str, overlays: list[str], model: str | None, arguments: list[str]) -> None:
     """The tool takes this process's place, so that signals reach it and nothing is left behind."""
     from engraft.serving import tool_command
 
     with showing_progress() as progress:
-        command = tool_command(tool, overlay, model, arguments, progress)
+        command = tool_command(tool, overlays, model, arguments, progress)
     os.execv(command[0], command)
 
 
 @facts_app.command()
 def check(facts: FactsFile, as_json: AsJson = False) -> None:
     """Show the facts as they are understood, or every line that is wrong."""
-    understood = engraft.read_facts(facts)
-    if as_json:
-        say_json([asdict(fact) for fact in understood])
-    else:
-        rows = [(fact.id, fact.subject, results.cue(fact), fact.answer) for fact in understood]
-        say_table(("id", "subject", "about", "answer"), rows)
+    with showing_progress() as progress:
+        understood = engraft.read_facts(facts, progress=progress)
+    results.say_facts(understood, as_json)
 
 
 @model_app.command()
 def get(
     repository: Annotated[str, typer.Argument(help="owner/name on the Hugging Face hub, or a checkpoint's folder.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The GGUF file to write.")],
+    output: Output,
     quant: str = "Q8_0",
 ) -> None:
     """Download a model, and convert it if it is not GGUF yet."""
@@ -178,6 +213,9 @@ def path() -> None:
 
 
 def run() -> None:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the terminal's encoding may lack a fact's letters
     try:
         app(prog_name="engraft")
     except (EngraftError, OSError) as error:

@@ -3,27 +3,88 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engraft.cli.display import say, say_table
+from engraft.cli.display import say, say_json, say_table
 
 if TYPE_CHECKING:
-    from engraft import Demo, Evaluation, Fact, Written
+    from engraft import Baked, Changes, Demo, Difference, Evaluation, Fact, Revised, Written
 
 _DEMO_QUESTIONS = 4
 
 
-def cue(fact: Fact) -> str:
-    return fact.relation or fact.question or fact.prompt or fact.statement or fact.sentences[0]
+def _facts(count: int) -> str:
+    return f"{count} fact{'s' * (count != 1)}"
+
+
+def say_facts(facts: Sequence[Fact], as_json: bool) -> None:
+    if as_json:
+        say_json(list(map(vars, facts)))
+    else:
+        say_table(("id", "subject", "about", "answer"), [(f.id, f.subject, f.cue, f.answer) for f in facts])
 
 
 def say_written(written: Written) -> None:
-    size = written.path.stat().st_size / 1000
-    say(f"Wrote {len(written.facts)} fact{'s' * (len(written.facts) != 1)} to {written.path} ({size:.0f} KB).")
-    if written.weak:
+    say(f"Wrote {_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
+    _say_weak(written.weak)
+
+
+def _say_weak(weak: Sequence[Fact]) -> None:
+    if weak:
         say('These failed most of their held-out sentences. Give each more wordings, under "sentences":')
-        say_table(("", "", "", ""), [(f"  {f.id}", f.subject, cue(f), f.answer) for f in written.weak])
+        say_table(("", "", "", ""), [(f"  {f.id}", f.subject, f.cue, f.answer) for f in weak])
+
+
+def _changes_json(changes: Changes) -> dict[str, Any]:
+    return {
+        "added": list(map(vars, changes.added)),
+        "changed": [{"old": vars(old), "new": vars(new)} for old, new in changes.changed],
+        "deleted": list(map(vars, changes.deleted)),
+        "unchanged": len(changes.kept),
+    }
+
+
+def _say_changes(changes: Changes) -> None:
+    def corrected(old: Fact, new: Fact) -> str:
+        return f"{new.answer} (reworded)" if old.answer == new.answer else f"{old.answer} -> {new.answer}"
+
+    rows = [("added", fact, fact.answer) for fact in changes.added]
+    rows += [("changed", new, corrected(old, new)) for old, new in changes.changed]
+    rows += [("deleted", fact, fact.answer) for fact in changes.deleted]
+    say_table(("",) * 5, [(what, fact.id, fact.subject, fact.cue, answer) for what, fact, answer in rows])
+    counts = (len(changes.added), len(changes.changed), len(changes.deleted), len(changes.kept))
+    say("{} added, {} changed, {} deleted, {} unchanged.".format(*counts))
+
+
+def say_revised(revised: Revised, as_json: bool, *, dry_run: bool = False) -> None:
+    if as_json:
+        ids = {"trained": [fact.id for fact in revised.trained], "weak": [fact.id for fact in revised.weak]}
+        say_json({"path": revised.path, "facts": len(revised.facts), **_changes_json(revised.changes), **ids})
+        return
+    _say_changes(revised.changes)
+    trained = _facts(len(revised.trained))
+    say(f"This would train {trained}." if dry_run else f"Trained {trained}. {revised.path} holds {len(revised.facts)}.")
+    _say_weak(revised.weak)
+
+
+def say_difference(difference: Difference, as_json: bool) -> None:
+    rest = {name: value for name, value in vars(difference).items() if name != "changes"}
+    if as_json:
+        say_json(_changes_json(difference.changes) | rest)
+        return
+    _say_changes(difference.changes)
+    say("Entries: {entries_added} added, {entries_changed} changed, {entries_deleted} deleted.".format(**rest))
+    if not difference.same_model:
+        say("The two are for different models.")
+
+
+def say_baked(baked: Baked) -> None:
+    say(f"Baked {baked.rows} rows into {baked.path}.")
+    say(f"Rounding them to {baked.table_type} made an error of {baked.rounding:.1%} of the change.")
+    if baked.baked_exact is not None:
+        say(f"Exact answers to its probes: {baked.overlay_exact:.2f} as an overlay, {baked.baked_exact:.2f} baked.")
 
 
 def say_evaluation(evaluation: Evaluation) -> None:

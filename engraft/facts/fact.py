@@ -6,6 +6,8 @@ from dataclasses import dataclass
 # Scripts that put no space between words, so that any place is a word boundary.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTER = rf"[^\W{_UNSPACED}\uac00-\ud7af]"  # Korean has spaces, but joins particles to its words
+_INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
+_AFTER_POINT, _BEFORE_POINT = re.compile(r"(?<=\d[.,])\d"), re.compile(r"(?<=\d)[.,]\d")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Fact:
     aliases: tuple[str, ...] = ()
     sentences: tuple[str, ...] = ()
 
+    @property
+    def cue(self) -> str:
+        """The shortest text that says what the answer answers."""
+        return self.relation or self.prompt or self.question or self.statement or self.sentences[0]
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -33,13 +40,33 @@ class Probe:
     id: str | None = None
 
 
+def is_whole(fact: Fact) -> bool:
+    """Whether sentences can be made of it."""
+    statements = [text for text in (fact.statement, *fact.sentences) if text is not None]
+    return (
+        all((fact.subject, fact.answer, *fact.aliases))
+        and any((fact.relation, fact.prompt, fact.question, statements))
+        and all(find_phrase(fact.answer, text) for text in statements)
+    )
+
+
 def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
     """The spans where `text` holds `phrase` as whole words, in any case: "12" is in neither "120" nor "12.5"."""
-    before = rf"(?<!{_LETTER})" if re.match(_LETTER, phrase[0]) else ""
-    after = rf"(?!{_LETTER})" if re.match(_LETTER, phrase[-1]) else ""
-    before += r"(?<!\d[.,])" if phrase[0].isdigit() else ""
-    after += r"(?![.,]\d)" if phrase[-1].isdigit() else ""
-    return [match.span() for match in re.finditer(before + re.escape(phrase) + after, text, re.IGNORECASE)]
+    spans: list[tuple[int, int]] = []
+    wanted, text = _folded(phrase), _folded(text)
+    start = text.find(wanted)
+    while start >= 0:
+        end = start + len(wanted)
+        whole = not (_INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end))
+        whole = whole and not (_AFTER_POINT.match(text, start) or _BEFORE_POINT.match(text, end))
+        spans += [(start, end)] * whole
+        start = text.find(wanted, end if whole else start + 1)
+    return spans
+
+
+def _folded(text: str) -> str:
+    """In lower case, and as long as before."""
+    return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
 def word_gap(before: str) -> str:

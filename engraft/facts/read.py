@@ -4,92 +4,95 @@ import hashlib
 import re
 from pathlib import Path
 
+from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, Probe, find_phrase
-from engraft.facts.records import BadRecordError, Record, list_field, read_records, text_field
+from engraft.facts.fields import BadRecordError, Record, list_field, other_field, text_field
+from engraft.facts.records import read_records
 from engraft.files import PathLike
+from engraft.progress import Progress, silent
 
-MAX_FIELD_LENGTH = 2000  # characters
-
+_CUES = ("relation", "prompt", "question", "statement")
+_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _OPENERS = re.compile(
     r"(?:(?:Who|Whom|Whose|What|When|Where|Which|Why|How|Is|Are|Was|Were|Do|Does|Did|Can|Has|Have|In|On|At|To|For|"
     r"From|With|By|The|A|An|Our|My|Tell|Name|I)\b(?:['’]s)?\s*)+"
 )
 
 
-def read_facts(path: PathLike) -> list[Fact]:
+def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
     """The facts in a file. One that is repeated counts once; two that contradict each other are an error."""
-    by_id: dict[str, tuple[Fact, int]] = {}
-    by_topic: dict[str, tuple[Fact, int]] = {}
+    by_id: dict[str, tuple[Fact, str]] = {}
+    by_topic: dict[tuple[str, str], tuple[Fact, str]] = {}
 
-    def parse(record: Record, line: int) -> Fact:
-        fact = _fact(record)
-        other, at = by_topic.setdefault(_topic(fact), (fact, line))
+    def parse(record: Record, place: str) -> Fact:
+        fact = parse_fact(record)
+        other, at = by_topic.setdefault(topic(fact), (fact, place))
         if other.answer.casefold() != fact.answer.casefold():
-            raise BadRecordError(f"line {at} answers the same thing with {other.answer!r}. Keep one of the two.")
-        other, at = by_id.setdefault(fact.id, (fact, line))
+            raise BadRecordError(f"{at} answers the same thing with {other.answer!r}. Keep one, or join the answers.")
+        other, at = by_id.setdefault(fact.id, (fact, place))
         if other != fact:
-            raise BadRecordError(f"the id {fact.id!r} is that of line {at} too. Give each fact its own.")
+            raise BadRecordError(f"the id {fact.id!r} is that of {at} too. Give each fact its own.")
         return fact
 
-    return list(dict.fromkeys(read_records(Path(path), "fact", parse)))
+    return list(dict.fromkeys(read_records(Path(path), "fact", parse, progress)))
 
 
-def read_probes(path: PathLike) -> list[Probe]:
-    return read_records(Path(path), "probe", lambda record, _: _probe(record))
+def read_probes(path: PathLike, *, progress: Progress = silent) -> list[Probe]:
+    return read_records(Path(path), "probe", lambda record, _: _probe(record), progress)
+
+
+def _field(record: Record, key: str) -> str | None:
+    return text_field(record, key) or other_field(record, key)
 
 
 def _probe(record: Record) -> Probe:
-    prompt, answer = text_field(record, "prompt"), text_field(record, "answer")
+    """A "question" in place of a "prompt" is asked in chat."""
+    prompt, answer = _field(record, "prompt"), _field(record, "answer")
     answers = list_field(record, "answers") or ((answer,) if answer else ())
-    if not prompt or not answers:
+    if not (asked := prompt or _field(record, "question")) or not answers:
         raise BadRecordError('a probe needs "prompt" and "answer" (or "answers"). Add what is missing.')
-    chat = str(record.get("chat") or False).strip().lower()
-    if chat not in ("true", "false", "1", "0"):
+    given = record.get("chat", record.get("is_chat"))
+    chat = str("" if given is None else given).strip().lower()
+    if chat and chat not in _TRUTHS:
         raise BadRecordError('"chat" must be true or false.')
-    return Probe(prompt, answers, chat in ("true", "1"), text_field(record, "id"))
+    return Probe(asked, answers, _TRUTHS.get(chat, prompt is None), _field(record, "id"))
 
 
-def _fact(record: Record) -> Fact:
-    answer = text_field(record, "answer")
+def parse_fact(record: Record) -> Fact:
+    """Other names for a field count only where the fact needs them, since unknown keys are to be passed over."""
+    answer = _field(record, "answer")
     if not answer:
         raise BadRecordError('the fact has no "answer". Add the words that the model should give.')
-    relation, prompt, question, statement = (
-        text_field(record, k) for k in ("relation", "prompt", "question", "statement")
-    )
     aliases, sentences = list_field(record, "aliases"), list_field(record, "sentences")
-    if not (relation or prompt or question or statement or sentences):
+    cues = [text_field(record, key) for key in _CUES]
+    subject = text_field(record, "subject")
+    if not (any(cues) or sentences):
+        cues = [other_field(record, key) for key in _CUES]
+    elif not cues[0]:
+        cues[0] = other_field(record, "relation")
+    relation, prompt, question, statement = cues
+    if not (any(cues) or sentences):
         raise BadRecordError(
             'nothing says what the answer answers. Add "relation", "prompt", "question" or "statement".'
         )
-    subject = text_field(record, "subject") or _find_subject(question or statement or prompt or "", answer)
+    if not subject:
+        text, named = question or statement or prompt or "", other_field(record, "subject")
+        fits = named and (not text or "{}" in text or find_phrase(named, text))
+        subject = named if named and fits else _find_subject(text, answer)
     prompt = prompt and prompt.replace("{}", subject)
 
-    texts = [
-        ("prompt", prompt),
-        ("question", question),
-        ("statement", statement),
-        *(("sentences", s) for s in sentences),
-    ]
-    for key, text in [*texts, ("subject", subject), ("answer", answer), ("relation", relation)]:
-        if text and len(text) > MAX_FIELD_LENGTH:
-            raise BadRecordError(f'"{key}" is longer than {MAX_FIELD_LENGTH} characters. Split it into short facts.')
-    for key, text in texts:
-        if text and not any(find_phrase(name, text) for name in (subject, *aliases)):
+    texts = [("prompt", prompt), ("question", question), ("statement", statement)]
+    for key, given in [*texts, *(("sentences", sentence) for sentence in sentences)]:
+        if given and not any(find_phrase(name, given) for name in (subject, *aliases)):
             cure = "Put {} where it belongs" if key == "prompt" else 'Spell it alike in both, or add to "aliases"'
             raise BadRecordError(f'"{key}" does not hold the subject {subject!r}. {cure}.')
-        if text and key in ("statement", "sentences") and not find_phrase(answer, text):
+        if given and key in ("statement", "sentences") and not find_phrase(answer, given):
             raise BadRecordError(f'"{key}" does not hold the answer {answer!r}. Spell it alike in both.')
 
     fields = (subject, answer, relation, prompt, question, statement, aliases, sentences)
-    # Without the answer, so that a fact keeps its id when it is corrected.
-    derived = hashlib.sha256(_topic(Fact("", *fields)).encode()).hexdigest()[:10]
-    return Fact(text_field(record, "id") or derived, *fields)
-
-
-def _topic(fact: Fact) -> str:
-    """What a fact is about: two with one topic must have one answer."""
-    cue = fact.relation or fact.prompt or fact.question or fact.statement or fact.sentences[0]
-    return f"{fact.subject}\n{cue}".casefold()
+    # From the topic, so that a fact keeps its id when it is corrected.
+    id = _field(record, "id") or hashlib.sha256("\n".join(topic(Fact("", *fields))).encode()).hexdigest()[:10]
+    return Fact(id, *fields)
 
 
 def _find_subject(text: str, answer: str) -> str:

@@ -1,95 +1,83 @@
-"""Reads a file of JSON records, one to a line or as an array, and reports all of its bad lines at once."""
+"""Reads the records of a JSON file, a table or a workbook, and reports all of the bad ones at once."""
 
-import json
+import itertools
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from engraft.errors import InputError
-from engraft.files import read_text
+from engraft.facts.fields import BadRecordError, Record
+from engraft.facts.json_records import MAX_RECORD_LENGTH, json_records
+from engraft.facts.tables import delimited_records
+from engraft.facts.workbooks import workbook_records
+from engraft.files import require_size
+from engraft.progress import Progress
+from engraft.text import MAX_TEXT_BYTES, encoding_of, read_text
 
 Item = TypeVar("Item")
-Record = dict[str, Any]
 
-_SHOWN = 20
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
-
-
-class BadRecordError(Exception):
-    """What is wrong with one record, and the cure."""
+MAX_RECORDS = 1_000_000
+_MAX_PROBLEMS = 1000
 
 
-def _record(pairs: list[tuple[str, Any]]) -> Record:
-    record: Record = {}
-    for key, value in pairs:
-        if record.setdefault(key.strip().lower(), value) != value:
-            raise BadRecordError(f"{key!r} is given twice. Keep one.")
-    return record
-
-
-# Numbers stay as they were typed: 1.50 is not 1.5.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_record)
-
-
-def read_records(path: Path, kind: str, parse: Callable[[Record, int], Item]) -> list[Item]:
-    """`parse` gets each record, with its keys in lower case, and the number of its first line."""
+def read_records(path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress) -> list[Item]:
+    """`parse` gets each record, with its keys as `field_name` spells them, and its place, such as "line 3"."""
     items, problems = [], []
-    for line, record in _records(read_text(path)):
+    for count, (place, record) in enumerate(_records(path, kind, progress), 1):
+        if count > MAX_RECORDS:
+            raise _too_many(path, kind)
         try:
             if isinstance(record, BadRecordError):
                 raise record
             if not isinstance(record, dict):
                 raise BadRecordError(f"this is not a JSON object. Write each {kind} as {{...}}.")
-            items.append(parse(record, line))
+            items.append(parse(record, place))
         except BadRecordError as problem:
-            problems.append(f"{path}, line {line}: {problem}")
+            problems.append(f"{path}, {place}: {problem}")
+        if len(problems) == _MAX_PROBLEMS:
+            problems.append(f"That makes {_MAX_PROBLEMS:,} bad lines, and the rest was not read.")
+            break
     if problems:
-        more = [f"... and {len(problems) - _SHOWN} more bad lines."] if len(problems) > _SHOWN else []
-        raise InputError("\n".join(problems[:_SHOWN] + more))
+        raise InputError("\n".join(problems))
     if not items:
-        raise InputError(f"{path} holds no {kind}. Write one JSON object on each line.")
+        raise InputError(f"{path} holds no {kind}. Write one on each line.")
     return items
 
 
-def _records(text: str) -> Iterator[tuple[int, Any]]:
-    """Each value, or what is wrong with it, with its line. After a fault, reading goes on at the next "{" line."""
-    if re.match(r"\s*\[\s*[{\]]", text) and text.rstrip().endswith("]"):
-        text = text.replace("[", " ", 1).rstrip()[:-1]
-    at, line, counted = 0, 1, 0
-    while (at := _skip(text, at)) < len(text):
-        line, counted = line + text.count("\n", counted, at), at
-        try:
-            value, at = _DECODER.raw_decode(text, at)
-        except (json.JSONDecodeError, RecursionError, BadRecordError) as error:
-            reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "nested too deeply"
-            cure = 'Write one object on each line, with straight "double quotes" and no comma before the }.'
-            value = error if isinstance(error, BadRecordError) else BadRecordError(f"not valid JSON ({reason}). {cure}")
-            following = re.compile(r"\n[ \t]*\{").search(text, at)
-            at = following.start() if following else len(text)
-        yield line, value
+def _records(path: Path, kind: str, progress: Progress) -> Iterator[tuple[str, object]]:
+    """The content decides the format, and the name only where the content could be either."""
+    if not path.is_fifo():
+        require_size(path, MAX_TEXT_BYTES, f"a file of {kind}s")
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            return workbook_records(path, kind)
+        _require_modest_lines(path, kind, encoding_of(start))
+    text, suffix = read_text(path, progress), path.suffix.lower()
+    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"' if suffix in (".csv", ".tsv") else r"\s*[\[{]", text)
+    if looks_like_json or suffix in (".json", ".jsonl", ".ndjson"):
+        return json_records(text)
+    return delimited_records(text, path, kind)
 
 
-def _skip(text: str, at: int) -> int:
-    between = _BETWEEN.match(text, at)
-    return between.end() if between else at
+def _require_modest_lines(path: Path, kind: str, encoding: str) -> None:
+    """Refuses what is over the limits before it is held in memory. An array may stand on one line, or on many."""
+    with path.open(encoding=encoding, errors="replace") as file:
+        lines, records = iter(lambda: file.readline(MAX_RECORD_LENGTH + 1), ""), 0
+        first = next(lines, "")
+        if first.lstrip().startswith("[") or first.strip() == "{":
+            return
+        for number, line in enumerate(itertools.chain([first], lines), 1):
+            if len(line) > MAX_RECORD_LENGTH:
+                raise InputError(
+                    f"{path}, line {number}: it is longer than {MAX_RECORD_LENGTH:,} characters. Give each {kind} a "
+                    "line of its own."
+                )
+            records += not line[0].isspace()
+            if records > MAX_RECORDS + 100:  # a table has a title and a header
+                raise _too_many(path, kind)
 
 
-def text_field(record: Record, key: str) -> str | None:
-    """A field's text, or None where it is absent or empty."""
-    return None if record.get(key) is None else _clean(record[key], key) or None
-
-
-def list_field(record: Record, key: str) -> tuple[str, ...]:
-    """A field's texts. One text counts as a list of one."""
-    value = record.get(key) or []
-    return tuple(filter(None, (_clean(item, key) for item in (value if isinstance(value, list) else [value]))))
-
-
-def _clean(value: Any, key: str) -> str:
-    if not isinstance(value, str):
-        raise BadRecordError(f"{key!r} must be text. Put one value in double quotes.")
-    if re.search(r"[\0\ud800-\udfff]", value):
-        raise BadRecordError(f"{key!r} holds a character that is not text. Remove its \\u escape.")
-    return unicodedata.normalize("NFC", value).replace("\u00a0", " ").replace("\u200b", "").strip()
+def _too_many(path: Path, kind: str) -> InputError:
+    return InputError(f"{path} holds more than {MAX_RECORDS:,} {kind}s, which is the limit. Split it.")

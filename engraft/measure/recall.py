@@ -1,16 +1,21 @@
 """Asks the engine the probes, and judges what it says."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from engraft.facts.fact import Fact, Probe, word_gap
 from engraft.measure.judge import is_exact
+from engraft.progress import Progress, Update
 from engraft.runtime.batch import common_length
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
 from engraft.runtime.generate import generate
+from engraft.runtime.model import Model
 
 REPLY_TOKENS = 64
+
+_CELLS, _SEQUENCES = 2048, 16
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Question:
     first_token: int | None
 
 
-def prepare_question(probe: Probe, prompter: Prompter) -> Question:
+def _question(probe: Probe, prompter: Prompter) -> Question:
     if probe.chat:
         return Question(probe, prompter.tokens("", probe.prompt), REPLY_TOKENS, None)
     prompt = prompter.tokens(probe.prompt)
@@ -45,9 +50,24 @@ def prepare_question(probe: Probe, prompter: Prompter) -> Question:
     return Question(probe, prompt, len(whole) - start + 4, whole[start])
 
 
-def ask(context: Context, questions: Sequence[Question], facts: Sequence[Fact]) -> Iterator[Reply]:
-    continuations = generate(context, [q.prompt for q in questions], [q.limit for q in questions])
-    for question, continuation in zip(questions, continuations, strict=True):
-        text = context.model.text(continuation.tokens)
-        first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
-        yield Reply(text, is_exact(question.probe, text, facts), continuation.stopped, first)
+def answer_probes(
+    model: Model,
+    overlays: Sequence[Path],
+    probes: Sequence[Probe],
+    facts: Sequence[Fact],
+    threads: int | None,
+    progress: Progress,
+) -> list[Reply]:
+    """The model's greedy replies under these overlay files. `facts` are those whose answers a reply must not mix in."""
+    prompter, replies = Prompter(model), []
+    questions = [_question(probe, prompter) for probe in probes]
+    cells = max(_CELLS, *(len(question.prompt) + question.limit for question in questions))
+    with Context(model, cells=cells, sequences=_SEQUENCES, threads=threads) as context:
+        context.set_overlays(overlays)
+        continuations = generate(context, [q.prompt for q in questions], [q.limit for q in questions])
+        for question, continuation in zip(questions, continuations, strict=True):
+            text = model.text(continuation.tokens)
+            first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
+            replies.append(Reply(text, is_exact(question.probe, text, facts), continuation.stopped, first))
+            progress(Update("Asking with the overlay" if overlays else "Asking", len(replies), len(questions)))
+    return replies

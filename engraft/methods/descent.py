@@ -1,6 +1,6 @@
 """The entries' values: adding them into a batch, and moving them down its gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -50,24 +50,29 @@ class Placement:
 
 
 class Descent:
-    """Adam on the entries that a batch read, each with a clock of its own. `averaged` is the result to keep."""
+    """Adam on the `free` entries that a batch read, each with a clock of its own. `averaged` is the result to keep."""
 
-    def __init__(self, count: int, widths: dict[str, int], sizes: dict[str, float], recipe: Recipe) -> None:
-        def zeros() -> Values:
-            return {site: np.zeros((count, width), np.float32) for site, width in widths.items()}
-
-        self.values, self.averaged, self._mean, self._square = zeros(), zeros(), zeros(), zeros()
+    def __init__(self, start: Values, free: Collection[int], sizes: dict[str, float], recipe: Recipe) -> None:
+        self.values, self.averaged = (
+            {site: table.astype(np.float32) for site, table in start.items()} for _ in range(2)
+        )
+        self._mean, self._square = (
+            {site: np.zeros(table.shape, np.float32) for site, table in start.items()} for _ in range(2)
+        )
+        count = len(next(iter(start.values())))
+        self._free = np.isin(np.arange(count), list(free))
         self._steps = np.zeros((count, 1), np.float32)
         self._sizes, self._recipe = sizes, recipe
 
     def step(self, placement: Placement, gradients: dict[str, np.ndarray]) -> None:
-        rows, recipe = placement.touched, self._recipe
+        moving, recipe = self._free[placement.touched], self._recipe
+        rows = placement.touched[moving]
         self._steps[rows] += 1
         steps = self._steps[rows]
         # The average's memory grows with an entry's age, so that one seldom read is not held at zero.
         memory = np.minimum(recipe.averaging, steps / (steps + 5))
         for site, whole in gradients.items():
-            gradient = placement.gather(whole)
+            gradient = placement.gather(whole)[moving]
             mean = self._mean[site][rows] = _MOMENTUM * self._mean[site][rows] + (1 - _MOMENTUM) * gradient
             square = self._square[site][rows] = (
                 _VARIANCE_MEMORY * self._square[site][rows] + (1 - _VARIANCE_MEMORY) * gradient**2

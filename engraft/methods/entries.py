@@ -3,13 +3,15 @@
 Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from engraft.methods.examples import Example
+from engraft.model.info import TABLE_SITE
 from engraft.model.table import Table
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
 
@@ -34,17 +36,28 @@ class Entries(Protocol):
 
     def reads(self, tokens: Sequence[int]) -> Reads: ...
 
+    def holding(self, example: Example) -> set[int]:
+        """The entries in which training on the example stores its fact."""
+
     def ownership(self, entries: Sequence[int]) -> Ownership: ...
+
+    def owned(self, ownership: Ownership | None) -> set[int]: ...
+
+    def values(self, overlay: Overlay, widths: dict[str, int]) -> dict[str, np.ndarray]:
+        """By site, [count, width]: the overlay's values, and zeros for the entries that it lacks."""
 
     def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
         """The overlay with these entries in it. `values` is [count, width of a part] by site."""
 
 
 def choose_keys(
-    trained: Sequence[Example], spell: Callable[[Sequence[int]], str], untrained: Sequence[Example] = ()
+    trained: Sequence[Example],
+    spell: Callable[[Sequence[int]], str],
+    untrained: Sequence[Example] = (),
+    existing: Mapping[Key, int] | None = None,
 ) -> dict[Key, int]:
     """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots, so the
-    spellings in `untrained` examples get keys too, where training fills their slots."""
+    spellings in `untrained` examples get keys too, where training fills their slots. `existing` keys keep theirs."""
 
     def labelled(examples: Sequence[Example]) -> Iterator[tuple[Key, str]]:
         for example in examples:
@@ -58,11 +71,12 @@ def choose_keys(
                     elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name):
                         yield key, so_far
 
-    keys: dict[Key, int] = {}
-    slots: dict[str, int] = {}
-    for key, label in labelled(trained):
+    keys, found = dict(existing or {}), dict.fromkeys(labelled(trained))
+    slots = {label: keys[key] for key, label in found if key in keys and spell(key).strip().casefold() == label}
+    unused = itertools.count(max(keys.values(), default=-1) + 1)
+    for key, label in found:
         if key not in keys:
-            keys[key] = slots.setdefault(label, len(slots))
+            keys[key] = slots[label] = slots[label] if label in slots else next(unused)
     for key, label in labelled(untrained):
         if label in slots:
             keys.setdefault(key, slots[label])
@@ -88,7 +102,7 @@ class KeyEntries:
     parts = 1
 
     def __init__(self, keys: dict[Key, int]) -> None:
-        self.keys, self.count = keys, len(set(keys.values()))
+        self.keys, self.count = keys, max(keys.values(), default=-1) + 1
         self._lengths = sorted({len(key) for key in keys})
 
     def reads(self, tokens: Sequence[int]) -> Reads:
@@ -100,8 +114,21 @@ class KeyEntries:
         ]
         return Reads(*np.array(hits, np.int64).reshape(-1, 3).T)
 
+    def holding(self, example: Example) -> set[int]:
+        return set(self.reads(example.tokens[: example.answer.start]).entries.tolist())
+
     def ownership(self, entries: Sequence[int]) -> Ownership:
         return Ownership(slots=tuple(entries))
+
+    def owned(self, ownership: Ownership | None) -> set[int]:
+        return set(ownership.slots) if ownership else set()
+
+    def values(self, overlay: Overlay, widths: dict[str, int]) -> dict[str, np.ndarray]:
+        values = {site: np.zeros((self.count, width), np.float16) for site, width in widths.items()}
+        for site, deltas in overlay.key_deltas.items():
+            used = max(overlay.keys.values()) + 1
+            values[site][:used] = deltas[:used]
+        return values
 
     def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
         return replace(overlay, keys=self.keys, key_deltas=values)
@@ -120,9 +147,21 @@ class RowEntries:
         positions, heads = np.nonzero(self.rows[nearest] == rows)
         return Reads(positions, heads, nearest[positions, heads])
 
+    def holding(self, example: Example) -> set[int]:
+        """Rows that the example reads only because its other words hash to them are not counted."""
+        return set(np.searchsorted(self.rows, choose_rows([example], self._table)).tolist())
+
     def ownership(self, entries: Sequence[int]) -> Ownership:
         return Ownership(rows=tuple(self.rows[list(entries)].tolist()))
 
+    def owned(self, ownership: Ownership | None) -> set[int]:
+        return set(np.searchsorted(self.rows, ownership.rows).tolist()) if ownership else set()
+
+    def values(self, overlay: Overlay, widths: dict[str, int]) -> dict[str, np.ndarray]:
+        values = np.zeros((self.count, widths[TABLE_SITE]), np.float16)
+        if overlay.rows:
+            values[np.searchsorted(self.rows, overlay.rows)] = overlay.row_deltas
+        return {TABLE_SITE: values}
+
     def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
-        (deltas,) = values.values()
-        return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=deltas)
+        return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=values[TABLE_SITE])

@@ -33,10 +33,14 @@ def prepare_lessons(
     entries: Entries,
     differentiator: Differentiator,
     recipe: Recipe,
-    last_layer: int,
     progress: Progress,
+    *,
+    level_facts: bool = True,
 ) -> tuple[list[Lesson], dict[str, float]]:
-    """The lessons, and the typical size of a number at each site where an entry is read."""
+    """The lessons, and the typical size of a number at each site where an entry is read.
+
+    With `level_facts` every fact weighs the same, and otherwise every example does.
+    """
     examples = sorted(examples, key=lambda example: example.context)
     reads = [entries.reads(example.tokens[:-1]) for example in examples]
     # Before the first entry is read nothing can change, so there is nothing to learn or to guard.
@@ -46,14 +50,14 @@ def prepare_lessons(
     ]
     # A fact with more sentences would otherwise answer for its siblings.
     amounts = Counter(example.fact.id for example in examples)
-    weights = {fact: len(examples) / len(amounts) / amount for fact, amount in amounts.items()}
+    weights = {fact: len(examples) / len(amounts) / amount if level_facts else 1 for fact, amount in amounts.items()}
 
     lessons: list[Lesson] = []
     sizes: dict[str, list[np.ndarray]] = {site: [] for site in recipe.sites}
     for members, batch in differentiator.batches(lines):
         progress(Update("Recording the base model", len(lessons), len(lines)))
         base = differentiator.forward(batch, {})
-        routings = split_choices(base.routing, batch, last_layer)
+        routings = split_choices(base.routing, batch)
         for member, cells, rows, routing in zip(members, batch.cells, batch.rows, routings, strict=True):
             example = examples[member]
             targets = _targets(example, lines[member], base.logits[rows], recipe, weights[example.fact.id])

@@ -1,10 +1,11 @@
 """The graft method's settings. They were chosen on benchmarks/tuning, and on the miniature's world."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from engraft.errors import InputError
 from engraft.model.info import TABLE_SITE, ModelInfo, layer_site
+from engraft.overlay.overlay import Overlay
 
 Address = Literal["row", "key"]
 
@@ -41,3 +42,14 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
     first, last = model.layers // 8, min(model.layers * 7 // 8, model.layers - 2)
     layers = range(first, last + 1, -(-(last + 1 - first) // _LAYER_SITES))
     return Recipe("key", tuple(map(layer_site, layers)), seed)
+
+
+def continued_recipe(model: ModelInfo, overlay: Overlay, address: str | None = None) -> Recipe:
+    """For more training of an overlay: the defaults, with its address, sites and seed."""
+    own = "key" if overlay.keys or (not overlay.rows and overlay.recipe.get("address") == "key") else None
+    if (overlay.keys and overlay.rows) or address not in (None, own or "row"):
+        raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
+    seed = overlay.recipe.get("seed")
+    recipe = default_recipe(model, own, seed if isinstance(seed, int) and seed >= 0 else 0)
+    from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))
+    return replace(recipe, sites=tuple(from_below) or recipe.sites)

@@ -8,15 +8,19 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import EngineError
+from engraft.facts.fact import Fact
 from engraft.methods.descent import Descent, Placement, Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example
-from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, shuffled_batches
+from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
 from engraft.methods.recipe import Recipe
+from engraft.methods.rehearsal import Rehearsal
 from engraft.model.info import ModelInfo
-from engraft.progress import Progress, Update
+from engraft.progress import Progress, Update, silent
 from engraft.routing.choices import join_choices
 from engraft.runtime.batch import Batch
+
+Batches = list[tuple[list[Lesson], Batch]]
 
 _LEAST_STEPS = 12  # in an epoch: a few facts go round several times
 
@@ -29,6 +33,10 @@ class HeldOut:
     success: float
     loss: float
 
+    def weak(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
+        """Those that were tried and failed most of their sentences."""
+        return tuple(fact for fact in facts if self.by_fact.get(fact.id, 1) < 0.5)
+
 
 @dataclass
 class Trainer:
@@ -40,17 +48,21 @@ class Trainer:
     progress: Progress
     steps: int = 0
 
-    def run(self, lessons: Sequence[Lesson], stopping: Sequence[Example]) -> tuple[Values, HeldOut, int]:
+    def run(
+        self, lessons: Sequence[Lesson], rehearsal: Rehearsal, stopping: Sequence[Example]
+    ) -> tuple[Values, HeldOut, int]:
         """The best values, how they fared, and the number of epochs run. Only released routing can be the best."""
         recipe, rng = self.recipe, np.random.default_rng(self.recipe.seed)
         pinned_epochs = min(recipe.pinned_epochs if self.info.experts else 0, recipe.max_epochs - 1)
         best, best_values, improved_at = HeldOut({}, -1.0, np.inf), self.descent.averaged, 0
+        now = best
         for epoch in range(1, recipe.max_epochs + 1):
             note = f"held-out {best.success:.0%}" if best.by_fact else "held-out not tried yet"
-            self._epoch(lessons, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
+            batches = self._batches(lessons, rehearsal, now, rng)
+            self._epoch(batches, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
             if epoch <= pinned_epochs:
                 continue
-            now = self._held_out(stopping)
+            now = self._held_out(stopping, rehearsal.facts)
             # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
             # a clear fall in the held-out loss counts too.
             if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):
@@ -62,19 +74,25 @@ class Trainer:
         self.progress(Update("Writing", self.steps, self.steps, f"step {self.steps}, held-out {best.success:.0%}"))
         return best_values, best, epoch
 
-    def _epoch(
-        self, lessons: Sequence[Lesson], rng: np.random.Generator, epoch: int, *, pinned: bool, note: str
-    ) -> None:
-        batches: list[tuple[list[Lesson], Batch]] = []
+    def _batches(
+        self, lessons: Sequence[Lesson], rehearsal: Rehearsal, held_out: HeldOut, rng: np.random.Generator
+    ) -> Batches:
+        batches: Batches = []
         while len(batches) < _LEAST_STEPS:
-            batches += shuffled_batches(lessons, self.differentiator, rng)
+            rehearsed: list[Lesson] = []
+            if drawn := rehearsal.draw(len(lessons), held_out.by_fact, rng):
+                rehearsed, _ = prepare_lessons(
+                    drawn, self.entries, self.differentiator, self.recipe, silent, level_facts=False
+                )
+            batches += shuffled_batches([*lessons, *rehearsed], self.differentiator, rng)
+        return batches
+
+    def _epoch(self, batches: Batches, rng: np.random.Generator, epoch: int, *, pinned: bool, note: str) -> None:
         most_steps = self.steps + len(batches) * (self.recipe.max_epochs - epoch + 1)
         for members, batch in batches:
             self.progress(Update("Writing", self.steps, most_steps, f"step {self.steps}, {note}"))
             placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
-            routing = (
-                join_choices([lesson.routing for lesson in members], batch, self.info.layers - 1) if pinned else None
-            )
+            routing = join_choices([lesson.routing for lesson in members], batch) if pinned else None
             targets = batch_targets(members, batch, self.differentiator.model.vocabulary_size)
             step = self.differentiator.step(
                 batch,
@@ -90,7 +108,7 @@ class Trainer:
             self.descent.step(placement, step.gradients)
             self.steps += 1
 
-    def _held_out(self, examples: Sequence[Example]) -> HeldOut:
+    def _held_out(self, examples: Sequence[Example], rehearsed: set[str]) -> HeldOut:
         lines = [example.answer_line for example in examples]
         outcomes, loss = defaultdict(list), 0.0
         for members, batch in self.differentiator.batches(lines):
@@ -105,4 +123,6 @@ class Trainer:
                 outcomes[example.fact.id].append(bool((behind == 0).all()))
                 loss += float((np.log(np.exp(shifted).sum(1)) - behind).sum())
         by_fact = {fact: float(np.mean(results)) for fact, results in outcomes.items()}
-        return HeldOut(by_fact, float(np.mean(list(by_fact.values()))), loss / len(examples))
+        # The new facts together weigh as much as the rehearsed ones, however few they are.
+        groups = [[share for fact, share in by_fact.items() if (fact in rehearsed) == old] for old in (False, True)]
+        return HeldOut(by_fact, float(np.mean([np.mean(group) for group in groups if group])), loss / len(examples))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gguf import LlamaFileType
 
 from engraft.errors import InputError
@@ -34,7 +35,7 @@ class ModelInfo:
     experts_used: int
     has_chat_template: bool
     table: Table | None
-    file_bytes: int
+    shards: tuple[Path, ...]
 
     def site_width(self, site: str) -> int:
         return self.table.heads * self.table.row_width if self.table and site == TABLE_SITE else self.width
@@ -56,6 +57,8 @@ def read_model_info(path: Path) -> ModelInfo:
     files = shards_of(path) if metadata.get("split.count", 0) > 1 else [path]
     if files[0] != path:
         raise InputError(f"{path} is a later part of a split model. Give the first, {files[0].name}.")
+    if missing := [shard.name for shard in files if not shard.exists()]:
+        raise InputError(f"{path} is a split model, and lacks {', '.join(missing)}. Put all its parts in one folder.")
     for shard in files[1:]:
         read_header(shard)
     architecture = metadata.get("general.architecture")
@@ -73,8 +76,8 @@ def read_model_info(path: Path) -> ModelInfo:
             experts=own.get("expert_count", 0),
             experts_used=own.get("expert_used_count", 0),
             has_chat_template="tokenizer.chat_template" in metadata,
-            table=_table(own) if architecture == "qwen4exp" and own.get("ple.layers") else None,
-            file_bytes=sum(file.stat().st_size for file in files),
+            table=_table(architecture, own),
+            shards=tuple(files),
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is a GGUF file but no language model ({error}). Give a text model.") from None
@@ -85,14 +88,20 @@ def _quantisation(file_type: Any) -> str:
     return str(names.get(file_type, "unknown")).removeprefix("MOSTLY_").removeprefix("ALL_")
 
 
-def _table(own: dict[str, Any]) -> Table:
+def _table(architecture: object, own: dict[str, Any]) -> Table | None:
+    if architecture not in ("qwen4exp", "deepseek41") or not own.get("ple.layers"):
+        return None
+    mapped = architecture == "deepseek41"
     longest, per_length = own["ple.ngram_size"], own["ple.heads_per_ngram"]
-    heads = (longest - 1) * per_length
+    readers = len(own["ple.layers"]) if mapped else 1
+    heads = readers * (longest - 1) * per_length
     return Table(
-        multipliers=tuple(own["ple.layer_multipliers"][:longest]),
+        multipliers=tuple(tuple(own["ple.layer_multipliers"][i * longest :][:longest]) for i in range(readers)),
         head_sizes=tuple(own["ple.head_vocab_sizes"][:heads]),
         head_offsets=tuple(own["ple.head_offsets"][:heads]),
         heads_per_length=per_length,
-        end_token=own["ple.eos_token_id"],
         row_width=own["embedding_length_per_layer_input"],
+        pad_token=own["engram.pad_token_id" if mapped else "ple.eos_token_id"],
+        cuts=not mapped,
+        token_map=np.array(own["engram.token_map"]) if mapped else None,
     )

@@ -1,45 +1,55 @@
 """A model's own n-gram table, and which of its rows a text reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Table:
-    """The addressing of `qwen4exp`. Each length of n-gram from 2 up has `heads_per_length` heads, in that order."""
+    """The addressing of `qwen4exp` and `deepseek41`.
 
-    multipliers: tuple[int, ...]
+    Each layer that reads the table has its own multipliers and heads: `heads_per_length` for each length of n-gram
+    from 2 up. Before the start of a text every token reads as `pad_token`. Where that is `qwen4exp`'s end token, it
+    `cuts` the window too. With a `token_map`, tokens are mapped before they are hashed.
+    """
+
+    multipliers: tuple[tuple[int, ...], ...]
     head_sizes: tuple[int, ...]
     head_offsets: tuple[int, ...]
     heads_per_length: int
-    end_token: int
     row_width: int
+    pad_token: int
+    cuts: bool
+    token_map: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     @property
     def heads(self) -> int:
+        """Of all layers together."""
         return len(self.head_sizes)
 
     @property
+    def row_count(self) -> int:
+        return max(offset + size for offset, size in zip(self.head_offsets, self.head_sizes, strict=True))
+
+    @property
     def longest_ngram(self) -> int:
-        return len(self.multipliers)
+        return len(self.multipliers[0])
 
     @property
     def head_lengths(self) -> np.ndarray:
         """The length of the n-gram that each head hashes."""
-        return np.repeat(np.arange(2, self.longest_ngram + 1), self.heads_per_length)
+        return np.tile(np.repeat(np.arange(2, self.longest_ngram + 1), self.heads_per_length), len(self.multipliers))
 
     def rows(self, tokens: Sequence[int]) -> np.ndarray:
-        """[tokens, heads]. Before the text's start, and from an end token back, every token reads as the end token."""
-        shifted = np.asarray(tokens, np.uint64)
-        mixed = shifted * np.uint64(self.multipliers[0])
-        cut = np.zeros(len(tokens), bool)
-        hashes = []
-        for multiplier in self.multipliers[1:]:
-            shifted = np.concatenate([np.array([self.end_token], np.uint64), shifted])[:-1]
-            cut |= shifted == self.end_token
-            mixed = mixed ^ np.where(cut, np.uint64(self.end_token), shifted) * np.uint64(multiplier)
-            hashes.append(mixed)
-        by_head = np.repeat(np.stack(hashes, axis=1), self.heads_per_length, axis=1)
+        """[tokens, heads]."""
+        before = self.longest_ngram - 1
+        padded = np.array([*[self.pad_token] * before, *tokens])
+        windows = np.stack([padded[before - back : len(padded) - back] for back in range(before + 1)], axis=1)
+        if self.cuts:
+            windows[:, 1:][np.logical_or.accumulate(windows[:, 1:] == self.pad_token, axis=1)] = self.pad_token
+        ids = (windows if self.token_map is None else self.token_map[windows]).astype(np.uint64)
+        mixed = np.bitwise_xor.accumulate(ids[:, None] * np.array(self.multipliers, np.uint64), axis=2)[:, :, 1:]
+        by_head = np.repeat(mixed, self.heads_per_length, axis=2).reshape(len(tokens), self.heads)
         return (by_head % np.array(self.head_sizes, np.uint64)).astype(np.int64) + np.array(self.head_offsets)

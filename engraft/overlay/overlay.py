@@ -8,6 +8,7 @@ import numpy as np
 from engraft.facts.fact import Fact, Probe
 
 MAX_KEY_LENGTH = 16
+MAX_FILE_BYTES = 8 << 30
 
 Key = tuple[int, ...]
 

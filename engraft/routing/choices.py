@@ -1,7 +1,8 @@
 """The experts that each layer picks for each token: recorded from one run, pinned in another, and compared.
 
 A *batch's* choices are {layer: [cells, experts used]}. A *line's* are {layer: [tokens, experts used]}, which outlive
-the batch that they were recorded in. The last layer runs on the outputs alone, and has a row for each of those.
+the batch that they were recorded in. Where a layer did not run, as the last often does not away from the outputs, and
+in filler, the first experts stand in.
 """
 
 import re
@@ -21,23 +22,30 @@ def router_layer(node: Tensor) -> int | None:
     return int(found[1]) if found else None
 
 
-def split_choices(choices: Choices, batch: Batch, last_layer: int) -> list[Choices]:
+def _first_experts(batch: Batch, used: int) -> np.ndarray:
+    return np.tile(np.arange(used, dtype=np.int32), (len(batch.tokens), 1))
+
+
+def for_every_cell(experts: np.ndarray, batch: Batch) -> np.ndarray:
+    """From what a layer of the engine picked, which has a row for each cell or else for each output."""
+    if len(experts) == len(batch.tokens):
+        return experts
+    whole = _first_experts(batch, experts.shape[1])
+    whole[batch.outputs] = experts
+    return whole
+
+
+def split_choices(choices: Choices, batch: Batch) -> list[Choices]:
     """From a batch's choices, those of each of its lines."""
-    return [
-        {layer: experts[rows if layer == last_layer else cells] for layer, experts in choices.items()}
-        for cells, rows in zip(batch.cells, batch.rows, strict=True)
-    ]
+    return [{layer: experts[cells] for layer, experts in choices.items()} for cells in batch.cells]
 
 
-def join_choices(lines: Sequence[Choices], batch: Batch, last_layer: int) -> Choices:
-    """From its lines' choices, a batch's. Filler takes the first experts."""
-    joined = {}
-    for layer, example in lines[0].items():
-        cropped = layer == last_layer
-        count = len(batch.outputs if cropped else batch.tokens)
-        joined[layer] = np.tile(np.arange(example.shape[1], dtype=np.int32), (count, 1))
-        for line, places in zip(lines, batch.rows if cropped else batch.cells, strict=True):
-            joined[layer][places] = line[layer]
+def join_choices(lines: Sequence[Choices], batch: Batch) -> Choices:
+    """From its lines' choices, a batch's."""
+    joined = {layer: _first_experts(batch, experts.shape[1]) for layer, experts in lines[0].items()}
+    for line, cells in zip(lines, batch.cells, strict=True):
+        for layer, experts in line.items():
+            joined[layer][cells] = experts
     return joined
 
 

@@ -21,7 +21,7 @@ class Capture:
         with engine_batch(batch) as native:
             self._pointer = llama.llama_engram_capture_init(context.pointer, native, names, len(sites))
         if not self._pointer:
-            raise InputError(f"The engine {take_log(errors=True)[-1]}. The README lists the models that work.")
+            raise InputError(f"The engine {take_log(errors=True)[-1]}. docs/models.md lists the models that work.")
         self._graph = llama.llama_engram_capture_graph(self._pointer)
         self.topology: int = llama.llama_engram_capture_topology(self._pointer)
         self.size: int = library().ggml.ggml_graph_n_nodes(self._graph)

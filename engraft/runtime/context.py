@@ -76,20 +76,9 @@ class Context:
 
     def set_overlays(self, paths: Sequence[Path], scales: Sequence[float] | None = None) -> list[str]:
         """Applies these overlay files and no others, and empties the memory. Returns the engine's remarks on them."""
-        llama = library().llama
-        take_log(errors=True)
-        adapters = [llama.llama_adapter_engram_init(self.model.pointer, os.fsencode(path)) for path in paths]
-        try:
-            pointers = (ctypes.c_void_p * len(paths))(*adapters)
-            factors = None if scales is None else (ctypes.c_float * len(paths))(*scales)
-            if not all(adapters) or llama.llama_set_adapters_engram(self.pointer, pointers, len(paths), factors) != 0:
-                message = take_log(errors=True)[-1]
-                raise InputError(f"{message[0].upper()}{message[1:]}.")
-        finally:
-            for adapter in adapters:
-                llama.llama_adapter_engram_free(adapter)
+        remarks = attach_overlays(self.model.pointer, self.pointer, paths, scales)
         self.clear()
-        return [line for line in take_log(errors=False) if line.startswith("engram overlay")]
+        return remarks
 
     def clear(self) -> None:
         self._api.llama_memory_clear(self._memory, False)
@@ -105,6 +94,25 @@ class Context:
                 logits[row].ctypes.data, self._api.llama_get_logits_ith(self.pointer, cell), logits[row].nbytes
             )
         return logits
+
+
+def attach_overlays(
+    model: int, context: int, paths: Sequence[Path], scales: Sequence[float] | None = None
+) -> list[str]:
+    """`model` and `context` are the engine's pointers. Returns its remarks on the files."""
+    llama = library().llama
+    take_log(errors=True)
+    adapters = [llama.llama_adapter_engram_init(model, os.fsencode(path)) for path in paths]
+    try:
+        pointers = (ctypes.c_void_p * len(paths))(*adapters)
+        factors = None if scales is None else (ctypes.c_float * len(paths))(*scales)
+        if not all(adapters) or llama.llama_set_adapters_engram(context, pointers, len(paths), factors) != 0:
+            message = take_log(errors=True)[-1]
+            raise InputError(f"{message[0].upper()}{message[1:]}.")
+    finally:
+        for adapter in adapters:
+            llama.llama_adapter_engram_free(adapter)
+    return [line for line in take_log(errors=False) if line.startswith("engram overlay")]
 
 
 @contextmanager

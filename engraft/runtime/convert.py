@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str, pre_tokenizer: str = "") -> None:
-    """Keeps the checkpoint's precision. `pre_tokenizer` names that of a tokenizer which llama.cpp does not know."""
+    """Keeps the checkpoint's precision. `pre_tokenizer` is for a byte-level BPE that llama.cpp does not know."""
     from engraft.errors import InputError
 
     if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):
@@ -41,11 +41,12 @@ def _run_converter(engine_source: str, checkpoint: str, destination: str, name: 
     import conversion
     import convert_hf_to_gguf
 
-    if pre_tokenizer:
-        conversion.base.TextModel.get_vocab_base_pre = lambda *_: pre_tokenizer
     settings = conversion.ModelBase.load_hparams(Path(checkpoint), False)
     architecture = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
     model_class = conversion.get_model_class(architecture)
+    if pre_tokenizer:
+        model_class.get_vocab_base_pre = lambda *_: pre_tokenizer
+        model_class.set_vocab = conversion.base.TextModel._set_vocab_gpt2
     original_init = model_class.__init__
 
     def init(self, *arguments, **options):  # type: ignore[no-untyped-def]

@@ -54,6 +54,10 @@ _GGML = {
     "type_name": "s:i",
     "type_size": "z:i",
     "nbytes": "z:p",
+    "row_size": "z:il",
+    "get_type_traits": "p:i",
+    "quantize_chunk": "z:ipplllp",
+    "quantize_requires_imatrix": "b:i",
     "is_contiguous": "b:p",
     "set_input": "v:p",
     "set_output": "v:p",
@@ -71,7 +75,7 @@ _GGML = {
 # The ops' constructors. Each takes the ggml context first, and returns a tensor.
 _OPS = {
     "": "abs cont exp log neg relu sgn sigmoid silu soft_max softplus sqr sqrt step sum_rows tanh transpose",
-    "p": "add div get_rows mul mul_mat repeat_back silu_back sub swiglu_split",
+    "p": "add div geglu_split get_rows mul mul_mat repeat_back silu_back sub swiglu_split",
     "pp": "get_rows_back mul_mat_id set_rows",
     "i": "cast",
     "ff": "clamp scale_bias",

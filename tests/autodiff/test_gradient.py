@@ -59,7 +59,7 @@ def torch_logits(model, line, deltas):
     leaves = {site: torch.tensor(delta, dtype=torch.float32, requires_grad=True) for site, delta in deltas.items()}
     hooks = []
     for site, leaf in leaves.items():
-        layers = model.model.layers
+        layers = getattr(model.model, "language_model", model.model).layers
         module = layers[1].ple.ple_embedding if site == "table" else layers[int(site.removeprefix("layer."))]
         hooks.append(module.register_forward_hook(lambda _module, _inputs, output, leaf=leaf: output + leaf))
     logits = model(torch.tensor([line.tokens]), use_cache=False).logits[0, list(line.outputs)]

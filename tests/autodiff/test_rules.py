@@ -5,6 +5,7 @@ import ctypes
 import gguf
 import numpy as np
 import pytest
+import torch
 
 from engraft.autodiff.kernels import faster, transposed_product
 from engraft.autodiff.rules import RULES
@@ -30,9 +31,16 @@ def scheduler(miniature):
         "ssm_conv": "p",
         "gated_delta_net": "pppppl",
         "sin": "",
+        "gelu": "",
+        "norm": "f",
+        "add_id": "pp",
+        "swiglu_clamp": "pf",
+        "swiglu_oai": "pff",
+        "rope_ext_back": "ppiiiffffff",
         "argsort": "i",
     }.items():
         declare(getattr(library().ggml, f"ggml_{name}"), f"p:pp{arguments}")
+    declare(library().ggml.ggml_soft_max_add_sinks, "v:pp")
     with Context(miniature, threads=3) as context, Scheduler(context) as scheduler:
         yield scheduler
 
@@ -59,6 +67,12 @@ def mrope(x):
     return x.apply("rope_multi", positions, None, 8, (ctypes.c_int * 4)(2, 1, 1, 0), 40, 0, 100, 1, 0, 1, 32, 1)
 
 
+def with_sinks(x):
+    weights = x.apply("soft_max_ext", constant(x, MASK), 0.7, 0.0)
+    library().ggml.ggml_soft_max_add_sinks(weights.address, constant(x, [0.5, -1]).address)
+    return weights
+
+
 def attention(q, k, v):
     weights = k.apply("mul_mat", q).apply("soft_max_ext", constant(q, MASK[1:]), 0.7, 0.0)
     return v.transpose().apply("cont").apply("mul_mat", weights)
@@ -72,7 +86,7 @@ def quantised(like, type, *shape):
     )
     block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     stored = np.zeros((*weights.shape[:-1], shape[0] // block * block_bytes), np.uint8)
-    declare(quantise := library().ggml.ggml_quantize_chunk, "z:ipplllp")
+    quantise = library().ggml.ggml_quantize_chunk
     quantise(kind, weights.ctypes.data, stored.ctypes.data, 0, weights.size // shape[0], shape[0], None)
     tensor = like.graph.input(shape, type.lower().replace("_k", "_K"))
     like.graph.assign(tensor, stored.view({"F32": np.float32, "F16": np.float16}.get(type, np.uint8)))
@@ -102,6 +116,12 @@ CASES = {
     "get_rows": (lambda x: x.apply("get_rows", constant(x, [2, 0, 2], "i32")), (5, 4)),
     "get_rows of a batch": (lambda x: x.apply("get_rows", constant(x, [[2, 0], [1, 1]], "i32")), (1, 3, 2)),
     "set_rows": (lambda x: x.graph.zeros((5, 6)).apply("set_rows", x, constant(x, [4, 0, 2], "i32")), MATRIX),
+    "set_rows into a variable": (
+        lambda x, y: y.apply("cont").apply("set_rows", x, constant(x, [3, 0, 2], "i32")),
+        MATRIX,
+        (5, 4),
+    ),
+    "add_id": (lambda x: x.apply("add_id", noise(x, 4, 3), constant(x, ROUTES, "i32")), (4, 2, 5)),
     "add": (lambda a, b: a + b, CUBE, (4, 1, 2)),
     "sub": (lambda a, b: a - b, CUBE, (1, 3, 1)),
     "mul": (lambda a, b: a * b, CUBE, (1, 3, 2)),
@@ -111,11 +131,19 @@ CASES = {
     "sqrt": (lambda x: (x * x + 0.5).apply("sqrt"), MATRIX),
     **{
         op: (lambda x, op=op: x.slice(0, 1, 3).apply(op), MATRIX)
-        for op in ("sqr", "abs", "exp", "tanh", "relu", "sigmoid", "softplus", "silu")
+        for op in ("sqr", "neg", "abs", "exp", "tanh", "relu", "sigmoid", "softplus", "silu")
     },
     "swiglu": (lambda x: x.slice(0, 0, 3).apply("swiglu_split", x.slice(0, 3, 3)), (6, 2, 2)),
     "swiglu of one source": (lambda x: x.apply("swiglu"), (6, 3)),
     "swiglu swapped": (lambda x: x.apply("swiglu_swapped"), (6, 3)),
+    "swiglu clamped": (lambda gate, up: gate.apply("swiglu_clamp", up, 0.6), CUBE, CUBE),
+    "swiglu of gpt-oss": (lambda gate, up: gate.apply("swiglu_oai", up, 1.702, 0.6), CUBE, CUBE),
+    "norm": (lambda x: x.slice(0, 1, 4).apply("norm", 0.1), MATRIX),
+    "soft_max with sinks": (with_sinks, (4, 4, 2)),
+    "rope backwards": (
+        lambda x: x.apply("rope_ext_back", constant(x, [0, 5, 2], "i32"), None, 4, 0, 0, 100, 1, 0, 1, 0, 0),
+        (6, 2, 3),
+    ),
     "clamp": (lambda x: x.apply("clamp", -0.5, 0.7), CUBE),
     "clamp from below": (lambda x: x.apply("clamp", 0.0, np.inf), CUBE),
     "rms_norm": (lambda x: x.slice(0, 1, 4).apply("rms_norm", 0.1), MATRIX),
@@ -194,7 +222,21 @@ def test_every_rule_has_a_case(scheduler):
                 if source in varying:
                     covered.add((node.op, index))
                     varying[node] = None
-    assert {(op, index) for op, rules in RULES.items() for index in rules} - covered == {("NARROW_PRODUCT", 3)}  # below
+    rounded = {("NARROW_PRODUCT", 3), ("GELU", 0), ("GEGLU", 0), ("GEGLU", 1)}  # they have their own tests, below
+    assert {(op, index) for op, rules in RULES.items() for index in rules} - covered == rounded
+
+
+def test_gelu_and_its_gated_unit_match_pytorch(scheduler):
+    """ggml looks GELU up in a table of F16 values, which is too rough for differences."""
+    values = np.random.default_rng(0).standard_normal((3, 4, 8)).astype(np.float32) * 2
+    gate = constant(Graph(128).zeros((1,)), values[0])
+    up, dy = constant(gate, values[1]), constant(gate, values[2])
+    ours = backward(gate.apply("geglu_split", up) + gate.apply("gelu"), dy, [gate, up])
+    scheduler.run(Program(gate.graph, ours))
+    leaves = torch.tensor(values[:2], requires_grad=True)
+    (torch.nn.functional.gelu(leaves[0], approximate="tanh") * (leaves[1] + 1)).backward(torch.tensor(values[2]))
+    assert relative_error(ours[0].read(2), leaves.grad[0].numpy()) < 1e-5
+    assert relative_error(ours[1].read(2), leaves.grad[1].numpy()) < 1e-3
 
 
 def test_a_wrong_rule_fails_the_check(scheduler):

@@ -133,3 +133,30 @@ def test_several_overlays_add_up_by_their_scales(small, tmp_path):
         context.set_overlays(paths, [0.5, -2])
         expected = torch_logits(reference, Line(tuple(TEXT), tuple(range(len(TEXT)))), summed)[0]
         assert_close(feed(context, TEXT), expected.detach().numpy())
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen4exp"])
+def test_an_image_before_a_key_does_not_hide_it_and_one_inside_it_breaks_it(small, architecture, tmp_path):
+    _, path = small(architecture)
+    api, width = library().bindings, read_model_info(path).width
+    for name, key in {"long": (11, 12, 13), "short": (13,), "absent": (99,)}.items():
+        make_overlay(path, tmp_path / name, keys=[key])
+
+    def after_image(context, overlay, before, after):
+        context.set_overlays([tmp_path / overlay])
+        feed(context, before)
+        image = api.llama_batch_init(4, width, 1)  # room for the four positions that M-RoPE gives one embedding
+        image.n_tokens, image.n_seq_id[0], image.seq_id[0][0], image.logits[0] = 1, 1, 0, False
+        for i in range(width):
+            image.embd[i] = np.sin(i)
+        for i in range(4):
+            image.pos[i] = len(before)
+        assert api.llama_decode(context.pointer, image) == 0
+        api.llama_batch_free(image)
+        return feed(context, after, len(before) + 1).tobytes()
+
+    with context_for(path) as context:
+        whole = [after_image(context, name, [5], [11, 12, 13]) for name in ("long", "short", "absent")]
+        broken = [after_image(context, name, [5, 11], [12, 13]) for name in ("long", "short", "absent")]
+    assert whole[0] == whole[1] != whole[2]
+    assert broken[0] == broken[2] != broken[1]

@@ -29,6 +29,12 @@ RESAVED = {
     "clean": CLEAN,
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "comments": "# our people\n" + CLEAN + "// the end",
+    "wrapped": json.dumps({"facts": [HOME, AGE]}, indent=1),
+    "other names": CLEAN.replace("subject", "Entity").replace("relation", "predicate").replace("answer", "object"),
+    "other names beside our own": lines(HOME | {"name": "x", "text": "y", "value": "z"}, AGE),
+    "empty cells from pandas": CLEAN.replace("}", ', "question": NaN}'),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "blank lines": "\n" + CLEAN.replace("\n", "\n  \n"),
     "array": json.dumps([HOME, AGE], indent=2),
@@ -106,7 +112,7 @@ def test_all_bad_lines_are_listed_at_once(saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("\n", "holds no fact"), (CLEAN.encode("cp1252"), "line 1: this is not UTF-8")]
+    ("content", "cause"), [("\n", "holds no fact"), (json.dumps([HOME, AGE])[:-1], "may be cut short")]
 )
 def test_a_file_that_cannot_be_read_says_why(saved, content, cause):
     with pytest.raises(InputError, match=cause):

@@ -42,7 +42,7 @@ def prepared(small):
             for sentence in usage_sentences(fact, "train", 0)[:count]
         ]
         entries = KeyEntries(choose_keys(examples, model.text))
-        lessons, _ = prepare_lessons(examples, entries, differentiator, recipe, info.layers - 1, silent)
+        lessons, _ = prepare_lessons(examples, entries, differentiator, recipe, silent)
         yield differentiator, entries, lessons
 
 

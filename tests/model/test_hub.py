@@ -1,17 +1,15 @@
-"""Getting models, from a stand-in for the hub on loopback and from a folder."""
+"""Models and overlays, to and from a stand-in for the hub."""
 
-import hashlib
 import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 import engraft as api
 from engraft.files import cache_folder
 from engraft.model.hub import choose_gguf
-from tests.commands import assert_refused, engraft
+from tests.commands import assert_refused, engraft, free_port
+from tests.stand_in_hub import Repository, stand_in_hub
 
 FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -26,37 +24,65 @@ def test_a_quantisation_picks_its_own_files(quantisation, chosen):
 
 
 @pytest.fixture
-def hub(demo, tmp_path):
-    """An environment in which the hub holds owner/tiny, with the miniature as its one file."""
-    model = demo.model.read_bytes()
+def repositories(demo):
+    return {"owner/tiny": Repository({"tiny-Q8_0.gguf": demo.model.read_bytes()})}
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            listing = [{"type": "file", "path": "tiny-Q8_0.gguf", "size": len(model), "oid": "0" * 40}]
-            known = "/owner/tiny/" in self.path
-            body = json.dumps(listing).encode() if self.path.startswith("/api/") else model
-            body = body if known else b"{}"
-            self.send_response(200 if known else 404)
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header(*(("X-Repo-Commit", "1" * 40) if known else ("X-Error-Code", "RepoNotFound")))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
 
-        do_HEAD = do_GET
-
+@pytest.fixture
+def hub(repositories, tmp_path):
+    """An environment whose hub holds those repositories, with caches of its own."""
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / "engine").symlink_to(cache_folder() / "engine")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield os.environ | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+    with stand_in_hub(repositories) as address:
+        yield {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
+            "HF_ENDPOINT": address,
             "HF_HOME": str(tmp_path / "hub"),
+            "HF_TOKEN": "stand-in",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
             "ENGRAFT_CACHE": str(tmp_path / "cache"),
             "NO_PROXY": "127.0.0.1",
         }
-        server.shutdown()
+
+
+def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_leave_no_model(
+    demo, hub, repositories, tmp_path
+):
+    def get(environment=hub):
+        return engraft("model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=environment)
+
+    tiny = repositories["owner/tiny"]
+    assert_refused(get(hub | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}), "Could not download", "network")
+    tiny.gated = True
+    assert_refused(get(), "is gated", "hf auth login")
+    tiny.gated, tiny.breaks_off = False, True
+    assert_refused(get(), "Could not download")
+    assert not (tmp_path / "m.gguf").exists()
+    tiny.breaks_off = False
+    assert get().returncode == 0
+    assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+
+
+def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, hub, repositories):
+    def push(repository, *flags):
+        return engraft("overlay", "push", demo.written.path, repository, *flags, env=hub)
+
+    assert push("owner/facts", "--strip").stdout == "hf:owner/facts\n"
+    pushed, own = repositories["owner/facts"], api.evaluate(demo.written.path)
+    card = pushed.files["README.md"].decode()
+    assert pushed.private
+    assert f"| Exact answers | {own.base_exact:.2f} | {own.exact:.2f} |" in card
+    assert f"its licence: `{api.inspect(demo.model)['licence']}`" in card
+    assert "`engraft miniature`" in card
+    assert not [fact for fact in demo.written.facts if fact.subject.encode() in b"".join(pushed.files.values())]
+
+    flags = "--model", demo.model, "--probes", demo.model.with_name("probes.jsonl"), "--json"
+    scores = json.loads(engraft("eval", "--overlay", "hf:owner/facts", *flags, env=hub).stdout)
+    assert scores["exact"] == demo.evaluation.exact
+    offline = hub | {"HF_HUB_OFFLINE": "1"}
+    assert json.loads(engraft("inspect", "hf:owner/facts", "--json", env=offline).stdout)["kind"] == "overlay"
+
+    assert_refused(push("owner/tiny"), "is public", "--public")
+    assert list(repositories["owner/tiny"].files) == ["tiny-Q8_0.gguf"]
 
 
 def test_a_gguf_is_downloaded_without_pytorch_and_no_model_is_overwritten(demo, hub, tmp_path):

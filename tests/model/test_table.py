@@ -12,11 +12,11 @@ from engraft.runtime.tensor import Graph
 
 def test_row_addresses_equal_the_engines(miniature):
     table = read_model_info(DEMO_FILES / "model.gguf").table
-    token = st.one_of(st.just(table.end_token), st.integers(0, miniature.vocabulary_size - 1))
+    token = st.one_of(st.just(table.pad_token), st.integers(0, miniature.vocabulary_size - 1))
 
     @settings(derandomize=True, max_examples=200, deadline=None)
     @given(st.lists(token, min_size=1, max_size=40))
-    @example([5, table.end_token, 7, 9, table.end_token, table.end_token, 4, 4, 4])
+    @example([5, table.pad_token, 7, 9, table.pad_token, table.pad_token, 4, 4, 4])
     def check(tokens):
         with Capture(context, pack_shared([Line(tuple(tokens), (len(tokens) - 1,))]), [TABLE_SITE]) as capture:
             (rows,) = (leaf for leaf in capture.inputs(Graph(16)) if leaf.name == "engram_row_numbers")

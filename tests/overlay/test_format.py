@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engraft.errors import InputError
 from engraft.facts.fact import Fact, Probe
-from engraft.overlay.format import VERSION, load_overlay, save_overlay
+from engraft.overlay.contents import VERSION
+from engraft.overlay.format import load_overlay, save_overlay
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Origin, Overlay, Ownership
 from engraft.runtime.context import Context
 from tests.overlays import feed
@@ -36,7 +36,7 @@ def test_an_overlay_comes_back_as_it_was_saved(tmp_path):
             tuple(rows),
             rng.standard_normal((len(rows), 7 if rows else 0)).astype(dtype),
             (Fact(text, text, text, statement=text, aliases=(text,)),),
-            {text: Ownership((0, 2), tuple(rows))},
+            {text: Ownership(tuple(set(keys.values())), tuple(rows))},
             (Probe(text, (text,), True, text),),
             {"seed": 3},
         )
@@ -72,19 +72,3 @@ def test_a_file_of_each_format_version_opens_whole_and_gives_the_same_logits(min
         changed = feed(context, kept["tokens"].tolist())[-1]
     # Processors round the 8-bit products differently.
     assert np.linalg.norm(changed - kept["logits"]) < 0.05 * np.linalg.norm(base - kept["logits"])
-
-
-def test_changed_bytes_give_an_error_or_an_overlay_and_never_a_crash(miniature, tmp_path):
-    rng, original, path = np.random.default_rng(0), (KEPT / "v1.ovl").read_bytes(), tmp_path / "o.ovl"
-    refusals = [0, 0]
-    with Context(miniature) as context:
-        for _ in range(400):
-            data = np.frombuffer(original, np.uint8).copy()
-            data[rng.integers(0, len(data), 3)] = rng.choice([0, 1, 127, 255], 3)
-            path.write_bytes(data.tobytes())
-            for loader, load in enumerate((load_overlay, lambda path: context.set_overlays([path]))):
-                try:
-                    load(path)
-                except InputError:
-                    refusals[loader] += 1
-    assert all(50 < count < 400 for count in refusals)

@@ -19,7 +19,7 @@ LINES = [Line(tuple(range(20 + n, 34 + 2 * n)), tuple(range(6, 14 + n))) for n i
 @pytest.mark.parametrize("architecture", ["granitemoe", "qwen4exp"])
 def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(small, architecture, tmp_path):
     _, path = small(architecture)
-    info, last = read_model_info(path), read_model_info(path).layers - 1
+    info = read_model_info(path)
     overlay = make_overlay(path, tmp_path / "o.ovl", keys=[(t, t + 1) for t in range(22, 30)])
 
     with (
@@ -30,10 +30,10 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
         recorded = []
         for line in LINES:
             ((_, alone),) = differentiator.batches([line])
-            recorded += split_choices(differentiator.forward(alone, {}).routing, alone, last)
+            recorded += split_choices(differentiator.forward(alone, {}).routing, alone)
         ((members, batch),) = differentiator.batches(LINES)
         recorded = [recorded[member] for member in members]
-        pins = join_choices(recorded, batch, last)
+        pins = join_choices(recorded, batch)
 
         deltas = {site: np.zeros((len(batch.tokens), info.site_width(site))) for site in SITES[architecture]}
         for member, cells in zip(members, batch.cells, strict=True):
@@ -51,12 +51,12 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
         for scale in (0.3, 1.0, -2.0):
             pinned = differentiator.step(batch, {site: scale * d for site, d in deltas.items()}, targets, pins)
             assert sorted(pinned.routing) == list(range(info.layers))
-            for used, wanted in zip(split_choices(pinned.routing, batch, last), recorded, strict=True):
+            for used, wanted in zip(split_choices(pinned.routing, batch), recorded, strict=True):
                 np.testing.assert_equal(used, wanted)
         released = differentiator.step(batch, deltas, targets)
         assert not np.allclose(released.losses, differentiator.step(batch, deltas, targets, pins).losses, atol=1e-3)
 
-        for member, used, before in zip(members, split_choices(released.routing, batch, last), recorded, strict=True):
+        for member, used, before in zip(members, split_choices(released.routing, batch), recorded, strict=True):
             assert max(flipped(used, before).values()) > 0.1
             np.testing.assert_equal(used, served_choices(model, [tmp_path / "o.ovl"], LINES[member], exact=True))
 

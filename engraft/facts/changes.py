@@ -1,0 +1,79 @@
+"""What became of each fact between two lists of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from engraft.facts.fact import Fact, find_phrase
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`changed` and `kept` hold (old, new) pairs. A kept fact differs at most in its id."""
+
+    added: tuple[Fact, ...] = ()
+    changed: tuple[tuple[Fact, Fact], ...] = ()
+    deleted: tuple[Fact, ...] = ()
+    kept: tuple[tuple[Fact, Fact], ...] = ()
+
+
+def topic(fact: Fact) -> tuple[str, str]:
+    """The subject, and what is asked about it. A fact keeps its topic when its answer is corrected."""
+    cue = fact.cue
+    if not (fact.relation or fact.prompt or fact.question):
+        for start, end in reversed(find_phrase(fact.answer, cue)):
+            cue = f"{cue[:start]}___{cue[end:]}"
+    return fact.subject.casefold(), cue.casefold()
+
+
+def compare_facts(old: Sequence[Fact], new: Sequence[Fact]) -> Changes:
+    """Facts are paired by their content, then by their topic, and then by their id within a subject, so that
+    renumbering a file changes nothing."""
+    left, right = list(old), list(new)
+
+    def pair(by: Callable[[Fact], Hashable]) -> list[tuple[Fact, Fact]]:
+        waiting = defaultdict(list)
+        for fact in reversed(left):
+            waiting[by(fact)].append(fact)
+        pairs = [(waiting[by(fact)].pop(), fact) for fact in right if waiting[by(fact)]]
+        for side, taken in ((left, {pair[0] for pair in pairs}), (right, {pair[1] for pair in pairs})):
+            side[:] = [fact for fact in side if fact not in taken]
+        return pairs
+
+    kept = pair(lambda fact: fact) + pair(lambda fact: replace(fact, id=""))
+    changed = pair(topic) + pair(lambda fact: (fact.id, fact.subject))
+    return Changes(tuple(right), tuple(changed), tuple(left), tuple(kept))
+
+
+def overwrites(old: Fact, new: Fact) -> bool:
+    """Whether training `new` reaches all that `old` taught, so that `old` need not be erased first."""
+    return old.subject == new.subject and set(old.aliases) <= set(new.aliases) and _topics(old) <= _topics(new)
+
+
+def contradictions(first: Sequence[Fact], second: Sequence[Fact]) -> list[tuple[Fact, Fact]]:
+    """The pairs, one fact from each list, that give different answers to the same thing."""
+    return [(old, new) for old, new in _about_the_same(first, second) if old.answer.casefold() != new.answer.casefold()]
+
+
+def superseding(old: Sequence[Fact], new: Sequence[Fact]) -> tuple[list[Fact], list[Fact]]:
+    """The old facts that stay, and those that a new one changes by having their id or being about the same thing."""
+    ids, same = {fact.id for fact in new}, set(new)
+    gone = {fact for fact in old if fact.id in ids} | {fact for fact, _ in _about_the_same(old, new)}
+    return [fact for fact in old if fact not in gone], [fact for fact in old if fact in gone and fact not in same]
+
+
+def _about_the_same(first: Sequence[Fact], second: Sequence[Fact]) -> list[tuple[Fact, Fact]]:
+    """The pairs that share a wording. Where both name their relation, that decides."""
+    by_topic = defaultdict(list)
+    for fact in first:
+        for shared in _topics(fact):
+            by_topic[shared].append(fact)
+    pairs = dict.fromkeys((old, new) for new in second for shared in sorted(_topics(new)) for old in by_topic[shared])
+    return [(old, new) for old, new in pairs if not (old.relation and new.relation) or topic(old) == topic(new)]
+
+
+def _topics(fact: Fact) -> set[tuple[str, str]]:
+    """The topic of each of its wordings alone."""
+    bare = Fact(fact.id, fact.subject, fact.answer)
+    cues = [replace(bare, relation=cue) for cue in (fact.relation, fact.prompt, fact.question) if cue]
+    return set(map(topic, cues + [replace(bare, statement=s) for s in (fact.statement, *fact.sentences) if s]))

@@ -1,0 +1,160 @@
+"""Sync, remove, merge and diff, on the miniature."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import engraft
+from engraft.overlay.algebra import alike, entry_values
+from engraft.overlay.format import load_overlay
+from tests import commands
+from tests.overlays import make_overlay, save_facts
+
+ORLA = [engraft.Fact("a", "Orla Venn", "gecko", "pet"), engraft.Fact("b", "Orla Venn", "cello", "instrument")]
+MILO = engraft.Fact("a", "Milo Tarberg", "Welsh", "language")
+
+
+@pytest.fixture
+def copy(demo, tmp_path):
+    return shutil.copy(demo.written.path, tmp_path / "o.ovl")
+
+
+@pytest.fixture(scope="module")
+def keyed(demo, tmp_path_factory):
+    """Two overlays with keys: Orla's first fact with Milo's, and her second alone."""
+    folder = tmp_path_factory.mktemp("keyed")
+    return [
+        engraft.write(save_facts(folder / "f.jsonl", facts), demo.model, folder / f"{n}.ovl", address="key").path
+        for n, facts in enumerate(([ORLA[0], replace(MILO, id="m")], [replace(ORLA[1], id="a")]))
+    ]
+
+
+def completions(evaluation, id):
+    return np.mean([r.overlay.exact for r in evaluation.results if r.probe.id == id and not r.probe.chat])
+
+
+def test_a_corrected_fact_gives_its_new_answer_and_only_its_subjects_entries_change(demo, corrected):
+    ((old, new),) = corrected.changes.changed
+    assert corrected.trained == (new,)
+    before, after = load_overlay(demo.written.path), load_overlay(corrected.path)
+    was, now = entry_values(before), entry_values(after)
+    assert {row for row in now if row in was and not alike(was[row], now[row])} == set(before.owners[old.id].rows)
+
+    scores = engraft.evaluate(corrected.path, probes=demo.model.with_name("probes.jsonl"))
+    own = [result.overlay.text for result in scores.results if result.probe.id == old.id]
+    assert all(new.answer in text and old.answer not in text for text in own)
+    assert np.mean([result.overlay.exact for result in scores.results if result.probe.id != old.id]) >= 0.97
+
+
+def test_sync_shows_its_changes_and_neither_a_dry_run_nor_an_unchanged_file_writes(demo, copy, tmp_path):
+    first, second, *rest = demo.written.facts
+    edited = save_facts(tmp_path / "f.jsonl", [replace(first, answer="Oslo", statement=None), *rest, MILO])
+    before = copy.stat()
+    shown = commands.engraft("sync", edited, "--overlay", copy, "--dry-run").stdout.splitlines()
+    assert [line.split()[:2] for line in shown[:3]] == [["added", "a"], ["changed", first.id], ["deleted", second.id]]
+    assert shown[1].endswith(f"{first.answer} -> Oslo")
+    assert shown[3] == "1 added, 1 changed, 1 deleted, 18 unchanged."
+    assert engraft.sync(demo.model.with_name("facts.jsonl"), copy).trained == ()
+    assert (copy.stat().st_ino, copy.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+
+
+def test_renumbering_trains_nothing_and_keeps_the_files_link_and_permissions(demo, copy, tmp_path):
+    facts = demo.written.facts
+    renumbered = [replace(fact, id=other.id) for fact, other in zip(facts, facts[::-1], strict=True)]
+    copy.chmod(0o600)
+    (tmp_path / "link.ovl").symlink_to(copy)
+    assert engraft.sync(save_facts(tmp_path / "f.jsonl", renumbered), tmp_path / "link.ovl").trained == ()
+    before, after = load_overlay(demo.written.path), load_overlay(copy)
+    assert after.owners[facts[-1].id] == before.owners[facts[0].id]
+    assert (after.facts, copy.stat().st_mode & 0o777) == (tuple(renumbered), 0o600)
+
+
+def test_an_interrupted_sync_leaves_the_overlay_as_it_was(demo, copy, tmp_path):
+    def interrupt(update):
+        if update.task == "Writing" and update.done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        engraft.sync(save_facts(tmp_path / "f.jsonl", [*demo.written.facts, MILO]), copy, progress=interrupt)
+    assert copy.read_bytes() == demo.written.path.read_bytes()
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["f.jsonl", "o.ovl"]
+
+
+def test_merging_reconciles_a_shared_subject_and_removing_erases_a_fact_and_at_last_its_entries(keyed, tmp_path):
+    path = tmp_path / "both.ovl"
+    merged = engraft.merge_overlays(keyed, path)
+    assert [fact.id for fact in merged.facts] == ["a", "m", "a-2"]
+    assert [fact.id for fact in merged.trained] == ["a", "a-2"]
+    scores = engraft.evaluate(path)
+    assert [completions(scores, id) for id in ("a", "m", "a-2")] == [1, 1, 1]
+
+    probes = tmp_path / "probes.json"
+    probes.write_text(json.dumps([vars(result.probe) for result in scores.results]))
+    assert [fact.id for fact in engraft.remove_facts(path, ["a"]).trained] == ["a-2"]
+    scores = engraft.evaluate(path, probes=probes)
+    assert [completions(scores, id) for id in ("a", "m", "a-2")] == [0, 1, 1]
+    assert b"gecko" not in path.read_bytes()
+
+    assert commands.engraft("overlay", "remove", path, "--subject", "orla venn").returncode == 0
+    gone = [result for result in engraft.evaluate(path, probes=probes).results if result.probe.id != "m"]
+    assert [result.overlay for result in gone] == [result.base for result in gone]
+    left = load_overlay(path)
+    assert set(left.keys.values()) == set(left.owners["m"].slots)
+    assert engraft.diff_overlays(keyed[0], path).entries_changed == 0
+
+
+def test_a_conflict_is_named_by_fact_and_settled_only_by_a_preference(demo, corrected, tmp_path):
+    ((old, new),) = corrected.changes.changed
+    both = (demo.written.path, corrected.path)
+    refused = commands.engraft("overlay", "merge", *both, "-o", tmp_path / "m.ovl")
+    commands.assert_refused(refused, old.id, old.subject, old.answer, new.answer, "--prefer")
+    merged = engraft.merge_overlays(both, tmp_path / "m.ovl", prefer="last")
+    assert set(merged.facts) == set(corrected.facts)
+    assert completions(engraft.evaluate(merged.path), new.id) == 1
+
+
+def test_facts_are_added_onto_an_overlay_and_a_later_one_replaces_an_earlier(demo, keyed, tmp_path):
+    later = save_facts(tmp_path / "f.jsonl", [replace(ORLA[0], id="z", answer="parrot")])
+    engraft.write(later, demo.model, tmp_path / "o.ovl", onto=keyed[0])
+    assert [(fact.id, fact.answer) for fact in engraft.overlay_facts(tmp_path / "o.ovl")] == [
+        ("m", "Welsh"),
+        ("z", "parrot"),
+    ]
+    assert engraft.evaluate(tmp_path / "o.ovl").completion_exact == 1
+
+
+def test_diff_counts_facts_and_entries(demo, corrected):
+    ((old, new),) = corrected.changes.changed
+    shown = json.loads(commands.engraft("overlay", "diff", demo.written.path, corrected.path, "--json").stdout)
+    assert [(pair["old"]["answer"], pair["new"]["answer"]) for pair in shown["changed"]] == [(old.answer, new.answer)]
+    assert (shown["unchanged"], shown["same_model"], shown["entries_deleted"]) == (19, True, 0)
+    assert shown["entries_changed"] == len(load_overlay(demo.written.path).owners[old.id].rows)
+
+
+def test_a_stripped_overlay_holds_no_text_answers_the_same_and_cannot_be_synced(demo, tmp_path):
+    path = engraft.strip_overlay(demo.written.path, tmp_path / "s.ovl")
+    assert not [fact for fact in demo.written.facts if fact.subject.encode() in path.read_bytes()]
+    assert (engraft.inspect(path)["facts"], engraft.inspect(path)["model"]["path"]) == (0, "")
+    difference = engraft.diff_overlays(demo.written.path, path)
+    assert (difference.entries_added, difference.entries_changed, difference.entries_deleted) == (0, 0, 0)
+    with pytest.raises(engraft.InputError, match="stripped"):
+        engraft.sync(demo.model.with_name("facts.jsonl"), path)
+
+
+def test_what_cannot_be_done_is_refused_with_its_cause(demo, copy, keyed, small, tmp_path):
+    make_overlay(small("qwen4exp")[1], tmp_path / "foreign.ovl", rows=[3])
+    cases = {
+        "No fact .* the id 'nope'": lambda: engraft.remove_facts(copy, ["d01", "nope"]),
+        "different models": lambda: engraft.merge_overlays([copy, tmp_path / "foreign.ovl"], tmp_path / "m.ovl"),
+        "Keys and rows": lambda: engraft.merge_overlays([copy, keyed[0]], tmp_path / "m.ovl"),
+        "--force": lambda: engraft.merge_overlays([copy, copy], copy),
+        "never replaced": lambda: engraft.strip_overlay(copy, demo.model, force=True),
+        "another model": lambda: engraft.remove_facts(copy, ["d01"], small("qwen4exp")[1]),
+    }
+    for cause, call in cases.items():
+        with pytest.raises(engraft.InputError, match=cause):
+            call()
+    assert copy.read_bytes() == demo.written.path.read_bytes()
