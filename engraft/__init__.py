@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from engraft.baking import Baked, bake
+    from engraft.benchmarking import evaluate_suite, evaluate_tasks
     from engraft.chatting import Comparison, Replies, load_llama
+    from engraft.counting import Counted, count_ngrams
     from engraft.demonstrating import Demo, run_demo
     from engraft.errors import EngineError, EngraftError, InputError
     from engraft.evaluating import evaluate
@@ -30,6 +32,7 @@ __all__ = [
     "Baked",
     "Changes",
     "Comparison",
+    "Counted",
     "Demo",
     "Difference",
     "EngineError",
@@ -45,8 +48,11 @@ __all__ = [
     "bake",
     "build_engine",
     "chat",
+    "count_ngrams",
     "diff_overlays",
     "evaluate",
+    "evaluate_suite",
+    "evaluate_tasks",
     "export_overlay",
     "get_model",
     "import_overlay",
@@ -67,7 +73,9 @@ __all__ = [
 # Imported on first use, so that `engraft --help` loads neither NumPy nor the engine.
 _MODULES = {
     "baking": ("Baked", "bake"),
+    "benchmarking": ("evaluate_suite", "evaluate_tasks"),
     "chatting": ("Comparison", "Replies", "load_llama"),
+    "counting": ("Counted", "count_ngrams"),
     "demonstrating": ("Demo", "run_demo"),
     "errors": ("EngineError", "EngraftError", "InputError"),
     "evaluating": ("evaluate",),

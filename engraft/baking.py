@@ -58,7 +58,7 @@ def bake(
     wanted, type = changed_rows(loaded, table), table.tensor.type
     stored = encode_rows(wanted / table.scale, type)
     error = decode_rows(stored, type, wanted.shape[1]) * table.scale - wanted
-    rounding = float(np.linalg.norm(error) / max(np.linalg.norm(loaded.row_deltas.astype(np.float32)), 1e-30))
+    rounding = float(np.linalg.norm(error) / (np.linalg.norm(loaded.row_deltas.astype(np.float32)) + 1e-30))
 
     with ExitStack() as stack:  # all of the files appear, or none
         temporaries = {shard: stack.enter_context(replacing(copy)) for shard, copy in copies.items()}

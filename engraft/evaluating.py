@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from engraft.errors import InputError
 from engraft.facts.read import read_probes
@@ -38,9 +39,7 @@ def evaluate(
     asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
     if not asked:
         raise InputError(f"{path} holds no probes. Give some with --probes.")
-    text = read_text(NEUTRAL_TEXT if neutral is None else Path(neutral), progress)
-    if not text.strip():
-        raise InputError(f"{neutral} is empty. Give a file of ordinary text.")
+    text = neutral_text(neutral, progress)
     if report is not None:
         make_folder(Path(report))
     with Model(model_for(loaded, path, model, progress).path) as engine:
@@ -51,8 +50,17 @@ def evaluate(
     evaluation = summarise(list(map(Result, asked, *replies)), neutral_kl)
 
     if report is not None:
-        with replacing(Path(report) / "report.json") as temporary:
-            temporary.write_text(
-                json.dumps(evaluation.as_dict(), indent=1, ensure_ascii=False) + "\n", encoding="utf-8"
-            )
+        save_report(evaluation.as_dict(), Path(report))
     return evaluation
+
+
+def neutral_text(neutral: PathLike | None, progress: Progress) -> str:
+    text = read_text(NEUTRAL_TEXT if neutral is None else Path(neutral), progress)
+    if not text.strip():
+        raise InputError(f"{neutral} is empty. Give a file of ordinary text.")
+    return text
+
+
+def save_report(scores: dict[str, Any], folder: Path) -> None:
+    with replacing(folder / "report.json") as temporary:
+        temporary.write_text(json.dumps(scores, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

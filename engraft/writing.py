@@ -8,9 +8,12 @@ from engraft.facts.changes import superseding
 from engraft.facts.fact import Fact
 from engraft.facts.read import read_facts
 from engraft.files import PathLike, require_writable
+from engraft.methods.corpus import Corpus
+from engraft.methods.edit import edit
+from engraft.methods.frequency import counts_file, load_counts
 from engraft.methods.graft import graft
+from engraft.methods.held_out import HeldOut
 from engraft.methods.recipe import Recipe, continued_recipe, default_recipe
-from engraft.methods.training import HeldOut
 from engraft.model.info import ModelInfo, read_model_info
 from engraft.obtain import resolve_model, resolve_overlay
 from engraft.origin import describe_origin, model_for, remember
@@ -40,7 +43,7 @@ def write(
     model: PathLike,
     output: PathLike = "out.ovl",
     *,
-    method: str = "graft",
+    method: str | None = None,
     address: str | None = None,
     seed: int = 0,
     onto: PathLike | None = None,
@@ -50,12 +53,11 @@ def write(
 ) -> Written:
     """Writes the facts of a file into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
+    `method` is "graft" or "edit"; by default that of `onto`, or else graft.
     `address` is "row" or "key"; by default rows where the model has a table. With `onto`, the result also holds that
     overlay's facts, except those that a new one replaces. An overlay that exists at `output` is replaced only with
     `force` or if it is `onto`, and any other file never.
     """
-    if method != "graft":
-        raise InputError(f"There is no method {method!r}. Choose graft.")
     if seed < 0:
         raise InputError(f"The seed is {seed}. Choose 0 or more.")
     output, understood = Path(output), read_facts(facts, progress=progress)
@@ -64,14 +66,14 @@ def write(
     require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
     if earlier is None:
         info = read_model_info(resolve_model(model, progress))
-        recipe = default_recipe(info, address, seed)
+        recipe = default_recipe(info, address, seed, method)
         build_engine(tools=False, progress=progress)
         with Model(info.path, trainable=True) as loaded:
             start = Overlay(describe_origin(model, info, loaded, output))
     else:
         start = load_overlay(earlier)
         info = model_for(start, earlier, model, progress)
-        recipe = replace(continued_recipe(info, start, address), seed=seed)
+        recipe = replace(continued_recipe(info, start, address, method), seed=seed)
     kept, replaced = superseding(start.facts, understood)
     for fact in replaced:
         progress(Update(None, note=f"Replacing {fact.id}: {fact.subject}, {fact.cue}: {fact.answer}"))
@@ -87,7 +89,12 @@ def train_and_save(
     with Model(info.path, trainable=True) as loaded:
         origin = describe_origin(name, info, loaded, output)
         if draft.untrained:
-            overlay, held_out = graft(draft, loaded, info, recipe, threads, progress)
+            counts = load_counts(path := counts_file(origin.fingerprint.tokenizer))
+            if counts.tokens:
+                progress(Update(None, note=f"Using the n-gram counts in {path}"))
+            corpus = Corpus(overlay.facts, loaded, recipe, counts)
+            method = edit if recipe.method == "edit" else graft
+            overlay, held_out = method(draft, corpus, info, recipe, threads, progress)
     save_overlay(replace(overlay, origin=origin), output)
     remember(origin, info.path)
     return held_out

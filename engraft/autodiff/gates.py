@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from engraft.runtime.tensor import Tensor
 
@@ -24,7 +25,7 @@ def gelu(dy: Tensor, x: Tensor) -> Tensor:
     return dy * s * (x * (1.0 - s) * (square * (3 * _GELU_CUBE) + 1.0) * _GELU_SLOPE + 1.0)
 
 
-def _unit(of_gate: Half, of_up: Half) -> dict[int, Callable[..., Tensor]]:
+def _unit(of_gate: Half, of_up: Half) -> dict[int, Callable[..., Any]]:
     def first(dy: Tensor, y: Tensor, gate: Tensor, up: Tensor | None = None) -> Tensor:
         if up is not None:
             return of_gate(dy, y, gate, up)
@@ -37,7 +38,7 @@ def _unit(of_gate: Half, of_up: Half) -> dict[int, Callable[..., Tensor]]:
     return {0: first, 1: of_up}
 
 
-def _clamped_unit(slope: Callable[[Tensor], float], shift: float) -> dict[int, Callable[..., Tensor]]:
+def _clamped_unit(slope: Callable[[Tensor], float], shift: float) -> dict[int, Callable[..., Any]]:
     """g · sigmoid(slope · g) · (u + shift), where g is the gate held below a limit and u is up held within it."""
 
     def clamped(x: Tensor, low: float, high: float) -> Tensor:

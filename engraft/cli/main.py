@@ -11,7 +11,7 @@ import typer
 
 import engraft
 from engraft.cli import overlay as overlay_commands
-from engraft.cli import results
+from engraft.cli import results, scoring
 from engraft.cli.display import remark, say, say_json, showing_progress
 from engraft.cli.options import (
     MODEL_HELP,
@@ -21,8 +21,6 @@ from engraft.cli.options import (
     Force,
     FoundModel,
     Output,
-    OverlayOption,
-    Probes,
     Threads,
     group,
 )
@@ -69,7 +67,7 @@ def write(
     facts: FactsFile,
     model: Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)],
     output: Output = Path("out.ovl"),
-    method: Annotated[str, typer.Option(help="graft.")] = "graft",
+    method: Annotated[str | None, typer.Option(help="graft (the default) or edit.")] = None,
     address: Annotated[str | None, typer.Option(help="row or key. By default rows, if the model has a table.")] = None,
     seed: int = 0,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
@@ -108,25 +106,20 @@ def sync(
     results.say_revised(revised, as_json, dry_run=dry_run)
 
 
-@app.command("eval")
-def evaluate(
-    overlay: OverlayOption,
-    model: FoundModel = None,
-    probes: Probes = None,
-    neutral: Annotated[Path | None, typer.Option(help="Ordinary text, to measure damage on.")] = None,
-    report: Annotated[Path | None, typer.Option(help="A folder to save every reply in.")] = None,
-    threads: Threads = None,
-    as_json: AsJson = False,
+@app.command()
+def frequency(
+    texts: Annotated[list[Path], typer.Argument(help="Plain text or JSONL, as is or as .gz, .bz2 or .xz.")],
+    model: Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)],
 ) -> None:
-    """Score an overlay in the engine, beside the base model."""
+    """Count the n-grams of general text, so that later writes keep clear of the common ones."""
     with showing_progress() as progress:
-        evaluation = engraft.evaluate(
-            overlay, model, probes=probes, neutral=neutral, report=report, threads=threads, progress=progress
-        )
-    if as_json:
-        say_json(evaluation.as_dict())
-    else:
-        results.say_evaluation(evaluation)
+        counted = engraft.count_ngrams(texts, model, progress=progress)
+    say(
+        f"Counted {counted.ngrams:,} n-grams in {counted.tokens:,} tokens. Writes use them while {counted.path} exists."
+    )
+
+
+app.command("eval")(scoring.evaluate)
 
 
 @app.command()

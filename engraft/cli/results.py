@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from engraft.cli.display import say, say_json, say_table
 
 if TYPE_CHECKING:
-    from engraft import Baked, Changes, Demo, Difference, Evaluation, Fact, Revised, Written
+    from engraft import Baked, Changes, Demo, Difference, Fact, Revised, Written
 
 _DEMO_QUESTIONS = 4
+_NEUTRAL = "KL on neutral text, nats a token"
 
 
 def _facts(count: int) -> str:
@@ -87,21 +88,29 @@ def say_baked(baked: Baked) -> None:
         say(f"Exact answers to its probes: {baked.overlay_exact:.2f} as an overlay, {baked.baked_exact:.2f} baked.")
 
 
-def say_evaluation(evaluation: Evaluation) -> None:
+def say_scores(scores: dict[str, Any]) -> None:
     names = {
-        "exact": f"Exact answers, of {evaluation.probes} probes",
+        "exact": f"Exact answers, of {scores['probes']} probes",
         "completion_exact": "  in completions",
         "chat_exact": "  in chat",
         "first_token": "First token ranks first",
         "stops": "Chat replies that stop",
     }
     rows = [
-        (label, f"{getattr(evaluation, f'base_{name}'):.2f}", f"{getattr(evaluation, name):.2f}")
+        (label, f"{scores[f'base_{name}']:.2f}", f"{scores[name]:.2f}")
         for name, label in names.items()
-        if getattr(evaluation, name) is not None
+        if scores[name] is not None
     ]
+    say_table(("", "base", "overlay"), [*rows, (_NEUTRAL, "", f"{scores['neutral_kl']:.5f}")])
+
+
+def say_intervals(scores: dict[str, Any]) -> None:
+    def figure(name: str) -> str:
+        return "{:.3f} ({:.3f} to {:.3f})".format(scores[name], *scores["intervals"][name])
+
+    rows = [(name, figure(f"base_{name}"), figure(name), count) for name, count in scores["counts"].items()]
     say_table(
-        ("", "base", "overlay"), [*rows, ("KL on neutral text, nats a token", "", f"{evaluation.neutral_kl:.5f}")]
+        ("with 95% intervals", "base", "overlay", "of"), [*rows, (_NEUTRAL, "", f"{scores['neutral_kl']:.5f}", "")]
     )
 
 
@@ -126,7 +135,7 @@ def say_demo(demo: Demo, program: str) -> None:
     say("\nAfter: the same questions, which writing never saw.")
     say_table(("", ""), [(f"  {result.probe.prompt}", result.overlay.text) for result in shown])
     say()
-    say_evaluation(demo.evaluation)
+    say_scores(demo.evaluation.as_dict())
     files = [shlex.quote(str(path)) for path in (demo.model, demo.written.path)]
     command = shlex.quote(program if Path(program).name == "engraft" else "engraft")
     say("\nTo serve it (the first run builds the server):")

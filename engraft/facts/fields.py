@@ -17,10 +17,11 @@ OTHER_NAMES = {
     "prompt": ("input", "template", "stem", "cloze"),
     "question": ("query", "q"),
     "statement": ("sentence", "fact", "text"),
-    "answer": ("object", "value", "target", "target_new", "completion", "response", "output", "expected", "obj", "a"),
+    "answer": ("object", "value", "target", "target_new", "completion", "response", "output", "expected", "label", "a"),
     "aliases": ("alias", "aka", "also_known_as"),
     "sentences": (),
     "answers": (),
+    "choices": ("options",),
     "chat": ("is_chat",),
 }
 KNOWN_NAMES = {name: field for field, others in OTHER_NAMES.items() for name in (field, *others)}
@@ -60,7 +61,7 @@ def other_field(record: Record, key: str) -> str | None:
 
 def list_field(record: Record, key: str) -> tuple[str, ...]:
     """A field's texts. One text counts as a list of one."""
-    value = next((record[name] for name in (key, *OTHER_NAMES.get(key, ())) if record.get(name)), [])
+    value: Any = next((record[name] for name in (key, *OTHER_NAMES.get(key, ())) if record.get(name)), [])
     return tuple(filter(None, (_clean(item, key) for item in (value if isinstance(value, list) else [value]))))
 
 
@@ -69,7 +70,7 @@ def _clean(value: Any, key: str) -> str:
         raise value
     if not isinstance(value, str):
         raise BadRecordError(f"{key!r} must be text. Put one value in double quotes.")
-    if len(value) > MAX_FIELD_LENGTH:
+    if len(value) > MAX_FIELD_LENGTH and key != "reference_texts":
         raise BadRecordError(f"{key!r} is longer than {MAX_FIELD_LENGTH} characters. Split it into short facts.")
     if re.search(r"[\0\ud800-\udfff]", value):
         raise BadRecordError(f"{key!r} holds a character that is not text. Remove its \\u escape.")

@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+from collections import Counter
 from pathlib import Path
 
+from engraft.errors import InputError
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, Probe, find_phrase
 from engraft.facts.fields import BadRecordError, Record, list_field, other_field, text_field
+from engraft.facts.published import published_edits
 from engraft.facts.records import read_records
 from engraft.files import PathLike
-from engraft.progress import Progress, silent
+from engraft.progress import Progress, Update, silent
 
 _CUES = ("relation", "prompt", "question", "statement")
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -20,12 +23,24 @@ _OPENERS = re.compile(
 
 
 def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
-    """The facts in a file. One that is repeated counts once; two that contradict each other are an error."""
+    """The facts in a file. One that is repeated counts once; two that contradict each other are an error.
+
+    A published benchmark's edits are made one after another, so there the later of the two stays.
+    """
     by_id: dict[str, tuple[Fact, str]] = {}
     by_topic: dict[tuple[str, str], tuple[Fact, str]] = {}
 
-    def parse(record: Record, place: str) -> Fact:
-        fact = parse_fact(record)
+    published: dict[tuple[str, str], Fact] = {}
+
+    def parse(record: Record, place: str) -> Fact | None:
+        if (edits := published_edits(record)) is not None:
+            for edit in map(_fact, edits):
+                if published.get(topic(edit), edit).answer != edit.answer:
+                    note = f"{path}, {place}: {edit.cue!r} is edited again, and {edit.answer!r} stays."
+                    progress(Update(None, note=note))
+                published[topic(edit)] = edit
+            return None
+        fact = _fact(record)
         other, at = by_topic.setdefault(topic(fact), (fact, place))
         if other.answer.casefold() != fact.answer.casefold():
             raise BadRecordError(f"{at} answers the same thing with {other.answer!r}. Keep one, or join the answers.")
@@ -34,7 +49,10 @@ def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
             raise BadRecordError(f"the id {fact.id!r} is that of {at} too. Give each fact its own.")
         return fact
 
-    return list(dict.fromkeys(read_records(Path(path), "fact", parse, progress)))
+    facts = [*dict.fromkeys(filter(None, read_records(Path(path), "fact", parse, progress))), *published.values()]
+    if repeated := [id for id, count in Counter(fact.id for fact in facts).items() if count > 1]:
+        raise InputError(f"{path}: several cases have the id {repeated[0]!r}. Give each its own.")
+    return facts
 
 
 def read_probes(path: PathLike, *, progress: Progress = silent) -> list[Probe]:
@@ -58,7 +76,7 @@ def _probe(record: Record) -> Probe:
     return Probe(asked, answers, _TRUTHS.get(chat, prompt is None), _field(record, "id"))
 
 
-def parse_fact(record: Record) -> Fact:
+def _fact(record: Record) -> Fact:
     """Other names for a field count only where the fact needs them, since unknown keys are to be passed over."""
     answer = _field(record, "answer")
     if not answer:

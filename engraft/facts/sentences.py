@@ -3,7 +3,7 @@
 import itertools
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
@@ -39,12 +39,20 @@ class Sentence:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
 
 
-def usage_sentences(fact: Fact, use: Use, seed: int, *, chat: bool = True, cues: Cues | None = None) -> list[Sentence]:
-    """Distinct sentences, each of which names the subject before the answer."""
+def usage_sentences(
+    fact: Fact,
+    use: Use,
+    seed: int,
+    *,
+    chat: bool = True,
+    cues: Cues | None = None,
+    counts: Mapping[Family, int] | None = None,
+) -> list[Sentence]:
+    """Distinct sentences, each of which names the subject before the answer. `counts` says how many of each family."""
     rng = random.Random(f"{seed} {use} {fact.subject} {fact.answer}")
     wordings = _Wordings(fact, use, cues or Cues(), rng)
     sentences: dict[Sentence, None] = {}
-    counts = dict(_COUNTS[use])
+    counts = dict(counts or _COUNTS[use])
     if use == "train":
         counts["statement"] += max(len(wordings.stems) - 1, 0)  # every one of the user's own sentences is trained on
     for family, count in counts.items():

@@ -16,7 +16,7 @@ Cell = str | BadRecordError
 Row = tuple[str, Sequence[Cell] | BadRecordError]  # with its place
 
 _TITLE_ROWS = 30
-_LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]"}
+_LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
 
 
 def table_records(rows: Iterable[Row]) -> Iterator[tuple[str, object]] | None:

@@ -113,3 +113,21 @@ FILLERS = _words(
     every each most some such very much well good real true main whole usual certain
     """
 )
+
+# What may come straight after a name.
+FOLLOWERS = (
+    *(",", "'s", "’s", ":", " -", " ("),
+    *(f" {word}" for word in dict.fromkeys((*LINKS, *FILLERS, *_words("are were have lies lives works plays speaks")))),
+)
+
+# Sentences about nothing in particular.
+ASIDES = (
+    "It rained all week.",
+    "See page 12.",
+    "Nobody came.",
+    "The rest is lost.",
+    "Prices rose in May.",
+    "Further reading",
+    "He left early.",
+    "(Photo, 1998).",
+)

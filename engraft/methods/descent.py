@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from engraft.methods.entries import Reads
+from engraft.methods.reads import Reads
 from engraft.methods.recipe import Recipe
 from engraft.runtime.batch import Batch
 

@@ -1,40 +1,35 @@
 """Chooses the entries that training may change, and finds where a text reads them.
 
-Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else.
+Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else. One that
+stops short of the name's end is left out if the counted general text holds it.
 """
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from engraft.methods.examples import Example
+from engraft.methods.frequency import Counts
+from engraft.methods.reads import Reader, Reads
 from engraft.model.info import TABLE_SITE
 from engraft.model.table import Table
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
 
 # A key that stops short of a name's end must hold its first word and this share of its letters, lest it be common.
 _LEAST_SHARE = 0.6
+_NO_COUNTS = Counts()
 
 
-@dataclass(frozen=True)
-class Reads:
-    """Entry `entries[i]` is added to part `parts[i]` of a site's vector, at the token `positions[i]`."""
-
-    positions: np.ndarray
-    parts: np.ndarray
-    entries: np.ndarray
-
-
-class Entries(Protocol):
-    """`count` entries, each of which fills one of the `parts` equal parts of every site."""
+class Entries(Reader, Protocol):
+    """The `count` keys' slots or rows of an overlay, numbered from 0."""
 
     count: int
-    parts: int
 
-    def reads(self, tokens: Sequence[int]) -> Reads: ...
+    def ngram(self, tokens: Key, part: int, entry: int) -> Key:
+        """The end of these tokens for which the entry is read."""
 
     def holding(self, example: Example) -> set[int]:
         """The entries in which training on the example stores its fact."""
@@ -55,6 +50,7 @@ def choose_keys(
     spell: Callable[[Sequence[int]], str],
     untrained: Sequence[Example] = (),
     existing: Mapping[Key, int] | None = None,
+    counts: Counts = _NO_COUNTS,
 ) -> dict[Key, int]:
     """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots, so the
     spellings in `untrained` examples get keys too, where training fills their slots. `existing` keys keep theirs."""
@@ -68,7 +64,7 @@ def choose_keys(
                     so_far = spell(example.tokens[start:end]).strip().casefold()
                     if end == stop:
                         yield key, example.fact.subject.casefold()
-                    elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name):
+                    elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name) and not counts.of(key):
                         yield key, so_far
 
     keys, found = dict(existing or {}), dict.fromkeys(labelled(trained))
@@ -83,7 +79,7 @@ def choose_keys(
     return keys
 
 
-def choose_rows(examples: Sequence[Example], table: Table) -> np.ndarray:
+def choose_rows(examples: Sequence[Example], table: Table, counts: Counts = _NO_COUNTS) -> np.ndarray:
     """In ascending order."""
     chosen = [np.zeros(0, np.int64)]
     for example in examples:
@@ -93,6 +89,8 @@ def choose_rows(examples: Sequence[Example], table: Table) -> np.ndarray:
         for mention in example.mentions:
             first, last = mention.tokens[0], mention.tokens[-1]
             inside, around = (starts >= first) & (ends <= last), (starts <= first) & (ends >= last)
+            for end, head in zip(*np.nonzero(inside[:last]), strict=True) if counts.tokens else ():
+                inside[end, head] = not counts.of(example.tokens[starts[end, head] : end + 1])
             # A name of one token has no n-gram inside it, so those around it must do.
             chosen.append(rows[inside if first < last else around])
     return np.unique(np.concatenate(chosen))
@@ -115,7 +113,10 @@ class KeyEntries:
         return Reads(*np.array(hits, np.int64).reshape(-1, 3).T)
 
     def holding(self, example: Example) -> set[int]:
-        return set(self.reads(example.tokens[: example.answer.start]).entries.tolist())
+        return example.prompt_entries(self)
+
+    def ngram(self, tokens: Key, part: int, entry: int) -> Key:
+        return next(tokens[-length:] for length in self._lengths if self.keys.get(tokens[-length:]) == entry)
 
     def ownership(self, entries: Sequence[int]) -> Ownership:
         return Ownership(slots=tuple(entries))
@@ -149,7 +150,11 @@ class RowEntries:
 
     def holding(self, example: Example) -> set[int]:
         """Rows that the example reads only because its other words hash to them are not counted."""
-        return set(np.searchsorted(self.rows, choose_rows([example], self._table)).tolist())
+        own, read = choose_rows([example], self._table), self.reads(example.tokens).entries
+        return set(read[np.isin(self.rows[read], own)].tolist())
+
+    def ngram(self, tokens: Key, part: int, entry: int) -> Key:
+        return tokens[-int(self._table.head_lengths[part]) :]
 
     def ownership(self, entries: Sequence[int]) -> Ownership:
         return Ownership(rows=tuple(self.rows[list(entries)].tolist()))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import Sentence
+from engraft.methods.reads import Reader
 from engraft.runtime.batch import Line, common_length
 from engraft.runtime.chat import Prompter
 
@@ -32,6 +33,10 @@ class Example:
     def answer_line(self) -> Line:
         """Just enough of the text to give the logits of each answer token."""
         return Line(self.tokens[: self.answer.stop - 1], tuple(position - 1 for position in self.answer))
+
+    def prompt_entries(self, reader: Reader) -> set[int]:
+        """The entries that are read before the answer."""
+        return set(reader.reads(self.tokens[: self.answer.start]).entries.tolist())
 
 
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:

@@ -8,8 +8,8 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import NAMED, Targets
-from engraft.methods.entries import Entries, Reads
 from engraft.methods.examples import Example
+from engraft.methods.reads import Reader, Reads
 from engraft.methods.recipe import Recipe
 from engraft.progress import Progress, Update
 from engraft.routing.choices import Choices, split_choices
@@ -30,7 +30,7 @@ class Lesson:
 
 def prepare_lessons(
     examples: Sequence[Example],
-    entries: Entries,
+    entries: Reader,
     differentiator: Differentiator,
     recipe: Recipe,
     progress: Progress,

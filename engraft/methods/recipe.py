@@ -1,7 +1,7 @@
-"""The graft method's settings. They were chosen on benchmarks/tuning, and on the miniature's world."""
+"""The methods' settings. reports/ says on which facts they were chosen; no reported score is on those."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
 
 from engraft.errors import InputError
 from engraft.model.info import TABLE_SITE, ModelInfo, layer_site
@@ -17,18 +17,39 @@ class Recipe:
     address: Address
     sites: tuple[str, ...]
     seed: int = 0
+    method: str = "graft"
     rate: float = 0.2  # Adam's step, as a share of the typical size of a number at the site
     decay: float = 0.01
     noise: float = 0.3  # added to an entry each time it is read in training, as a share of its own size
     averaging: float = 0.97  # what is kept is this moving average of the steps
     first_token_weight: float = 2.0  # the answer's first token picks the fact; the reply's others weigh 1
     kl_weight: float = 0.1
+    # graft
     pinned_epochs: int = 1
     max_epochs: int = 5
     patience: int = 1  # epochs in which the held-out sentences fare no better
+    # edit
+    max_rounds: int = 40
+    enough_loss: float = 0.05  # a token, on a fact's latest expressions
+
+    def as_dict(self) -> dict[str, Any]:
+        """The settings that its method reads."""
+        unread = (
+            ("max_rounds", "enough_loss") if self.method == "graft" else ("pinned_epochs", "max_epochs", "patience")
+        )
+        return {name: value for name, value in asdict(self).items() if name not in unread}
 
 
-def default_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
+def default_recipe(model: ModelInfo, address: str | None, seed: int, method: str | None = None) -> Recipe:
+    if method not in (None, "graft", "edit"):
+        raise InputError(f"There is no method {method!r}. Choose graft or edit.")
+    recipe = _graft_recipe(model, address, seed)
+    if method != "edit":
+        return recipe
+    return replace(recipe, method="edit", rate=0.4, noise=0.2, averaging=0.7, kl_weight=0.0625)
+
+
+def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
     if address not in (None, "row", "key"):
         raise InputError(f"There is no address {address!r}. Choose row or key.")
     if model.table:
@@ -44,12 +65,15 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
     return Recipe("key", tuple(map(layer_site, layers)), seed)
 
 
-def continued_recipe(model: ModelInfo, overlay: Overlay, address: str | None = None) -> Recipe:
-    """For more training of an overlay: the defaults, with its address, sites and seed."""
+def continued_recipe(
+    model: ModelInfo, overlay: Overlay, address: str | None = None, method: str | None = None
+) -> Recipe:
+    """For more training of an overlay: the defaults, with its address, sites, seed and method."""
     own = "key" if overlay.keys or (not overlay.rows and overlay.recipe.get("address") == "key") else None
     if (overlay.keys and overlay.rows) or address not in (None, own or "row"):
         raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
     seed = overlay.recipe.get("seed")
-    recipe = default_recipe(model, own, seed if isinstance(seed, int) and seed >= 0 else 0)
+    method = method or ("edit" if overlay.recipe.get("method") == "edit" else None)
+    recipe = default_recipe(model, own, seed if isinstance(seed, int) and seed >= 0 else 0, method)
     from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))
     return replace(recipe, sites=tuple(from_below) or recipe.sites)

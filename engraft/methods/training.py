@@ -1,6 +1,5 @@
 """The training loop: epochs of descent, with routing pinned and then released, until held-out success stalls."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,10 +7,10 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import EngineError
-from engraft.facts.fact import Fact
 from engraft.methods.descent import Descent, Placement, Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example
+from engraft.methods.held_out import HeldOut, try_held_out
 from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
 from engraft.methods.recipe import Recipe
 from engraft.methods.rehearsal import Rehearsal
@@ -23,19 +22,6 @@ from engraft.runtime.batch import Batch
 Batches = list[tuple[list[Lesson], Batch]]
 
 _LEAST_STEPS = 12  # in an epoch: a few facts go round several times
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """How the sentences kept for stopping fared. One succeeds if each token of its answer ranks first."""
-
-    by_fact: dict[str, float]
-    success: float
-    loss: float
-
-    def weak(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
-        """Those that were tried and failed most of their sentences."""
-        return tuple(fact for fact in facts if self.by_fact.get(fact.id, 1) < 0.5)
 
 
 @dataclass
@@ -62,7 +48,7 @@ class Trainer:
             self._epoch(batches, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
             if epoch <= pinned_epochs:
                 continue
-            now = self._held_out(stopping, rehearsal.facts)
+            now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
             # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
             # a clear fall in the held-out loss counts too.
             if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):
@@ -101,28 +87,11 @@ class Trainer:
                 routing,
                 batch_first_stream(members, batch),
             )
-            if not all(np.isfinite(gradient).all() for gradient in step.gradients.values()):
-                raise EngineError(
-                    f"The gradient is not finite at step {self.steps}. Check that the model answers sensibly."
-                )
-            self.descent.step(placement, step.gradients)
+            self.descent.step(placement, require_finite(step.gradients))
             self.steps += 1
 
-    def _held_out(self, examples: Sequence[Example], rehearsed: set[str]) -> HeldOut:
-        lines = [example.answer_line for example in examples]
-        outcomes, loss = defaultdict(list), 0.0
-        for members, batch in self.differentiator.batches(lines):
-            placement = Placement(
-                [self.entries.reads(lines[member].tokens) for member in members], batch, self.entries.parts
-            )
-            logits = self.differentiator.forward(batch, placement.deltas(self.descent.averaged)).logits
-            for member, rows in zip(members, batch.rows, strict=True):
-                example = examples[member]
-                shifted = logits[rows] - logits[rows].max(1, keepdims=True)
-                behind = shifted[np.arange(len(rows)), example.tokens[example.answer.start : example.answer.stop]]
-                outcomes[example.fact.id].append(bool((behind == 0).all()))
-                loss += float((np.log(np.exp(shifted).sum(1)) - behind).sum())
-        by_fact = {fact: float(np.mean(results)) for fact, results in outcomes.items()}
-        # The new facts together weigh as much as the rehearsed ones, however few they are.
-        groups = [[share for fact, share in by_fact.items() if (fact in rehearsed) == old] for old in (False, True)]
-        return HeldOut(by_fact, float(np.mean([np.mean(group) for group in groups if group])), loss / len(examples))
+
+def require_finite(gradients: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
+        raise EngineError("The gradient is not finite. Check that the model answers sensibly.")
+    return gradients

@@ -120,7 +120,7 @@ def stripped(overlay: Overlay) -> Overlay:
 
 def entry_values(overlay: Overlay) -> dict[Key | int, Values]:
     """What each key and each row adds."""
-    return {**{key: _at_slot(overlay, slot) for key, slot in overlay.keys.items()}, **_by_row(overlay)}
+    return {key: _at_slot(overlay, slot) for key, slot in overlay.keys.items()} | _by_row(overlay)
 
 
 def alike(first: Values, second: Values) -> bool:

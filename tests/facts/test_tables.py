@@ -13,7 +13,10 @@ FACTS = [
     Fact("1", "Orla Venn", "Tromsø, Norway", "home town", aliases=("Dr Venn", "our CFO")),
     Fact("2", "Zoë Ash", "1.50", "height"),
 ]
-CLEAN = 'id,subject,relation,answer,aliases\n1,Orla Venn,home town,"Tromsø, Norway",Dr Venn|our CFO\n2,Zoë Ash,height,1.50,\n'
+CLEAN = """id,subject,relation,answer,aliases
+1,Orla Venn,home town,"Tromsø, Norway",Dr Venn|our CFO
+2,Zoë Ash,height,1.50,
+"""
 SEMICOLONS = CLEAN.replace(",", ";").replace('"Tromsø; Norway"', "Tromsø, Norway")
 RESAVED = {
     "clean": CLEAN,

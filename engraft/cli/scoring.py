@@ -1,0 +1,44 @@
+"""`engraft eval`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import engraft
+from engraft.cli import results
+from engraft.cli.display import say_json, showing_progress
+from engraft.cli.options import AsJson, FoundModel, OverlayOption, Probes, Threads
+from engraft.errors import InputError
+
+
+def evaluate(
+    overlay: OverlayOption,
+    model: FoundModel = None,
+    probes: Probes = None,
+    suite: Annotated[str | None, typer.Option(help="counterfact, zsre, mquake or easyedit, with --cases.")] = None,
+    cases: Annotated[Path | None, typer.Option(help="The suite's file, as it was published.")] = None,
+    generate: Annotated[int, typer.Option(min=0, help="For how many of the cases the model writes text.")] = 100,
+    tasks: Annotated[Path | None, typer.Option(help="A multiple-choice or classification file.")] = None,
+    labels: Annotated[str, typer.Option(help="The words for the tasks' labels 0, 1, ..., with commas between.")] = "",
+    neutral: Annotated[Path | None, typer.Option(help="Ordinary text, to measure damage on.")] = None,
+    report: Annotated[Path | None, typer.Option(help="A folder to save the result in.")] = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score an overlay in the engine, beside the base model."""
+    if (suite is None) != (cases is None) or sum(given is not None for given in (probes, suite, tasks)) > 1:
+        raise InputError("Give at most one of --probes, --tasks, and --suite with --cases.")
+    with showing_progress() as progress:
+        shared: dict[str, Any] = {"neutral": neutral, "report": report, "threads": threads, "progress": progress}
+        if suite is not None and cases is not None:
+            scores = engraft.evaluate_suite(overlay, suite, cases, model, generate=generate, **shared)
+        elif tasks is not None:
+            words = [word.strip() for word in labels.split(",") if word.strip()]
+            scores = engraft.evaluate_tasks(overlay, tasks, model, labels=words, **shared)
+        else:
+            scores = engraft.evaluate(overlay, model, probes=probes, **shared).as_dict()
+    if as_json:
+        say_json(scores)
+    else:
+        (results.say_intervals if "intervals" in scores else results.say_scores)(scores)

@@ -1,0 +1,127 @@
+"""The edit method: a target vector at each subject's last token, and one joint solve for the entries that give it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engraft.autodiff.gradient import Differentiator
+from engraft.facts.expressions import anchor, expressions
+from engraft.facts.fact import Fact
+from engraft.facts.templates import FOLLOWERS
+from engraft.methods.corpus import Corpus
+from engraft.methods.descent import Descent, Values
+from engraft.methods.entries import Entries
+from engraft.methods.examples import Example
+from engraft.methods.frequency import Counts
+from engraft.methods.held_out import HeldOut, try_held_out
+from engraft.methods.lessons import prepare_lessons
+from engraft.methods.names import Names, Pattern, WithTargets
+from engraft.methods.recipe import Recipe
+from engraft.methods.solve import penalty, solve
+from engraft.methods.targets import seek_targets
+from engraft.model.info import ModelInfo
+from engraft.overlay.algebra import Draft
+from engraft.overlay.overlay import Key, Overlay
+from engraft.progress import Progress
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The facts that are edited together, their expressions, and the entries that the solve may change."""
+
+    facts: list[Fact]
+    examples: list[Example]
+    names: Names
+    entries: Entries
+    patterns: Counter[Pattern]
+    ngrams: dict[int, Key]
+
+
+def edit(
+    draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe, threads: int | None, progress: Progress
+) -> tuple[Overlay, HeldOut]:
+    """Edits the draft's untrained facts, and with them any other fact that their entries would disturb."""
+    plan = _plan(draft, corpus, info, recipe)
+    entries, reader = plan.entries, WithTargets(plan.names, plan.entries)
+    training = corpus.naming_the_subject(plan.examples, reader)
+    stopping = corpus.examples(plan.facts, "stop")
+    one_each = {fact.subject.casefold(): fact for fact in plan.facts}.values()
+    anchors = [replace(corpus.encode(fact, anchor(fact)), reply=range(0)) for fact in one_each]
+
+    current = entries.values(draft.overlay, {site: info.site_width(site) // entries.parts for site in recipe.sites})
+    # A target starts from what the overlay adds there now.
+    commonest = {reader.target(p.subject, p.part): p for p, _ in reversed(plan.patterns.most_common())}
+    starts = _added(current, [commonest[target] for target in sorted(commonest)])
+    values = {site: np.concatenate([table, starts[site]]) for site, table in current.items()}
+
+    longest = max(len(example.tokens) for example in (*training, *stopping))
+    with Differentiator(
+        corpus.model, info.architecture, recipe.sites, longest=longest, threads=threads
+    ) as differentiator:
+        anchored, sizes = prepare_lessons(anchors, reader, differentiator, recipe, progress)
+        descent = Descent(values, commonest, sizes, recipe)
+        rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, progress)
+        solved = _solved(plan, reader, current, descent.averaged, corpus.counts)
+        held_out = try_held_out(stopping, entries, solved, differentiator)
+
+    by_subject = defaultdict[int, set[int]](set)
+    for pattern in plan.patterns:
+        by_subject[pattern.subject].update(pattern.entries)
+    owned = {fact: by_subject[plan.names.subjects[fact.subject.casefold()]] for fact in plan.facts}
+    run = {"rounds": rounds, "held_out_success": held_out.success}
+    return corpus.finish(draft.overlay, entries, solved, owned, run), held_out
+
+
+def _plan(draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe) -> _Plan:
+    start, by_fact = draft.overlay, dict[Fact, list[Example]]()
+    followers = [corpus.model.tokenise(word)[0] for word in FOLLOWERS]
+    others = [fact for fact in start.facts if fact.id not in draft.untrained]
+    witnesses = [corpus.encode(fact, expressions(fact, corpus.cues[fact.id], 0, chat=False)[0]) for fact in others]
+    subjects = {fact.subject.casefold() for fact in start.facts if fact.id in draft.untrained}
+    while True:
+        facts = [fact for fact in start.facts if fact.subject.casefold() in subjects]
+        for fact in facts:
+            by_fact[fact] = by_fact.get(fact) or corpus.expressions(fact)
+        examples = [example for fact in facts for example in by_fact[fact]]
+        spelt = [*examples, *corpus.spellings(facts)]
+        names = Names(spelt, followers if recipe.address == "key" else [])
+        entries = (
+            names.row_entries(start, spelt, info.table)
+            if info.table and recipe.address == "row"
+            else names.key_entries(start)
+        )
+        patterns, ngrams = names.patterns(spelt, entries)
+        disturbed = {
+            example.fact.subject.casefold()
+            for example in witnesses
+            if ngrams.keys() & (entries.owned(start.owners.get(example.fact.id)) | example.prompt_entries(entries))
+        }
+        if disturbed <= subjects:
+            return _Plan(facts, examples, names, entries, patterns, ngrams)
+        subjects |= disturbed
+
+
+def _added(values: Values, patterns: Sequence[Pattern]) -> Values:
+    """By site, what the entries of each pattern add together."""
+    return {
+        site: np.stack([table[list(pattern.entries)].sum(0, np.float32) for pattern in patterns])
+        for site, table in values.items()
+    }
+
+
+def _solved(plan: _Plan, reader: WithTargets, current: Values, sought: Values, counts: Counts) -> Values:
+    """The entries' values after the joint solve. `sought` holds the targets."""
+    patterns, columns = list(plan.patterns), {entry: column for column, entry in enumerate(plan.ngrams)}
+    targets, now = [reader.target(pattern.subject, pattern.part) for pattern in patterns], _added(current, patterns)
+    changes = solve(
+        [[columns[entry] for entry in pattern.entries] for pattern in patterns],
+        np.array(list(plan.patterns.values())),
+        np.hstack([sought[site][targets] - now[site] for site in current]),
+        np.array([penalty(len(ngram), counts.percentile(ngram)) for ngram in plan.ngrams.values()]),
+    )
+    solved = {site: table.astype(np.float32) for site, table in current.items()}
+    for table, change in zip(solved.values(), np.hsplit(changes, len(solved)), strict=True):
+        table[list(columns)] += change
+    return solved
