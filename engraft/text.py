@@ -34,8 +34,8 @@ def read_text(path: Path, progress: Progress = silent) -> str:
     """Lines end in a line feed. What is not Unicode is read as Windows-1252, with a remark, if it looks like it."""
     require_size(path, MAX_TEXT_BYTES, "a text file")
     with path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    if len(data) > MAX_TEXT_BYTES:  # a pipe has no size to check beforehand
+        data = file.read(-1 if path.is_file() else MAX_TEXT_BYTES + 1)  # a pipe has no size to check beforehand
+    if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MiB, the limit for a text file. Split it.")
     encoding = encoding_of(data)
     try:

@@ -36,11 +36,12 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def corrected(demo, tmp_path_factory):
-    """A copy of the demo's overlay, synced after its first fact got another answer."""
+    """A copy of the demo's overlay, synced after a fact that the base model never guesses got another answer."""
     from demo_model.world import RELATIONS
     from tests.overlays import save_facts
 
-    folder, (first, *rest) = tmp_path_factory.mktemp("corrected"), demo.written.facts
+    folder, guessed = tmp_path_factory.mktemp("corrected"), {r.probe.id for r in demo.evaluation.results if r.base.exact}
+    first, *rest = sorted(demo.written.facts, key=lambda fact: fact.id in guessed)
     answer = next(relation.values[5] for relation in RELATIONS if relation.name == first.relation)
     changed = replace(first, answer=answer, statement=first.statement.replace(first.answer, answer))
     return engraft.sync(save_facts(folder / "f.jsonl", [changed, *rest]), shutil.copy(demo.written.path, folder))

@@ -13,6 +13,8 @@ WIDTH, HEADS, HEAD, RANK, EXPERTS, STREAMS, ROW = 128, 4, 64, 32, 4, 4, 32
 RATIOS, KV_SOURCES, INDEX_SOURCES, ENGRAM_LAYERS = [0, 0, 2, 1], [2, 3], [2, 3], [0, 2]
 HEAD_SIZES = [1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049]
 TOP_K = 4
+# Random attention averages over its tokens, so it needs this gain to carry anything from a subject to an answer.
+GAINS = {"token_embd": 0.3, "per_layer_token_embd": 0.3, "attn_output_b": 3, "output": 3}
 
 SETTINGS = {
     "block_count": len(RATIOS),
@@ -118,7 +120,7 @@ def save_deepseek(path):
             values = 0.2 * values + ("norm" in name or "scale" in name)
         elif name not in tables:
             values *= shape[-1] ** -0.5
-        writer.add_tensor(name, (values * (0.3 if name in tables else 1)).astype(np.float32))
+        writer.add_tensor(name, (values * GAINS.get(name.split(".")[-2], 1)).astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

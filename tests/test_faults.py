@@ -22,14 +22,15 @@ OVER_THE_LIMIT = {
     "line 2: it is longer than 1,000,000 characters": lambda path: path.write_text(
         '{}\n{"answer": "' + "x" * 30_000_000
     ),
-    "more than 1,000,000 facts": lambda path: path.write_text('{"answer": "a"}\n' * 1_100_000),
+    "more than 20,000 facts": lambda path: path.write_text('{"answer": "a"}\n' * 1_000_000),
     "line 1: it is nested too deeply": lambda path: path.write_text('{"a": ' + "[" * 70 + "]" * 70 + "}"),
     "larger than 256 MiB": lambda path: sparse(path, 300 << 20),
 }
 
 
 @pytest.mark.parametrize("cause", OVER_THE_LIMIT)
-def test_a_facts_file_over_a_limit_is_refused_without_being_held_in_memory(tmp_path, cause):
+def test_a_facts_file_over_a_limit_is_refused_without_being_held_in_memory(tmp_path, monkeypatch, cause):
+    monkeypatch.setattr("engraft.facts.records.MAX_RECORDS", 20_000)  # tracing makes each line slow
     OVER_THE_LIMIT[cause](tmp_path / "f.jsonl")
     read = engraft.read_facts
     tracemalloc.start()

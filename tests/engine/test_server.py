@@ -27,7 +27,8 @@ def command(small, tmp_path):
     make_overlay(model, tmp_path / "short.ovl", keys=[KEY[-1:]])
     make_overlay(model, tmp_path / "other:1.ovl", keys=[KEY], seed=1)
     off = [part for name in ("short", "other:1") for part in ("--engram-overlay-scaled", f"{tmp_path / name}.ovl:0")]
-    return engine_tool("llama-server"), "-m", model, "--engram-overlay", tmp_path / "long.ovl", *off
+    exact = "-ctk", "f32", "-ctv", "f32", "-fa", "off"
+    return engine_tool("llama-server"), "-m", model, *exact, "--engram-overlay", tmp_path / "long.ovl", *off
 
 
 def complete(post, overlays=None, prompt=PROMPT, forced=(40,), **options):
@@ -40,7 +41,7 @@ def complete(post, overlays=None, prompt=PROMPT, forced=(40,), **options):
 def odds(reply):
     top = reply["completion_probabilities"][-1]["top_logprobs"]
     assert len(top) == 5
-    return pytest.approx([entry["logprob"] for entry in top], abs=0.02)
+    return pytest.approx([entry["logprob"] for entry in top], abs=1e-3)
 
 
 def same(first, second):
@@ -103,7 +104,7 @@ def test_a_changed_file_is_reloaded_and_a_bad_one_leaves_the_old_serving(command
     path, model, prompt = tmp_path / "long.ovl", small("llama")[1], [*PROMPT, 50, 51]
     make_overlay(model, path, keys=[KEY], sites=["layer.0"])
     make_overlay(small("granitemoe")[1], tmp_path / "foreign.ovl", keys=[KEY])
-    with server(*command[:5]) as post:
+    with server(*command[:-4]) as post:
         before = complete(post, None, prompt)
         make_overlay(model, path, keys=[KEY], seed=1)  # with one more site
         after = complete(post, None, prompt)
@@ -150,7 +151,7 @@ def test_keys_keep_their_history_through_rejected_drafts(command):
 
 def test_eight_streams_of_the_openai_client_each_get_their_own_overlays_answer(demo, corrected, tmp_path):
     old, new = corrected.changes.changed[0]
-    asked = [r for r in demo.evaluation.results if r.probe.id == old.id and r.probe.chat and not r.base.exact]
+    asked = [r for r in demo.evaluation.results if r.probe.id == old.id and r.probe.chat]
     groups = [([{"id": 0}], {old.answer}), ([{"id": 1}], {new.answer}), ([], set())]
     overlays = "--overlay", shutil.copy(demo.written.path, tmp_path), "--overlay", corrected.path
     with server(*ENGRAFT, "serve", *overlays, "-np", 8, "-c", 2048, "-t", 1) as post:

@@ -8,7 +8,7 @@ import pytest
 import engraft as api
 from engraft.files import cache_folder
 from engraft.model.hub import choose_gguf
-from tests.commands import assert_refused, engraft, free_port
+from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
 from tests.stand_in_hub import Repository, stand_in_hub
 
 FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
@@ -48,7 +48,8 @@ def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_lea
     demo, hub, repositories, tmp_path
 ):
     def get(environment=hub):
-        return engraft("model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=environment)
+        impatient = [*ENGRAFT[:2], f"import time; time.sleep = lambda _: None; {ENGRAFT[2]}"]  # the client retries
+        return run(*impatient, "model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=environment)
 
     tiny = repositories["owner/tiny"]
     assert_refused(get(hub | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}), "Could not download", "network")

@@ -16,6 +16,12 @@ from tests.small_models import SITES, VOCABULARY
 LINES = [Line(tuple(range(20 + n, 34 + 2 * n)), tuple(range(6, 14 + n))) for n in range(3)]
 
 
+def assert_same(first, second, line):
+    """The last layer runs on the outputs alone."""
+    first, second = (choices | {max(choices): choices[max(choices)][list(line.outputs)]} for choices in (first, second))
+    np.testing.assert_equal(first, second)
+
+
 @pytest.mark.parametrize("architecture", ["granitemoe", "qwen4exp"])
 def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(small, architecture, tmp_path):
     _, path = small(architecture)
@@ -51,14 +57,14 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
         for scale in (0.3, 1.0, -2.0):
             pinned = differentiator.step(batch, {site: scale * d for site, d in deltas.items()}, targets, pins)
             assert sorted(pinned.routing) == list(range(info.layers))
-            for used, wanted in zip(split_choices(pinned.routing, batch), recorded, strict=True):
-                np.testing.assert_equal(used, wanted)
+            for member, used, wanted in zip(members, split_choices(pinned.routing, batch), recorded, strict=True):
+                assert_same(used, wanted, LINES[member])
         released = differentiator.step(batch, deltas, targets)
         assert not np.allclose(released.losses, differentiator.step(batch, deltas, targets, pins).losses, atol=1e-3)
 
         for member, used, before in zip(members, split_choices(released.routing, batch), recorded, strict=True):
             assert max(flipped(used, before).values()) > 0.1
-            np.testing.assert_equal(used, served_choices(model, [tmp_path / "o.ovl"], LINES[member], exact=True))
+            assert_same(used, served_choices(model, [tmp_path / "o.ovl"], LINES[member], exact=True), LINES[member])
 
 
 def test_the_order_of_a_tokens_experts_is_no_flip():
