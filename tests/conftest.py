@@ -40,7 +40,10 @@ def corrected(demo, tmp_path_factory):
     from demo_model.world import RELATIONS
     from tests.overlays import save_facts
 
-    folder, guessed = tmp_path_factory.mktemp("corrected"), {r.probe.id for r in demo.evaluation.results if r.base.exact}
+    folder, guessed = (
+        tmp_path_factory.mktemp("corrected"),
+        {r.probe.id for r in demo.evaluation.results if r.base.exact},
+    )
     first, *rest = sorted(demo.written.facts, key=lambda fact: fact.id in guessed)
     answer = next(relation.values[5] for relation in RELATIONS if relation.name == first.relation)
     changed = replace(first, answer=answer, statement=first.statement.replace(first.answer, answer))

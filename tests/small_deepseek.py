@@ -1,7 +1,7 @@
 """A small random `deepseek41`, written straight to a GGUF since transformers has no such model.
 
 It has two Engram layers behind a token map, window attention, both kinds of compressed attention, and the miniature's
-tokenizer and chat template.
+tokenizer. It has no chat template, since a random model cannot be taught whole replies.
 """
 
 import gguf
@@ -13,8 +13,11 @@ WIDTH, HEADS, HEAD, RANK, EXPERTS, STREAMS, ROW = 128, 4, 64, 32, 4, 4, 32
 RATIOS, KV_SOURCES, INDEX_SOURCES, ENGRAM_LAYERS = [0, 0, 2, 1], [2, 3], [2, 3], [0, 2]
 HEAD_SIZES = [1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049]
 TOP_K = 4
-# Random attention averages over its tokens, so it needs this gain to carry anything from a subject to an answer.
-GAINS = {"token_embd": 0.3, "per_layer_token_embd": 0.3, "attn_output_b": 3, "output": 3}
+# As in a trained model, the embeddings have a common direction, so that one key can draw every query. With these gains
+# attention then carries enough from a subject to an answer.
+COMMON = 2
+GAINS = {"token_embd": 0.15, "per_layer_token_embd": 0.3, "attn_q_b": 2, "ffn_down_exps": 0.3, "ffn_down_shexp": 0.3}
+GAINS |= {"output": 3}
 
 SETTINGS = {
     "block_count": len(RATIOS),
@@ -95,7 +98,7 @@ def save_deepseek(path):
     rng, writer = np.random.default_rng(0), gguf.GGUFWriter(path, "deepseek41")
     fields = gguf.GGUFReader(DEMO_FILES / "model.gguf").fields
     for name, field in fields.items():
-        if name.startswith("tokenizer."):
+        if name.startswith("tokenizer.ggml."):
             writer.add_key_value(name, field.contents(), field.types[0], field.types[-1] if field.types[1:] else None)
     vocabulary = len(fields["tokenizer.ggml.tokens"].data)
     adders = {int: writer.add_uint32, float: writer.add_float32, bool: writer.add_bool, list: writer.add_array}
@@ -120,6 +123,8 @@ def save_deepseek(path):
             values = 0.2 * values + ("norm" in name or "scale" in name)
         elif name not in tables:
             values *= shape[-1] ** -0.5
+        if name == "token_embd.weight":
+            values += COMMON * rng.standard_normal(WIDTH)
         writer.add_tensor(name, (values * GAINS.get(name.split(".")[-2], 1)).astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -78,7 +78,7 @@ def test_the_gradient_matches_central_differences(info, model):
 
 
 def test_a_written_fact_comes_back_from_eval_and_from_the_server(info, tmp_path):
-    (tmp_path / "f.jsonl").write_text('{"subject": "Orla Wickfendel", "relation": "instrument", "answer": "cello"}')
+    (tmp_path / "f.jsonl").write_text('{"subject": "Orla Wickfendel", "relation": "instrument", "answer": "piano"}')
     written = engraft.write(tmp_path / "f.jsonl", info.path, tmp_path / "o.ovl")
     scores = engraft.evaluate(written.path)
     assert (scores.base_first_token, scores.first_token) == (0, 1)
@@ -86,5 +86,5 @@ def test_a_written_fact_comes_back_from_eval_and_from_the_server(info, tmp_path)
     prompt = next(result.probe.prompt for result in scores.results if result.overlay.exact and not result.probe.chat)
     with server(*ENGRAFT, "serve", "--overlay", written.path, "-c", 512) as post:
         body = {"prompt": prompt, "temperature": 0, "n_predict": 4}
-        assert post("/completion", body)["content"].startswith(" cello")
-        assert "cello" not in post("/completion", body | {"engram_overlays": []})["content"]
+        assert post("/completion", body)["content"].startswith(" piano")
+        assert "piano" not in post("/completion", body | {"engram_overlays": []})["content"]

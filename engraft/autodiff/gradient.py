@@ -92,7 +92,7 @@ class Differentiator:
         waiting = sorted(range(len(lines)), key=lambda number: round_up(len(lines[number].tokens), _LENGTH_STEP))
         while waiting:
             length = round_up(len(lines[waiting[-1]].tokens), _LENGTH_STEP)
-            count = min(max(BATCH_CELLS // length, 1), _SEQUENCES, len(waiting))
+            count = min(max(BATCH_CELLS // length, 1), _SEQUENCES, 1 << (len(waiting) - 1).bit_length())
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)
 

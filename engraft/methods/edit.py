@@ -118,10 +118,10 @@ def _solved(plan: _Plan, reader: WithTargets, current: Values, sought: Values, c
     changes = solve(
         [[columns[entry] for entry in pattern.entries] for pattern in patterns],
         np.array(list(plan.patterns.values())),
-        np.hstack([sought[site][targets] - now[site] for site in current]),
+        (sought[site][targets] - now[site] for site in current),
         np.array([penalty(len(ngram), counts.percentile(ngram)) for ngram in plan.ngrams.values()]),
     )
     solved = {site: table.astype(np.float32) for site, table in current.items()}
-    for table, change in zip(solved.values(), np.hsplit(changes, len(solved)), strict=True):
+    for table, change in zip(solved.values(), changes, strict=True):
         table[list(columns)] += change
     return solved

@@ -55,7 +55,9 @@ class Trainer:
                 improved_at = epoch
             if (now.success, -now.loss) > (best.success, -best.loss):
                 best, best_values = now, {site: table.copy() for site, table in self.descent.averaged.items()}
-            if epoch - improved_at >= recipe.patience:
+            # A correction starts close to its goal. A write that has hardly begun to take uses all of its epochs.
+            patience = 1 if rehearsal.facts and best.success == 1 else recipe.patience
+            if epoch - improved_at >= patience and best.success >= 0.5:
                 break
         self.progress(Update("Writing", self.steps, self.steps, f"step {self.steps}, held-out {best.success:.0%}"))
         return best_values, best, epoch
@@ -64,12 +66,12 @@ class Trainer:
         self, lessons: Sequence[Lesson], rehearsal: Rehearsal, held_out: HeldOut, rng: np.random.Generator
     ) -> Batches:
         batches: Batches = []
+        rehearsed: list[Lesson] = []
+        if drawn := rehearsal.draw(len(lessons), held_out.by_fact, rng):
+            rehearsed, _ = prepare_lessons(
+                drawn, self.entries, self.differentiator, self.recipe, silent, level_facts=False
+            )
         while len(batches) < _LEAST_STEPS:
-            rehearsed: list[Lesson] = []
-            if drawn := rehearsal.draw(len(lessons), held_out.by_fact, rng):
-                rehearsed, _ = prepare_lessons(
-                    drawn, self.entries, self.differentiator, self.recipe, silent, level_facts=False
-                )
             batches += shuffled_batches([*lessons, *rehearsed], self.differentiator, rng)
         return batches
 

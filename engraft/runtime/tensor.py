@@ -90,7 +90,7 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        return tuple(self._fields.ne)
+        return tuple(self._fields.ne[:])  # slicing a ctypes array is much faster than iterating over it
 
     @property
     def size(self) -> int:
@@ -99,14 +99,14 @@ class Tensor:
     @property
     def strides(self) -> Shape:
         """In bytes."""
-        return tuple(self._fields.nb)
+        return tuple(self._fields.nb[:])
 
     @property
     def sources(self) -> tuple[Tensor | None, ...]:
-        addresses = list(self._fields.src)
+        addresses = self._fields.src[:]
         while addresses and not addresses[-1]:
             addresses.pop()
-        return tuple(Tensor(address, self.graph) if address else None for address in addresses)
+        return tuple([Tensor(address, self.graph) if address else None for address in addresses])
 
     def source(self, index: int) -> Tensor:
         return Tensor(self._fields.src[index], self.graph)

@@ -18,6 +18,14 @@ DELTA = {
     "linear_num_value_heads": 4,
     "rope_parameters": SECTIONS | {"partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]},
 }
+# llama.cpp rounds the ends of YaRN's ramp to whole dimensions, which transformers does only when it is asked to.
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 15e4,
+    "factor": 32.0,
+    "original_max_position_embeddings": 4096,
+    "truncate": True,
+}
 VISION = {"depth": 1, "hidden_size": 32, "num_heads": 2, "out_hidden_size": 64, "deepstack_visual_indexes": [0]}
 
 FAMILIES = {
@@ -26,7 +34,7 @@ FAMILIES = {
     "Qwen3-MoE": lambda: transformers.Qwen3MoeConfig(**WIDE, **EXPERTS, norm_topk_prob=True),
     "Qwen3.5": lambda: transformers.Qwen3_5TextConfig(**WIDE, **DELTA),
     "Qwen3-VL": lambda: transformers.Qwen3VLConfig(
-        text_config=WIDE | {"rope_parameters": SECTIONS | {"mrope_section": [4, 2, 2]}}, vision_config=VISION
+        text_config=WIDE | {"rope_parameters": SECTIONS | {"mrope_section": [3, 3, 2]}}, vision_config=VISION
     ),
     "Gemma 3": lambda: transformers.Gemma3TextConfig(**WIDE, query_pre_attn_scalar=16, sliding_window=8),
     "Mistral": lambda: transformers.MistralConfig(**WIDE, sliding_window=None),
@@ -36,7 +44,11 @@ FAMILIES = {
         **DENSE, layer_types=["conv", "full_attention", "conv"], block_auto_adjust_ff_dim=False
     ),
     "gpt-oss": lambda: transformers.GptOssConfig(
-        **WIDE | {"intermediate_size": 64}, num_local_experts=6, num_experts_per_tok=2, sliding_window=8
+        **WIDE | {"intermediate_size": 64},
+        num_local_experts=6,
+        num_experts_per_tok=2,
+        sliding_window=8,
+        rope_parameters=YARN,
     ),
 }
 
@@ -51,5 +63,4 @@ def test_the_gradient_agrees_with_pytorch(family, tmp_path):
     theirs = [torch_gradient(reference, *case)[1] for case in problem]
     worst = max(relative_error(a[site], b[site]) for a, b in zip(ours, theirs, strict=True) for site in b)
     print(f"{family}: {worst:.1e}")
-    # ggml looks GELU up in a table of F16 values.
-    assert worst < (5e-3 if family in ("Gemma 3", "Phi-2") else 1e-3)
+    assert worst < 1e-3

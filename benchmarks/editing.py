@@ -1,0 +1,77 @@
+"""Writes a published suite's cases in sequential batches, and scores every edit on the final overlay.
+
+The cost is that of the whole `engraft write` commands. After each batch the first cases are scored again, which shows
+whether they last. With --keep, a run that was stopped goes on after its last whole batch.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import engraft
+from benchmarks.passes import pass_seconds
+from engraft.measure.cases import Case, read_cases
+from engraft.measure.suites import forced_scores
+from engraft.obtain import resolve_model
+from engraft.progress import silent
+from engraft.runtime.context import Context
+from engraft.runtime.model import Model
+
+WATCHED = 50  # cases
+
+
+def lasting(model: Path, overlay: Path, cases: list[Case]) -> dict[str, float]:
+    edits = [replace(case, items=case.items | {"specificity": []}) for case in cases]
+    with Model(model) as loaded, Context(loaded, sequences=16) as context:
+        context.set_overlays([overlay])
+        return {name: fmean(values) for name, values in forced_scores(context, edits, silent).items()}
+
+
+def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    model, overlay, log = resolve_model(given.model), folder / "out.ovl", folder / "batches.json"
+    records = json.loads(given.cases.read_text(encoding="utf-8"))[given.skip :][: given.first]
+    (folder / "cases.json").write_text(json.dumps(records))
+    watched = read_cases(folder / "cases.json", given.suite, silent)[: min(WATCHED, given.batch)]
+    batches = json.loads(log.read_text()) if log.exists() else []
+    a_pass = pass_seconds(model)
+    for start in range(len(batches) * given.batch, len(records), given.batch):
+        (folder / "batch.json").write_text(json.dumps(records[start : start + given.batch]))
+        command = ["write", folder / "batch.json", "--model", model, "-o", overlay, "--method", given.method]
+        command += ["--onto", overlay] if start else ["--force"]
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "engraft", *command], stdout=sys.stderr, check=True)
+        seconds, facts = time.perf_counter() - started, engraft.inspect(overlay)["facts"]
+        batches.append({"facts": facts, "seconds": seconds, "first_cases": lasting(model, overlay, watched)})
+        log.write_text(json.dumps(batches))
+    a_pass, facts = min(a_pass, pass_seconds(model)), batches[-1]["facts"]
+    return {
+        "passes_a_second": 1 / a_pass,
+        "passes_an_edit": sum(batch["seconds"] for batch in batches) / a_pass / facts,
+        "bytes_an_edit": overlay.stat().st_size / facts,
+        "batches": batches,
+        **engraft.evaluate_suite(overlay, given.suite, folder / "cases.json", model, generate=given.generate),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("suite")
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("--skip", type=int, default=0)
+    parser.add_argument("--first", type=int, default=500)
+    parser.add_argument("--batch", type=int, default=100)
+    parser.add_argument("--generate", type=int, default=100)
+    parser.add_argument("--method", default="edit")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the overlay in")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        (place := arguments.keep or Path(temporary)).mkdir(exist_ok=True)
+        print(json.dumps(measure(arguments, place)))
