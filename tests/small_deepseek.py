@@ -117,6 +117,7 @@ def save_deepseek(path):
     shapes = {"output_norm.weight": (WIDTH,), "output.weight": (vocabulary, WIDTH), **tables}
     for layer in range(len(RATIOS)):
         shapes |= _shapes(layer)
+    weights = {}
     for name, shape in shapes.items():
         values = rng.standard_normal(shape)
         if len(shape) == 1:
@@ -125,7 +126,12 @@ def save_deepseek(path):
             values *= shape[-1] ** -0.5
         if name == "token_embd.weight":
             values += COMMON * rng.standard_normal(WIDTH)
-        writer.add_tensor(name, (values * GAINS.get(name.split(".")[-2], 1)).astype(np.float32))
+        weights[name] = (values * GAINS.get(name.split(".")[-2], 1)).astype(np.float32)
+    # All that it knows of language is that a full stop follows "piano", so a test need not teach where that word ends.
+    token = fields["tokenizer.ggml.tokens"].contents().index
+    weights["token_embd.weight"][token("Ġpiano")] = 30 * weights["output.weight"][token(".")]
+    for name, values in weights.items():
+        writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
