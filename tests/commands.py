@@ -41,7 +41,7 @@ def free_port():
 
 
 @contextmanager
-def server(*command):
+def server(*command, **options):
     """Starts a server on loopback, and yields a function that posts JSON to one of its routes."""
     port = free_port()
 
@@ -52,7 +52,7 @@ def server(*command):
             return json.load(response)
 
     arguments = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options) as process:
         try:
             for _ in range(600):
                 assert process.poll() is None, "the server stopped"

@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -6,7 +7,9 @@ import pytest
 
 import engraft
 from engraft.demonstrating import DEMO_FILES
+from engraft.files import cache_folder
 from engraft.runtime.model import Model
+from tests.stand_in_hub import Repository, stand_in_hub
 
 
 @pytest.fixture(scope="session")
@@ -48,3 +51,24 @@ def corrected(demo, tmp_path_factory):
     answer = next(relation.values[5] for relation in RELATIONS if relation.name == first.relation)
     changed = replace(first, answer=answer, statement=first.statement.replace(first.answer, answer))
     return engraft.sync(save_facts(folder / "f.jsonl", [changed, *rest]), shutil.copy(demo.written.path, folder))
+
+
+@pytest.fixture
+def repositories(demo):
+    return {"owner/tiny": Repository({"tiny-Q8_0.gguf": demo.model.read_bytes()})}
+
+
+@pytest.fixture
+def hub(repositories, tmp_path):
+    """An environment whose hub holds those repositories, with caches of its own."""
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "engine").symlink_to(cache_folder() / "engine")
+    with stand_in_hub(repositories) as address:
+        yield {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
+            "HF_ENDPOINT": address,
+            "HF_HOME": str(tmp_path / "hub"),
+            "HF_TOKEN": "stand-in",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "ENGRAFT_CACHE": str(tmp_path / "cache"),
+            "NO_PROXY": "127.0.0.1",
+        }

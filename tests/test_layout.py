@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,17 @@ def test_imports_run_one_way_and_ctypes_stays_in_the_runtime(part):
     found = {name for path in (PACKAGE / part).glob("*.py") for name in imports(path)}
     assert {name.split(".")[1] for name in found if name.startswith("engraft.")} <= ALLOWED[part] | GROUND | {part}
     assert ("ctypes" in found) == (part == "runtime")
+
+
+def test_nothing_imports_the_command_line_or_pickle_and_imports_form_no_cycle():
+    graph = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports(path))
+        for path in PACKAGE.rglob("*.py")
+    }
+    below = {name: found for name, found in graph.items() if not name.startswith(("engraft.cli", "engraft.__"))}
+    assert not [name for found in below.values() for name in found if name.startswith("engraft.cli")]
+    assert not {"pickle", "shelve", "marshal", "torch"} & set().union(*graph.values())
+    graphlib.TopologicalSorter(below).prepare()
 
 
 def test_every_public_name_exists():

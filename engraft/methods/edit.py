@@ -53,8 +53,10 @@ def edit(
     current = entries.values(draft.overlay, {site: info.site_width(site) // entries.parts for site in recipe.sites})
     # A target starts from what the overlay adds there now.
     commonest = {reader.target(p.subject, p.part): p for p, _ in reversed(plan.patterns.most_common())}
-    starts = _added(current, [commonest[target] for target in sorted(commonest)])
-    values = {site: np.concatenate([table, starts[site]]) for site, table in current.items()}
+    room = ((0, len(plan.names.subjects) * entries.parts), (0, 0))
+    values = {site: np.pad(table, room) for site, table in current.items()}
+    for site, now in _added(current, list(commonest.values())).items():
+        values[site][list(commonest)] = now
 
     longest = max(len(example.tokens) for example in (*training, *stopping))
     with Differentiator(

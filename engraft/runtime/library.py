@@ -133,16 +133,21 @@ def library() -> Library:
     folder = build_engine(tools=False)
     os.environ["LLAMA_CPP_LIB_PATH"] = str(folder)
     os.environ.setdefault("GGML_NO_BACKTRACE", "1")  # ggml forks a debugger when it aborts, which can hang for good
-    bindings = importlib.import_module("llama_cpp")
-    if Path(bindings.llama_cpp._base_path) != folder:
-        raise EngineError(
-            "llama_cpp was imported before engraft, with its own unpatched engine. Set LLAMA_CPP_LIB_PATH to the "
-            "output of `engraft engine path` before importing it."
-        )
     suffix = "dylib" if sys.platform == "darwin" else "so"
-    llama, ggml, kernels = (
-        ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "engraft-kernels")
-    )
+    if (earlier := sys.modules.get("llama_cpp")) and Path(earlier.llama_cpp._base_path) != folder:
+        raise EngineError(
+            "llama_cpp was imported before engraft, with an engine that lacks these patches. Set LLAMA_CPP_LIB_PATH to "
+            "the output of `engraft engine path` before importing it."
+        )
+    try:
+        llama, ggml, kernels = (
+            ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "engraft-kernels")
+        )
+    except OSError as error:
+        raise EngineError(
+            f"The engine does not load ({error}). Remove {folder.parent}, and it is built anew."
+        ) from None
+    bindings = importlib.import_module("llama_cpp")
     for name, signature in _LLAMA.items():
         declare(getattr(llama, name), signature, B=bindings.llama_batch)
     for name, signature in _GGML.items():

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -133,3 +135,20 @@ def test_inspect_describes_a_model(demo):
 def test_help_loads_neither_numpy_nor_the_engine():
     blocked = "import sys; sys.modules.update(numpy=None, llama_cpp=None); from engraft.cli.main import run; run()"
     assert "write" in run(sys.executable, "-c", blocked, "--help").stdout
+
+
+def test_the_version_and_shell_completion():
+    assert engraft("--version").stdout == f"engraft {version('engraft-overlay')}\n"
+    typed = {"_ENGRAFT_COMPLETE": "complete_bash", "COMP_WORDS": "engraft overlay me", "COMP_CWORD": "2"}
+    assert engraft(env=os.environ | typed).stdout == "merge\n"
+
+
+def test_progress_has_colour_only_on_a_terminal_and_only_without_no_color(demo):
+    def progress(**variables):
+        plain = {name: value for name, value in os.environ.items() if "COLOR" not in name}
+        return engraft("eval", "--overlay", demo.written.path, env=plain | {"TERM": "xterm"} | variables).stderr
+
+    colour = re.compile(r"\x1b\[[\d;]*[39]\d[;m]")
+    assert "\x1b" not in progress()
+    assert colour.search(progress(TTY_COMPATIBLE="1"))
+    assert not colour.search(progress(TTY_COMPATIBLE="1", NO_COLOR="1"))

@@ -1,15 +1,12 @@
 """Models and overlays, to and from a stand-in for the hub."""
 
 import json
-import os
 
 import pytest
 
 import engraft as api
-from engraft.files import cache_folder
 from engraft.model.hub import choose_gguf
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
-from tests.stand_in_hub import Repository, stand_in_hub
 
 FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -21,27 +18,6 @@ SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 )
 def test_a_quantisation_picks_its_own_files(quantisation, chosen):
     assert choose_gguf(FILES + SPLIT[::-1], quantisation) == chosen
-
-
-@pytest.fixture
-def repositories(demo):
-    return {"owner/tiny": Repository({"tiny-Q8_0.gguf": demo.model.read_bytes()})}
-
-
-@pytest.fixture
-def hub(repositories, tmp_path):
-    """An environment whose hub holds those repositories, with caches of its own."""
-    (tmp_path / "cache").mkdir()
-    (tmp_path / "cache" / "engine").symlink_to(cache_folder() / "engine")
-    with stand_in_hub(repositories) as address:
-        yield {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
-            "HF_ENDPOINT": address,
-            "HF_HOME": str(tmp_path / "hub"),
-            "HF_TOKEN": "stand-in",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "ENGRAFT_CACHE": str(tmp_path / "cache"),
-            "NO_PROXY": "127.0.0.1",
-        }
 
 
 def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_leave_no_model(

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from engraft import InputError, build_engine
-from engraft.runtime.build import TOOLS, engine_source
-from engraft.runtime.source import PIN, prepare_source, unpack_pinned
+from engraft.runtime.build import LIBRARIES, TOOLS, engine_source
+from engraft.runtime.source import PIN, prepare_source, recipe_digest, unpack_pinned
 from tests.commands import engraft
 
 
@@ -46,3 +46,21 @@ def test_a_checkout_is_patched_in_a_copy_and_one_that_does_not_fit_is_refused(tm
     with pytest.raises(InputError, match=PIN["commit"]):
         prepare_source(tmp_path / "unfit", checkout, lambda _: None)
     assert not (tmp_path / "unfit").exists()
+
+
+def test_an_engine_from_other_patches_is_never_used_and_a_damaged_one_is_named(demo, tmp_path):
+    def evaluate():
+        no_compiler = {"ENGRAFT_CACHE": str(tmp_path), "CXX": "absent"}
+        result = engraft("eval", "--overlay", demo.written.path, env=os.environ | no_compiler)
+        assert result.returncode == 1
+        (line,) = result.stderr.splitlines()
+        return line
+
+    (tmp_path / "engine").mkdir()
+    (tmp_path / "engine" / "0123456789ab").symlink_to(engine_source().parent)
+    assert "needs a C and C++ compiler" in evaluate()
+
+    (build := tmp_path / "engine" / recipe_digest() / "cpu").mkdir(parents=True)
+    for target in LIBRARIES:
+        (build / f"{target}.built").touch()
+    assert f"Remove {build}" in evaluate()
