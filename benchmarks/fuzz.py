@@ -81,7 +81,7 @@ def originals(folder: Path) -> dict[str, bytes]:
 
 def build_loader(folder: Path) -> Path:
     source, libraries = engine_source(), engraft.build_engine(tools=False)
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-g1", "-fsanitize=address"]
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-g1", "-w", "-fsanitize=address"]
     includes = [f"-I{source / name}" for name in ("engraft", "include", "src", "ggml/include", "ggml/src")]
     files = [Path(__file__).with_name("fuzz_loader.cpp"), *(source / name for name in SANITISED)]
     objects = [folder / f"{file.stem}.o" for file in files]

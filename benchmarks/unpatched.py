@@ -1,4 +1,5 @@
-"""Checks that the patched engine gives unpatched llama.cpp's logits, bit for bit, wherever no entry is read."""
+"""Checks that the patched engine gives unpatched llama.cpp's logits, bit for bit, wherever no entry is read,
+and that unpatched llama.cpp answers the demo's facts from a baked model."""
 
 import argparse
 import hashlib
@@ -6,12 +7,16 @@ import json
 import multiprocessing
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+import engraft
 from engraft.files import cache_folder
 from engraft.measure.damage import NEUTRAL_TEXT
+from engraft.measure.judge import is_exact
 from engraft.methods.recipe import default_recipe
 from engraft.model.info import read_model_info
 from engraft.obtain import resolve_model
@@ -38,13 +43,37 @@ def build_unpatched() -> Path:
     return home / "build" / "bin"
 
 
-def unpatched_digest(libraries: Path, model_path: Path, tokens: list[int]) -> str:
-    """Runs in a process of its own, since a process holds one libllama."""
-    os.environ["LLAMA_CPP_LIB_PATH"] = str(libraries)
-    import llama_cpp as api
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a process of its own, since a process holds one libllama."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
-    if hasattr(api.llama_cpp._lib, "llama_adapter_engram_init"):
-        raise SystemExit(f"The libllama in {libraries} is patched.")
+
+def unpatched_bindings(libraries: Path) -> Any:
+    os.environ["LLAMA_CPP_LIB_PATH"] = str(libraries)
+    import llama_cpp
+
+    if hasattr(llama_cpp.llama_cpp._lib, "llama_adapter_engram_init"):
+        raise RuntimeError(f"The libllama in {libraries} is patched.")
+    return llama_cpp
+
+
+def unpatched_exact(libraries: Path, model_path: Path, demo: engraft.Demo) -> float:
+    llama, verdicts = unpatched_bindings(libraries).Llama(str(model_path), verbose=False), []
+    for probe in (result.probe for result in demo.evaluation.results):
+        if probe.chat:
+            reply = llama.create_chat_completion(
+                [{"role": "user", "content": probe.prompt}], temperature=0, max_tokens=64
+            )
+            text = reply["choices"][0]["message"]["content"]
+        else:
+            text = llama(probe.prompt, temperature=0)["choices"][0]["text"]
+        verdicts.append(is_exact(probe, text, demo.written.facts))
+    return sum(verdicts) / len(verdicts)
+
+
+def unpatched_digest(libraries: Path, model_path: Path, tokens: list[int]) -> str:
+    api = unpatched_bindings(libraries)
     model = api.llama_model_load_from_file(os.fsencode(model_path), api.llama_model_default_params())
     parameters = api.llama_context_default_params()
     parameters.n_ctx = parameters.n_batch = 512
@@ -78,8 +107,7 @@ def compare(model_path: Path, libraries: Path, overlay_path: Path) -> dict[str, 
     info = read_model_info(model_path)
     with Model(model_path) as model, Context(model) as context:
         tokens = model.tokenise(NEUTRAL_TEXT.read_text(encoding="utf-8"))
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            wanted = pool.apply(unpatched_digest, (libraries, model_path, tokens))
+        wanted = apart(unpatched_digest, libraries, model_path, tokens)
         identical = {"no overlay": patched_digest(context, tokens) == wanted}
 
         origin = describe_origin(model_path, info, model, overlay_path)
@@ -112,3 +140,7 @@ if __name__ == "__main__":
             print(json.dumps({"model": model_name, **result}))
             if list(result.values()) != [True, True, True, False]:
                 raise SystemExit(1)
+        demo = engraft.run_demo(folder)
+        baked = engraft.bake(demo.written.path, Path(folder) / "baked.gguf")
+        before, after = (apart(unpatched_exact, stock, path, demo) for path in (demo.model, baked.path))
+        print(json.dumps({"the miniature": before, "baked": after, "rounding": baked.rounding}))

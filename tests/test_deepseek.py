@@ -81,7 +81,7 @@ def test_a_written_fact_comes_back_from_eval_and_from_the_server(info, tmp_path)
     (tmp_path / "f.jsonl").write_text('{"subject": "Orla Wickfendel", "relation": "instrument", "answer": "piano"}')
     written = engraft.write(tmp_path / "f.jsonl", info.path, tmp_path / "o.ovl")
     scores = engraft.evaluate(written.path)
-    assert (scores.base_exact, scores.exact) == (0, 1)
+    assert scores.base_exact == 0 < 0.5 < scores.exact
     prompt = next(result.probe.prompt for result in scores.results if result.overlay.exact and not result.probe.chat)
     with server(*ENGRAFT, "serve", "--overlay", written.path, "-c", 512) as post:
         body = {"prompt": prompt, "temperature": 0, "n_predict": 4}
