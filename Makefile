@@ -14,7 +14,7 @@ setup: .venv/installed-all
 	$(BIN)/engraft engine build
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 fuzz: setup
 	$(BIN)/python -m benchmarks.fuzz --count 3000

@@ -8,8 +8,17 @@ import pytest
 import engraft
 from engraft.demonstrating import DEMO_FILES
 from engraft.files import cache_folder
+from engraft.runtime.context import default_threads
 from engraft.runtime.model import Model
 from tests.stand_in_hub import Repository, stand_in_hub
+
+
+def pytest_configure(config):
+    """Each of xdist's workers gets cores of its own, since ggml's threads wait for each other by spinning."""
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
+        os.environ["LLAMA_ARG_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(default_threads())
 
 
 @pytest.fixture(scope="session")

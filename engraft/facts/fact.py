@@ -65,8 +65,8 @@ def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
 
 
 def _folded(text: str) -> str:
-    """In lower case, and as long as before."""
-    return text.replace("İ", "i").lower().replace("ς", "σ")
+    """In lower case, with straight apostrophes, and as long as before."""
+    return text.replace("’", "'").replace("İ", "i").lower().replace("ς", "σ")
 
 
 def word_gap(before: str) -> str:

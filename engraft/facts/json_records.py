@@ -9,7 +9,7 @@ from engraft.facts.fields import BadRecordError, record_of
 MAX_RECORD_LENGTH = 1_000_000  # characters
 MAX_NESTING = 64
 
-_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//).*)*+")
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//|```).*)*+")
 _ARRAY = re.compile(r'\s*(\{\s*"(?:facts|probes|data|items|records)"\s*:\s*)?\[(?=\s*[{\]])', re.IGNORECASE)
 _NEXT_RECORD = re.compile(r"\n[ \t]*\{")
 # Numbers stay as they were typed: 1.50 is not 1.5. NaN is how pandas saves an empty cell.
@@ -21,7 +21,7 @@ def json_records(text: str) -> Iterator[tuple[str, object]]:
     """Each value, or what is wrong with it, with its line. After a fault, reading goes on at the next "{" line."""
     at, line, counted, closing = _skip(text, 0), 1, 0, ""
     if opened := _ARRAY.match(text, at):
-        at, closing = opened.end(), r"\]\s*\}\s*\Z" if opened[1] else r"\]\s*\Z"
+        at, closing = opened.end(), r"\]\s*\}[\s`]*\Z" if opened[1] else r"\][\s`]*\Z"
     end = re.compile(closing or r"\Z")
     value: object = None
     while not end.match(text, at := _skip(text, at)):

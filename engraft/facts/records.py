@@ -74,7 +74,7 @@ def _require_modest_lines(path: Path, kind: str, encoding: str) -> None:
                     f"{path}, line {number}: it is longer than {MAX_RECORD_LENGTH:,} characters. Give each {kind} a "
                     "line of its own."
                 )
-            records += not line[0].isspace()
+            records += bool(line[:1].strip())
             if records > MAX_RECORDS + 100:  # a table has a title and a header
                 raise _too_many(path, kind)
 

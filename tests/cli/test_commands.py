@@ -51,7 +51,8 @@ def test_facts_of_every_shape_are_written_and_come_back(folder, address):
     )
 
 
-def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(folder):
+def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(folder, small):
+    shutil.copy(small("granitemoe")[1], folder / "x.gguf")
     (folder / "facts.jsonl").write_text(json.dumps(FACTS[0]))
 
     def write(*flags):
@@ -143,12 +144,19 @@ def test_the_version_and_shell_completion():
     assert engraft(env=os.environ | typed).stdout == "merge\n"
 
 
-def test_progress_has_colour_only_on_a_terminal_and_only_without_no_color(demo):
+SHOW_PROGRESS = """
+from engraft.cli.display import Update, showing_progress
+with showing_progress() as progress:
+    progress(Update("Writing", 1, 2))
+"""
+
+
+def test_progress_has_colour_only_on_a_terminal_and_only_without_no_color():
     def progress(**variables):
         plain = {name: value for name, value in os.environ.items() if "COLOR" not in name}
-        return engraft("eval", "--overlay", demo.written.path, env=plain | {"TERM": "xterm"} | variables).stderr
+        return run(sys.executable, "-c", SHOW_PROGRESS, env=plain | {"TERM": "xterm"} | variables).stderr
 
     colour = re.compile(r"\x1b\[[\d;]*[39]\d[;m]")
-    assert "\x1b" not in progress()
+    assert progress() == "Writing\n"
     assert colour.search(progress(TTY_COMPATIBLE="1"))
     assert not colour.search(progress(TTY_COMPATIBLE="1", NO_COLOR="1"))

@@ -31,6 +31,7 @@ RESAVED = {
     "UTF-16": CLEAN.encode("utf-16"),
     "Windows-1252": CLEAN.encode("cp1252"),
     "comments": "# our people\n" + CLEAN + "// the end",
+    "in a Markdown fence": f"```json\n{json.dumps([HOME, AGE])}\n```\n",
     "wrapped": json.dumps({"facts": [HOME, AGE]}, indent=1),
     "other names": CLEAN.replace("subject", "Entity").replace("relation", "predicate").replace("answer", "object"),
     "other names beside our own": lines(HOME | {"name": "x", "text": "y", "value": "z"}, AGE),
@@ -58,6 +59,7 @@ def test_a_resaved_file_reads_like_a_clean_one(saved, name):
         ({"question": "Where did Orla Venn grow up?"}, "subject", "Orla Venn"),
         ({"question": "What's Orla Venn's home town?"}, "subject", "Orla Venn"),
         ({"question": "Did Orla Venn leave Paris for where?"}, "subject", "Orla Venn"),
+        ({"subject": "O’Neil", "statement": "O'Neil is from Tromsø."}, "subject", "O’Neil"),
         ({"statement": "Orla grew up in Tromsø."}, "subject", "Orla"),
         ({"subject": "Orla", "relation": "town", "aliases": "our CFO"}, "aliases", ("our CFO",)),
     ],
@@ -112,7 +114,8 @@ def test_all_bad_lines_are_listed_at_once(saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("\n", "holds no fact"), (json.dumps([HOME, AGE])[:-1], "may be cut short")]
+    ("content", "cause"),
+    [("", "holds no fact"), ("\n", "holds no fact"), (json.dumps([HOME, AGE])[:-1], "may be cut short")],
 )
 def test_a_file_that_cannot_be_read_says_why(saved, content, cause):
     with pytest.raises(InputError, match=cause):

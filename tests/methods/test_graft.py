@@ -113,7 +113,9 @@ def test_a_model_without_a_table_gets_keys_at_several_layers(small, facts_file, 
 
 
 def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0))
+    monkeypatch.setattr(
+        "engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0, max_epochs=2)
+    )
     assert [fact.answer for fact in engraft.write(facts_file, demo.model, tmp_path / "o.ovl").weak] == ["gecko"]
 
 
