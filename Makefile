@@ -14,6 +14,7 @@ setup: .venv/installed-all
 	$(BIN)/engraft engine build
 
 test: setup
+	$(BIN)/python -m compileall -q engraft
 	$(BIN)/pytest -n 2 --dist loadfile
 
 fuzz: setup

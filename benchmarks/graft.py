@@ -24,7 +24,11 @@ def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, object]:
     overlay = folder / "out.ovl"
     command = [sys.executable, "-m", "engraft", "write", str(facts), "--model", str(model), "-o", str(overlay)]
     before, started = pass_seconds(model), time.perf_counter()
-    subprocess.run([*command, "--seed", str(arguments.seed), "--force"], stdout=sys.stderr, check=True)
+    subprocess.run(
+        [*command, "--method", arguments.method, "--seed", str(arguments.seed), "--force"],
+        stdout=sys.stderr,
+        check=True,
+    )
     seconds = time.perf_counter() - started
     a_pass = min(before, pass_seconds(model))  # the faster one, which makes the cost look worse
 
@@ -37,7 +41,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, object]:
         "passes_a_fact": round(seconds / a_pass / len(ids)),
         "peak_megabytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024,
         "bytes_a_fact": overlay.stat().st_size // len(ids),
-        "epochs": engraft.inspect(overlay)["recipe"]["epochs"],
+        "epochs": engraft.inspect(overlay)["recipe"].get("epochs"),
         **scores,
     }
 
@@ -48,6 +52,7 @@ if __name__ == "__main__":
     parser.add_argument("facts", type=Path)
     parser.add_argument("probes", type=Path, help="each with the id of its fact")
     parser.add_argument("--first", type=int, help="use only this many facts")
+    parser.add_argument("--method", default="graft")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--neutral", type=Path)
     parser.add_argument("--keep", type=Path, help="a folder to leave the overlay in")

@@ -1,4 +1,4 @@
-"""What sync, merge and remove do to recall, and what a correction costs, on facts from the miniature's world.
+"""What sync, merge, remove and --onto do to recall, and what a correction costs, on facts from the miniature's world.
 
 Scores are on wordings that writing never sees. Costs are wall times of whole commands, in one run.
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import engraft
@@ -22,8 +23,8 @@ World = dict[tuple[str, int], str]  # (person, relation) -> answer
 
 
 class Bench:
-    def __init__(self, model: Path, folder: Path, seed: int) -> None:
-        self.model, self.folder, self.rng = model, folder, random.Random(seed)
+    def __init__(self, model: Path, method: str, folder: Path, seed: int) -> None:
+        self.model, self.method, self.folder, self.rng = model, method, folder, random.Random(seed)
 
     def person(self) -> World:
         name, values = invent_person(self.rng)
@@ -53,8 +54,8 @@ class Bench:
         (self.folder / "facts.json").write_text(json.dumps(records))
         return "facts.json"
 
-    def write(self, world: World, overlay: str) -> float:
-        return self.command("write", self.save(world), "--model", self.model, "-o", overlay)
+    def write(self, world: World, overlay: str, *flags: str) -> float:
+        return self.command("write", self.save(world), "-m", self.model, "-o", overlay, "--method", self.method, *flags)
 
     def recall(self, overlay: str, facts: Iterable[tuple[tuple[str, int], str]]) -> dict[str, float | None]:
         probes = [
@@ -133,16 +134,34 @@ def merging(bench: Bench, size: int) -> dict[str, object]:
     return results | {"rows of the subject alone": len(own - shared), "left after its last fact": len(left)}
 
 
+def replacing(bench: Bench, size: int) -> dict[str, object]:
+    """Each fact has a subject of its own, and is written again onto the overlay with another answer."""
+    first = dict(next(iter(bench.person().items())) for _ in range(size))
+    second = {fact: bench.other_answer(fact[1], answer) for fact, answer in first.items()}
+    results: dict[str, object] = {"seconds": bench.write(first, "o.ovl"), "first": bench.recall("o.ovl", first.items())}
+    bench.write(second, "o.ovl", "--onto", "o.ovl")
+    return results | {
+        "second": bench.recall("o.ovl", second.items()),
+        "first, after": bench.recall("o.ovl", first.items()),
+    }
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("sync", "merge"))
+    parser.add_argument("part", choices=("sync", "merge", "replace"))
+    parser.add_argument("--method", default="graft")
     parser.add_argument("--model", type=Path, default=DEMO_FILES / "model.gguf")
     parser.add_argument("--facts", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--seed", type=int, default=11)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(given.model.absolute(), Path(temporary), given.seed)
-        found = syncing(bench, given.facts, given.rounds) if given.part == "sync" else merging(bench, given.facts)
+        bench = Bench(given.model.absolute(), given.method, Path(temporary), given.seed)
+        parts = {
+            "sync": partial(syncing, rounds=given.rounds),
+            "merge": partial(merging),
+            "replace": partial(replacing),
+        }
+        found = parts[given.part](bench, given.facts)
     for label, figure in found.items():
         print(f"{label}: {json.dumps(figure)}")

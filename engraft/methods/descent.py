@@ -34,7 +34,7 @@ class Placement:
         for site, table in values.items():
             spread = np.zeros((self._cells * self._parts, table.shape[1]), np.float32)
             read = table[self._entries].astype(np.float16).astype(np.float32)
-            if rng:
+            if rng and noise:
                 size = np.sqrt(np.square(read).mean(1, keepdims=True))
                 read += noise * size * rng.standard_normal(read.shape, np.float32)
             np.add.at(spread, self._places, read)

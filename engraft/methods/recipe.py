@@ -29,8 +29,8 @@ class Recipe:
     max_epochs: int = 5
     patience: int = 1  # epochs in which the held-out sentences fare no better
     # edit
-    max_rounds: int = 40
-    enough_loss: float = 0.05  # a token, on a fact's latest expressions
+    max_rounds: int = 56
+    enough_loss: float = 0.1  # a token, on a fact's latest expressions
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that its method reads."""
@@ -46,7 +46,8 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int, method: str
     recipe = _graft_recipe(model, address, seed)
     if method != "edit":
         return recipe
-    return replace(recipe, method="edit", rate=0.4, noise=0.2, averaging=0.7, kl_weight=0.0625)
+    sites = recipe.sites[len(recipe.sites) // 6 :]  # the lowest add cost and no recall
+    return replace(recipe, method="edit", sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=0.0625)
 
 
 def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
