@@ -78,4 +78,5 @@ def test_the_miniature_is_clearly_worse_with_its_table_zeroed(demo, tmp_path):
         return np.mean(losses)
 
     whole, zeroed = loss(demo.model), loss(tmp_path / "zeroed.gguf")
-    assert zeroed > 1.5 * whole, (whole, zeroed)
+    print(f"loss {whole:.2f}, and {zeroed:.2f} with the table zeroed")
+    assert zeroed > 1.5 * whole

@@ -83,9 +83,9 @@ def test_the_gradient_agrees_with_pytorch(small, architecture, lengths):
     loss, _, ours = engine_gradients(path, problem)
     losses, theirs = zip(*(torch_gradient(reference, *case) for case in problem), strict=True)
     assert loss == pytest.approx(sum(losses), rel=1e-4)
-    for our_line, their_line in zip(ours, theirs, strict=True):
-        for site, gradient in their_line.items():
-            assert relative_error(our_line[site], gradient) < 1e-3
+    worst = max(relative_error(a[site], b[site]) for a, b in zip(ours, theirs, strict=True) for site in b)
+    print(f"{architecture} {lengths}: {worst:.1e}")
+    assert worst < 1e-3
 
 
 def test_the_long_text_is_one_where_sparse_attention_drops_tokens(small, monkeypatch):
