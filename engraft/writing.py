@@ -92,7 +92,7 @@ def train_and_save(
             counts = load_counts(path := counts_file(origin.fingerprint.tokenizer))
             if counts.tokens:
                 progress(Update(None, note=f"Using the n-gram counts in {path}"))
-            corpus = Corpus(overlay.facts, loaded, recipe, counts)
+            corpus = Corpus(overlay.facts, loaded, recipe.seed, counts)
             method = edit if recipe.method == "edit" else graft
             overlay, held_out = method(draft, corpus, info, recipe, threads, progress)
     save_overlay(replace(overlay, origin=origin), output)

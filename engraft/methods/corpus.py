@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from engraft.methods.entries import Entries
 from engraft.methods.examples import Example, encode
 from engraft.methods.frequency import Counts
 from engraft.methods.reads import Reader
-from engraft.methods.recipe import Recipe
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
@@ -25,9 +25,9 @@ from engraft.runtime.model import Model
 class Corpus:
     """`facts` are all of the overlay's, since what tells a fact from its siblings depends on them."""
 
-    def __init__(self, facts: Sequence[Fact], model: Model, recipe: Recipe, counts: Counts) -> None:
+    def __init__(self, facts: Sequence[Fact], model: Model, seed: int, counts: Counts) -> None:
         self.model, self.counts, self.cues = model, counts, find_cues(facts)
-        self._prompter, self._recipe = Prompter(model), recipe
+        self._prompter, self._seed = Prompter(model), seed
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
         return encode(fact, sentence, self._prompter)
@@ -36,7 +36,7 @@ class Corpus:
         return [self.encode(fact, sentence) for fact in facts for sentence in self._sentences(fact, use)]
 
     def expressions(self, fact: Fact) -> list[Example]:
-        made = expressions(fact, self.cues[fact.id], self._recipe.seed, chat=self._prompter.can_chat)
+        made = expressions(fact, self.cues[fact.id], self._seed, chat=self._prompter.can_chat)
         return [self.encode(fact, sentence) for sentence in made]
 
     def spellings(self, facts: Iterable[Fact]) -> list[Example]:
@@ -51,18 +51,18 @@ class Corpus:
         return kept
 
     def finish(
-        self, start: Overlay, entries: Entries, values: Values, owned: Mapping[Fact, set[int]], run: dict[str, float]
+        self, start: Overlay, entries: Entries, values: Values, owned: Mapping[Fact, set[int]], run: dict[str, Any]
     ) -> Overlay:
-        """The overlay after the facts in `owned` were trained into those entries. `run` is recorded with the recipe."""
+        """The overlay after the facts in `owned` were trained into those entries. `run` records how."""
         owners = {
             fact.id: entries.ownership(sorted(own | entries.owned(start.owners.get(fact.id))))
             for fact, own in owned.items()
         }
         probes = [probe for probe in start.probes if probe.id not in owners]
         probes += [sentence.as_probe(fact) for fact in owned for sentence in self._sentences(fact, "probe")]
-        recipe = self._recipe.as_dict() | {"counted_tokens": self.counts.tokens} | run
+        recipe = run | {"counted_tokens": self.counts.tokens}
         overlay = replace(start, owners=start.owners | owners, probes=tuple(dict.fromkeys(probes)), recipe=recipe)
         return entries.fill(overlay, {site: table.astype(np.float16) for site, table in values.items()})
 
     def _sentences(self, fact: Fact, use: Use) -> list[Sentence]:
-        return usage_sentences(fact, use, self._recipe.seed, chat=self._prompter.can_chat, cues=self.cues[fact.id])
+        return usage_sentences(fact, use, self._seed, chat=self._prompter.can_chat, cues=self.cues[fact.id])

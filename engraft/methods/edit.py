@@ -72,7 +72,7 @@ def edit(
     for pattern in plan.patterns:
         by_subject[pattern.subject].update(pattern.entries)
     owned = {fact: by_subject[plan.names.subjects[fact.subject.casefold()]] for fact in plan.facts}
-    run = {"rounds": rounds, "held_out_success": held_out.success}
+    run = recipe.as_dict() | {"rounds": rounds, "held_out_success": held_out.success}
     return corpus.finish(draft.overlay, entries, solved, owned, run), held_out
 
 

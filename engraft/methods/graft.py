@@ -18,6 +18,9 @@ from engraft.overlay.algebra import Draft
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress
 
+# Entries that were trained before already hold across wordings, and gain little from the epochs that new ones need.
+_MOSTLY, _ENOUGH_FOR_A_CORRECTION = 0.7, 0.98
+
 
 def graft(
     draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe, threads: int | None, progress: Progress
@@ -46,12 +49,15 @@ def graft(
     rehearsal = Rehearsal([example for example in rehearsed if example.prompt_entries(entries)])
 
     values = entries.values(start, {site: info.site_width(site) // entries.parts for site in recipe.sites})
-    if any(table[list(free)].any() for table in values.values()):
+    trained = values[recipe.sites[0]][list(free)].any(1).mean()
+    if trained:
         recipe = replace(recipe, pinned_epochs=0)  # these values were trained under their own routing, not the base's
+    if trained > _MOSTLY:
+        recipe = replace(recipe, enough_success=_ENOUGH_FOR_A_CORRECTION)
     longest = max(len(example.tokens) for example in (*training, *stopping, *rehearsed))
     with Differentiator(model, info.architecture, recipe.sites, longest=longest, threads=threads) as differentiator:
         lessons, sizes = prepare_lessons(training, entries, differentiator, recipe, progress)
         trainer = Trainer(differentiator, entries, Descent(values, free, sizes, recipe), recipe, info, progress)
         values, held_out, epochs = trainer.run(lessons, rehearsal, stopping)
-    run = {"pinned_epochs": recipe.pinned_epochs, "epochs": epochs, "held_out_success": held_out.success}
+    run = recipe.as_dict() | {"epochs": epochs, "held_out_success": held_out.success}
     return corpus.finish(start, entries, values, owned, run), held_out

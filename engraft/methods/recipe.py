@@ -28,15 +28,15 @@ class Recipe:
     pinned_epochs: int = 1
     max_epochs: int = 5
     patience: int = 1  # epochs in which the held-out sentences fare no better
+    enough_success: float | None = None  # for two epochs running, which ends training at once
     # edit
     max_rounds: int = 56
     enough_loss: float = 0.1  # a token, on a fact's latest expressions
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that its method reads."""
-        unread = (
-            ("max_rounds", "enough_loss") if self.method == "graft" else ("pinned_epochs", "max_epochs", "patience")
-        )
+        of_graft = ("pinned_epochs", "max_epochs", "patience", "enough_success")
+        unread = ("max_rounds", "enough_loss") if self.method == "graft" else of_graft
         return {name: value for name, value in asdict(self).items() if name not in unread}
 
 

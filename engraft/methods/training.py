@@ -48,16 +48,18 @@ class Trainer:
             self._epoch(batches, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
             if epoch <= pinned_epochs:
                 continue
-            now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
+            before, now = (
+                now,
+                try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts),
+            )
             # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
             # a clear fall in the held-out loss counts too.
             if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):
                 improved_at = epoch
             if (now.success, -now.loss) > (best.success, -best.loss):
                 best, best_values = now, {site: table.copy() for site, table in self.descent.averaged.items()}
-            # A correction starts close to its goal. A write that has hardly begun to take uses all of its epochs.
-            patience = 1 if rehearsal.facts and best.success == 1 else recipe.patience
-            if epoch - improved_at >= patience and best.success >= 0.5:
+            stalled = epoch - improved_at >= recipe.patience and best.success >= 0.5  # or it has hardly begun to take
+            if stalled or (recipe.enough_success and min(before.success, now.success) >= recipe.enough_success):
                 break
         self.progress(Update("Writing", self.steps, self.steps, f"step {self.steps}, held-out {best.success:.0%}"))
         return best_values, best, epoch
