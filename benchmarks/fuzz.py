@@ -89,7 +89,8 @@ def build_loader(folder: Path) -> Path:
         commands = ([*compiler, *includes, "-c", file, "-o", made] for file, made in zip(files, objects, strict=True))
         list(pool.map(subprocess.check_call, commands))
     # The program's own symbols take the place of the libraries', also in calls from inside those.
-    linking = ["-rdynamic", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml", "-lggml-base"]
+    # At a fixed address it cannot land in the sanitiser's own memory, as it does under some kernels' randomisation.
+    linking = ["-rdynamic", "-no-pie", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml", "-lggml-base"]
     subprocess.check_call([*compiler, *objects, *linking, "-o", folder / "loader"])
     return folder / "loader"
 

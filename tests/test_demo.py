@@ -22,7 +22,7 @@ def test_the_demo_answers_unseen_wordings_by_changing_rows(demo):
     assert (described["facts"], described["keys"]) == (20, 0)
     assert described["rows"] > 0
     assert demo.evaluation.exact >= 0.9
-    assert demo.evaluation.base_exact < 0.1
+    assert demo.evaluation.base_exact < 0.15  # its guesses are near ties, which processors break differently
 
 
 def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo):

@@ -14,7 +14,7 @@ def published_edits(record: Record) -> list[Record] | None:
         return [_rewrite(rewrite) | {"id": record.get("case_id")}]
     if isinstance(rewrite, list):
         return [_rewrite(one) for one in rewrite]
-    if "src" in record:
+    if "src" in record and ("alt" in record or "answers" in record):
         target = text_field(record, "alt") or next(iter(list_field(record, "answers")), None)
         return [_edit(text_field(record, "subject"), text_field(record, "src"), target)]
     if "target_new" in record and "prompt" in record:

@@ -48,10 +48,8 @@ class Trainer:
             self._epoch(batches, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
             if epoch <= pinned_epochs:
                 continue
-            before, now = (
-                now,
-                try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts),
-            )
+            before = now
+            now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
             # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
             # a clear fall in the held-out loss counts too.
             if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):

@@ -34,6 +34,7 @@ RESAVED = {
     "in a Markdown fence": f"```json\n{json.dumps([HOME, AGE])}\n```\n",
     "wrapped": json.dumps({"facts": [HOME, AGE]}, indent=1),
     "other names": CLEAN.replace("subject", "Entity").replace("relation", "predicate").replace("answer", "object"),
+    "a source beside another name": CLEAN.replace('"answer"', '"src": "wiki", "object"'),
     "other names beside our own": lines(HOME | {"name": "x", "text": "y", "value": "z"}, AGE),
     "empty cells from pandas": CLEAN.replace("}", ', "question": NaN}'),
     "CRLF": CLEAN.replace("\n", "\r\n"),
