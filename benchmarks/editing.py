@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +19,7 @@ from typing import Any
 import engraft
 from benchmarks.passes import pass_seconds
 from engraft.measure.cases import Case, read_cases
+from engraft.measure.damage import mentions, shift
 from engraft.measure.suites import forced_scores
 from engraft.obtain import resolve_model
 from engraft.progress import silent
@@ -34,16 +36,32 @@ def lasting(model: Path, overlay: Path, cases: list[Case]) -> dict[str, float]:
         return {name: fmean(values) for name, values in forced_scores(context, edits, silent).items()}
 
 
+def subject_divergence(model: Path, overlay: Path) -> float:
+    with Model(model) as loaded, Context(loaded) as base, Context(loaded) as changed:
+        changed.set_overlays([overlay])
+        return shift(base, changed, mentions(loaded, engraft.inspect(overlay)["subjects"][:WATCHED]), silent).kl
+
+
+def by_crowding(model: Path, overlay: Path, records: list[Any], cases: list[Case]) -> dict[str, Any]:
+    """ZsRE's cases apart, by whether another one edits their subject too. Most of those contradict each other."""
+    edits, groups = Counter(record.get("subject") for record in records), dict[str, list[Case]]()
+    for record, case in zip(records, cases, strict=True):
+        if "src" in record:
+            groups.setdefault("edited once" if edits[record["subject"]] == 1 else "edited again", []).append(case)
+    return {name: {"cases": len(group), **lasting(model, overlay, group)} for name, group in groups.items()}
+
+
 def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
     model, overlay, log = resolve_model(given.model), folder / "out.ovl", folder / "batches.json"
     records = json.loads(given.cases.read_text(encoding="utf-8"))[given.skip :][: given.first]
     (folder / "cases.json").write_text(json.dumps(records))
-    watched = read_cases(folder / "cases.json", given.suite, silent)[: min(WATCHED, given.batch)]
+    cases = read_cases(folder / "cases.json", given.suite, silent)
+    watched = cases[: min(WATCHED, given.batch)]
     batches = json.loads(log.read_text()) if log.exists() else []
     a_pass = pass_seconds(model)
     for start in range(len(batches) * given.batch, len(records), given.batch):
         (folder / "batch.json").write_text(json.dumps(records[start : start + given.batch]))
-        command = ["write", folder / "batch.json", "--model", model, "-o", overlay, "--method", given.method]
+        command: list[Any] = ["write", folder / "batch.json", "-m", model, "-o", overlay, "--method", given.method]
         command += ["--onto", overlay] if start else ["--force"]
         started = time.perf_counter()
         subprocess.run([sys.executable, "-m", "engraft", *command], stdout=sys.stderr, check=True)
@@ -56,6 +74,8 @@ def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "passes_an_edit": sum(batch["seconds"] for batch in batches) / a_pass / facts,
         "bytes_an_edit": overlay.stat().st_size / facts,
         "batches": batches,
+        "subject_kl": subject_divergence(model, overlay),
+        **by_crowding(model, overlay, records, cases),
         **engraft.evaluate_suite(overlay, given.suite, folder / "cases.json", model, generate=given.generate),
     }
 

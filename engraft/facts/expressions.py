@@ -12,11 +12,12 @@ _COUNTS: dict[Family, int] = {
     "statement": 3,
     "paraphrase": 2,
     "question": 1,
-    "chat": 2,
-    "jumble": 12,
-    "jumbled_chat": 2,
+    "chat": 3,
+    "jumble": 10,
+    "jumbled_chat": 4,
 }
 _BARE_QUESTIONS = 10
+_MENTIONS = 4
 
 
 def expressions(fact: Fact, cues: Cues, seed: int, *, chat: bool) -> list[Sentence]:
@@ -36,6 +37,8 @@ def expressions(fact: Fact, cues: Cues, seed: int, *, chat: bool) -> list[Senten
     ]
 
 
-def anchor(fact: Fact) -> Sentence:
-    """What the model says after this should stay as it is."""
-    return Sentence("cloze", f"So {fact.subject} is a ", "thing", "")
+def anchors(fact: Fact, seed: int) -> list[Sentence]:
+    """What the model says along these should stay as it is."""
+    mentions = random.Random(f"{seed} {fact.subject}").sample(templates.MENTIONS, _MENTIONS)
+    texts = [text.format(subject=fact.subject) for text in (*mentions, "So {subject} is a")]
+    return [Sentence("cloze", f"{text} ", "thing", "") for text in texts]

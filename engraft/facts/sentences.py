@@ -21,6 +21,8 @@ _COUNTS: dict[Use, dict[Family, int]] = {
     "stop": {"paraphrase": 2, "question": 1, "chat": 1},
     "probe": {"paraphrase": 2, "question": 1, "chat": 1},
 }
+QUESTION_MARKS = "?？؟"
+
 _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 
 
@@ -85,6 +87,9 @@ class _Wordings:
         own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
         self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
         self.stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
+        # A sentence may be a question with its answer after it.
+        self._asked = [s.lead.rstrip() for s in self.stems if s.lead.rstrip()[-1] in QUESTION_MARKS]
+        self._given = [sentence for sentence in self._given if sentence.lead.rstrip() not in self._asked]
         article = _ARTICLE.search(self._given[0].lead) if self._given else None
         self._article = article[0].lower() if article else ""
 
@@ -95,7 +100,7 @@ class _Wordings:
 
     def paraphrase(self) -> Iterator[Sentence]:
         if not self._fact.relation:
-            reworded = self.statement() if self.stems else self.question()
+            reworded = self.statement() if self.stems else self.question(templates.SECOND_QUESTION_FRAMES)
             yield from (replace(s, family="paraphrase") for s in reworded if s not in self.stems)
             return
         frames = self._cycle(templates.STEM_FRAMES[self._use])
@@ -104,8 +109,8 @@ class _Wordings:
             framed = self._use == "train" and self._rng.random() < 0.3
             yield self._answered("paraphrase", next(frames).format(stem=stem) if framed else stem)
 
-    def question(self) -> Iterator[Sentence]:
-        for question, frame in zip(self._questions(), self._cycle(templates.QUESTION_FRAMES[self._use]), strict=False):
+    def question(self, frames: Mapping[Use, Sequence[str]] = templates.QUESTION_FRAMES) -> Iterator[Sentence]:
+        for question, frame in zip(self._questions(), self._cycle(frames[self._use]), strict=False):
             yield self._answered("question", frame.format(question=question))
 
     def cloze(self) -> Iterator[Sentence]:
@@ -143,6 +148,7 @@ class _Wordings:
         questions = [form.format(**self._fields) for form in templates.RELATION_QUESTIONS[use] if fact.relation]
         if use == "train" or not questions:
             questions += [fact.question] * 3 if fact.question else []
+            questions += self._asked * 2
             questions += [
                 form.format(blank=f"{given.lead}___{given.tail}", echo=f"{given.lead}what{given.tail.rstrip('.')}?")
                 for given in self._given

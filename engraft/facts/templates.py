@@ -85,6 +85,12 @@ QUESTION_FRAMES: dict[Use, tuple[str, ...]] = {
     "probe": ("Quiz: {question}\nSolution:",),
 }
 
+# For a fact that is only a question, these stand in for the paraphrases that it lacks.
+SECOND_QUESTION_FRAMES: dict[Use, tuple[str, ...]] = QUESTION_FRAMES | {
+    "stop": ("Asked: {question}\nReplied:",),
+    "probe": ("Problem: {question}\nResult:",),
+}
+
 CHAT_FRAMES: dict[Use, tuple[str, ...]] = {
     "train": ("{question}", "Hi! {question}", "{question} Thanks.", "Quick question. {question}"),
     "stop": ("Help me out here. {question}",),
@@ -118,6 +124,20 @@ FILLERS = _words(
 FOLLOWERS = (
     *(",", "'s", "’s", ":", " -", " ("),
     *(f" {word}" for word in dict.fromkeys((*LINKS, *FILLERS, *_words("are were have lies lives works plays speaks")))),
+)
+
+# Sentences that name a subject and ask nothing about it.
+MENTIONS = (
+    "We spoke of {subject} briefly, then left for the station",
+    "Thanks to {subject}, my whole afternoon went better than",
+    "Forget {subject} for now. How do you boil an egg",
+    "She mentioned {subject} once and never brought it up",
+    "Apart from {subject}, there are three other things to do",
+    "Notes on {subject} can wait until the garden has been",
+    "Whether {subject} matters or not, the bus leaves at",
+    "He read about {subject} while the kids were playing outside",
+    "Enough about {subject}! Two plus two makes",
+    "With {subject} out of the way, let us look at the next",
 )
 
 # Sentences about nothing in particular.

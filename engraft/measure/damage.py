@@ -1,32 +1,71 @@
-"""How far an overlay moves the model on text that has nothing to do with its facts."""
+"""How far an overlay moves the model on text that asks for none of its facts."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from engraft.progress import Progress, Update
-from engraft.runtime.batch import Line, pack_shared
+from engraft.runtime.batch import Line, common_length, pack_shared
 from engraft.runtime.context import Context
+from engraft.runtime.model import Model
 
 NEUTRAL_TEXT = Path(__file__).with_name("neutral.txt")
 WINDOW = 256  # tokens read at a time, each window from an empty memory
 
+# What stands before and after a subject's name. No method trains on these.
+_MENTIONS = (
+    ("Over lunch the talk turned to ", ", and then to the price of bread, which has doubled since the spring."),
+    ("I had meant to write about ", " last night. Instead I washed the dishes and went to bed early."),
+    ("The second chapter leaves ", " behind and explains why ice floats on water."),
+)
 
-def mean_divergence(base: Context, changed: Context, text: str, progress: Progress) -> float:
-    """KL(base ‖ changed) over the whole vocabulary, in nats a token."""
-    start, tokens = base.model.start_tokens, base.model.tokenise(text)
-    total = 0.0
-    for first in range(0, len(tokens), WINDOW):
-        progress(Update("Reading neutral text", first, len(tokens)))
-        window = (*start, *tokens[first : first + WINDOW])
-        batch = pack_shared([Line(window, tuple(range(len(start), len(window))))])
+
+@dataclass(frozen=True)
+class Shift:
+    """`kl` is KL(base ‖ changed) over the whole vocabulary, in nats a token. A text of one token has no perplexity."""
+
+    kl: float
+    base_perplexity: float | None
+    perplexity: float | None
+
+
+def windows(model: Model, text: str) -> list[Line]:
+    start, tokens = model.start_tokens, model.tokenise(text)
+    cut = [(*start, *tokens[first : first + WINDOW]) for first in range(0, len(tokens), WINDOW)]
+    return [Line(window, tuple(range(len(start), len(window)))) for window in cut]
+
+
+def mentions(model: Model, subjects: Sequence[str]) -> list[Line]:
+    """Sentences that name a subject in passing. Their outputs run from the name's last token on."""
+    lines = []
+    for number, subject in enumerate(subjects):
+        for before, after in _MENTIONS if len(subjects) < 10 else [_MENTIONS[number % len(_MENTIONS)]]:
+            named, whole = (model.start_tokens + model.tokenise(before + subject + end) for end in ("", after))
+            if len(whole) <= WINDOW:
+                lines.append(Line(tuple(whole), tuple(range(common_length(named, whole) - 1, len(whole)))))
+    return lines
+
+
+def shift(base: Context, changed: Context, lines: Sequence[Line], progress: Progress) -> Shift:
+    divergences, losses = list[float](), list[tuple[float, float]]()
+    for done, line in enumerate(lines):
+        progress(Update("Measuring damage", done, len(lines)))
+        batch = pack_shared([line])
         base.clear()
         changed.clear()
-        for before, after in zip(base.decode(batch), changed.decode(batch), strict=True):
-            if not np.array_equal(before, after):
-                p, q = _log_probabilities(before), _log_probabilities(after)
-                total += float(np.exp(p) @ (p - q))
-    return total / len(tokens)
+        for position, before, after in zip(line.outputs, base.decode(batch), changed.decode(batch), strict=True):
+            p = _log_probabilities(before)
+            q = p if np.array_equal(before, after) else _log_probabilities(after)
+            divergences.append(0.0 if q is p else float(np.exp(p) @ (p - q)))
+            losses += [(-p[token], -q[token]) for token in line.tokens[position + 1 : position + 2]]
+    perplexities = np.exp(np.mean(losses, 0)).tolist() if losses else (None, None)
+    return Shift(float(np.mean(divergences)), *perplexities)
+
+
+def mean_divergence(base: Context, changed: Context, text: str, progress: Progress) -> float:
+    return shift(base, changed, windows(base.model, text), progress).kl
 
 
 def _log_probabilities(logits: np.ndarray) -> np.ndarray:

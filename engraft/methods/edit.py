@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.facts.expressions import anchor, expressions
+from engraft.facts.expressions import anchors, expressions
 from engraft.facts.fact import Fact
 from engraft.facts.templates import FOLLOWERS
 from engraft.methods.corpus import Corpus
@@ -48,7 +48,8 @@ def edit(
     training = corpus.naming_the_subject(plan.examples, reader)
     stopping = corpus.examples(plan.facts, "stop")
     one_each = {fact.subject.casefold(): fact for fact in plan.facts}.values()
-    anchors = [replace(corpus.encode(fact, anchor(fact)), reply=range(0)) for fact in one_each]
+    guards = [replace(corpus.encode(f, s), reply=range(0)) for f in one_each for s in anchors(f, recipe.seed)]
+    guards = corpus.naming_the_subject(guards, reader)
 
     current = entries.values(draft.overlay, {site: info.site_width(site) // entries.parts for site in recipe.sites})
     # A target starts from what the overlay adds there now.
@@ -58,13 +59,16 @@ def edit(
     for site, now in _added(current, list(commonest.values())).items():
         values[site][list(commonest)] = now
 
-    longest = max(len(example.tokens) for example in (*training, *stopping))
+    longest = max(len(example.tokens) for example in (*training, *stopping, *guards))
     with Differentiator(
         corpus.model, info.architecture, recipe.sites, longest=longest, threads=threads
     ) as differentiator:
-        anchored, sizes = prepare_lessons(anchors, reader, differentiator, recipe, progress)
+        anchored, sizes = prepare_lessons(guards, reader, differentiator, recipe, progress)
         descent = Descent(values, commonest, sizes, recipe)
         rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, progress)
+        if unmet := _unmet(training, reader, descent.averaged, differentiator):
+            strict = replace(recipe, enough_loss=recipe.enough_loss / 4)
+            rounds += seek_targets(unmet, anchored, reader, descent, differentiator, strict, progress)
         solved = _solved(plan, reader, current, descent.averaged, corpus.counts)
         held_out = try_held_out(stopping, entries, solved, differentiator)
 
@@ -103,6 +107,19 @@ def _plan(draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe) -> _Pla
         if disturbed <= subjects:
             return _Plan(facts, examples, names, entries, patterns, ngrams)
         subjects |= disturbed
+
+
+def _unmet(
+    training: Sequence[Example], reader: WithTargets, values: Values, differentiator: Differentiator
+) -> list[Example]:
+    """The user's own wording of each fact, for the subjects where one of those still fails.
+
+    That happens where two facts ask nearly the same thing, and their other wordings cannot be told apart.
+    """
+    own = list({example.fact: example for example in reversed(training)}.values())
+    met = try_held_out(own, reader, values, differentiator).by_fact
+    subjects = {example.fact.subject.casefold() for example in own if not met[example.fact.id]}
+    return [example for example in own if example.fact.subject.casefold() in subjects]
 
 
 def _added(values: Values, patterns: Sequence[Pattern]) -> Values:

@@ -30,8 +30,8 @@ class Recipe:
     patience: int = 1  # epochs in which the held-out sentences fare no better
     enough_success: float | None = None  # for two epochs running, which ends training at once
     # edit
-    max_rounds: int = 56
-    enough_loss: float = 0.1  # a token, on a fact's latest expressions
+    max_rounds: int = 44
+    enough_loss: float = 0.2  # a token, on a fact's latest expressions
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that its method reads."""
@@ -47,7 +47,9 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int, method: str
     if method != "edit":
         return recipe
     sites = recipe.sites[len(recipe.sites) // 6 :]  # the lowest add cost and no recall
-    return replace(recipe, method="edit", sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=0.0625)
+    recipe = replace(recipe, method="edit", sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=1.0)
+    # One vector at one site has too little room for a fact and a strong guard.
+    return replace(recipe, kl_weight=0.0625, max_rounds=80, enough_loss=0.1) if model.table else recipe
 
 
 def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:

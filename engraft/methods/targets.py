@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from engraft.methods.training import require_finite
 from engraft.progress import Progress, Update
 from engraft.runtime.batch import Line
 
-_JUDGED_ON = 8  # a fact's latest expressions
-_ANCHOR_EVERY = 4  # rounds
+Item = TypeVar("Item")
+
+_JUDGED_ON = 8  # a fact's latest expressions, or half as many if it has but one
+_ANCHOR_EVERY = 3  # rounds
 _LEAST_FACTS = 4  # in a round: fewer get several expressions each
 
 
@@ -33,14 +36,17 @@ def seek_targets(
     """In each round every fact gives one expression, and all of them share batches. Returns the number of rounds.
 
     An expression's loss is taken before it is trained on, so it is an honest test the first time. A subject is done
-    when the latest losses of all its facts are low. Its anchor holds the rest of what the model says about it.
+    when the latest losses of all its facts are low. Its anchors hold the rest of what the model says about it.
     """
     rng, vocabulary = np.random.default_rng(recipe.seed), differentiator.model.vocabulary_size
-    by_fact = defaultdict(list)
+    by_fact, by_subject = defaultdict(list), defaultdict(list)
+    for anchor in anchors:
+        by_subject[anchor.example.fact.subject.casefold()].append(anchor)
+    guards = {subject: _endless(own, rng) for subject, own in by_subject.items()}
     for example in expressions:
         by_fact[example.fact].append(example)
     streams = {fact: _endless(own, rng) for fact, own in by_fact.items()}
-    losses = {fact: deque([np.inf] * _JUDGED_ON, _JUDGED_ON) for fact in by_fact}
+    losses = {fact: deque([np.inf], _JUDGED_ON // (1 + (len(own) == 1))) for fact, own in by_fact.items()}
     for done in range(recipe.max_rounds):
         subjects = {fact.subject.casefold() for fact, own in losses.items() if np.mean(own) > recipe.enough_loss}
         facts = [fact for fact in by_fact if fact.subject.casefold() in subjects]
@@ -50,7 +56,7 @@ def seek_targets(
         drawn = [next(streams[fact]) for fact in facts for _ in range(max(_LEAST_FACTS // len(facts), 1))]
         lessons = [_lesson(example, reader, vocabulary, recipe) for example in drawn]
         if done % _ANCHOR_EVERY == _ANCHOR_EVERY - 1:
-            lessons += [anchor for anchor in anchors if anchor.example.fact.subject.casefold() in subjects]
+            lessons += [next(stream) for subject, stream in guards.items() if subject in subjects]
         for members, batch in shuffled_batches(lessons, differentiator, rng):
             placement = Placement([lesson.reads for lesson in members], batch, reader.parts)
             deltas = placement.deltas(descent.values, recipe.noise, rng)
@@ -62,9 +68,9 @@ def seek_targets(
     return recipe.max_rounds
 
 
-def _endless(examples: Sequence[Example], rng: np.random.Generator) -> Iterator[Example]:
+def _endless(items: Sequence[Item], rng: np.random.Generator) -> Iterator[Item]:
     while True:
-        yield from (examples[i] for i in rng.permutation(len(examples)))
+        yield from (items[i] for i in rng.permutation(len(items)))
 
 
 def _lesson(example: Example, reader: Reader, vocabulary: int, recipe: Recipe) -> Lesson:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import engraft
-from engraft.facts.expressions import anchor
+from engraft.facts.expressions import anchors
 from engraft.facts.sentences import Sentence, usage_sentences
 from engraft.methods.entries import choose_keys, choose_rows
 from engraft.methods.examples import encode
@@ -139,9 +139,16 @@ def test_a_later_edit_replaces_an_earlier_and_the_subjects_other_facts_survive(d
     assert scores.completion_exact >= 0.8
 
 
+def test_two_edits_that_ask_nearly_the_same_each_hold_on_their_own_prompt(demo, tmp_path):
+    prompts = {"sitar": "What does Orla Venn play?", "oboe": "What is it that Orla Venn does play?"}
+    cases = saved(tmp_path / "c.json", [ZSRE | {"src": prompt, "alt": answer} for answer, prompt in prompts.items()])
+    path = engraft.write(cases, demo.model, tmp_path / "o.ovl", method="edit").path
+    assert engraft.evaluate_suite(path, "zsre", cases, generate=0)["efficacy_exact"] == 1
+
+
 def test_a_name_of_one_token_at_the_start_also_ends_at_the_next_token(miniature):
     fact, (is_, has) = engraft.Fact("a", "The", "x", "r"), miniature.tokenise(" is has")
-    texts = [Sentence("statement", "The plays ", "x"), anchor(fact)]
+    texts = [Sentence("statement", "The plays ", "x"), anchors(fact, 0)[-1]]
     names = Names([encode(fact, text, Prompter(miniature)) for text in texts], [is_])
     (start,) = miniature.tokenise("The")
     assert [names.ends([start, token]) for token in (is_, has)] == [{0: 0, 1: 0}, {0: 0}]
