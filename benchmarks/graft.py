@@ -33,7 +33,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, object]:
     a_pass = min(before, pass_seconds(model))  # the faster one, which makes the cost look worse
 
     scores = engraft.evaluate(overlay, model, probes=probes, neutral=arguments.neutral).as_dict()
-    del scores["results"]
+    del scores["results"], scores["by_fact"]
     return {
         "facts": len(ids),
         "seconds": round(seconds),

@@ -48,10 +48,13 @@ def measure(model_path: Path, overlay_path: Path) -> dict[str, float]:
                 "released, against the recording": (released, recorded),
                 "released, against the engine in training's arithmetic": (
                     released,
-                    served_choices(model, [overlay_path], line, exact=True),
+                    served_choices(model, [overlay_path], [line], exact=True)[0],
                 ),
-                "released, against the engine's defaults": (released, served_choices(repacked, [overlay_path], line)),
-                "no overlay, against the engine's defaults": (recorded, served_choices(repacked, [], line)),
+                "released, against the engine's defaults": (
+                    released,
+                    served_choices(repacked, [overlay_path], [line])[0],
+                ),
+                "no overlay, against the engine's defaults": (recorded, served_choices(repacked, [], [line])[0]),
             }
             for name, pair in pairs.items():
                 differences.setdefault(name, []).extend(flipped(*pair).values())

@@ -6,11 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from engraft.errors import InputError
-from engraft.evaluating import neutral_text, save_report
+from engraft.evaluating import neutral_text
 from engraft.files import PathLike, make_folder
 from engraft.measure.cases import read_cases
 from engraft.measure.damage import mean_divergence
 from engraft.measure.metrics import mean_interval, share_interval
+from engraft.measure.report import save_report
 from engraft.measure.suites import ByCase, forced_scores, generated_scores
 from engraft.measure.tasks import read_tasks, task_scores
 from engraft.origin import open_together
@@ -48,7 +49,7 @@ def evaluate_suite(
     scores = _side_by_side(score, overlay, model, text, threads, progress)
     absent = {prefix + name: None for name in _ALWAYS for prefix in ("", "base_") if name not in scores}
     return _reported(
-        {"suite": suite, "cases": len(read), "probes": scores["counts"]["exact"]} | scores | absent, report
+        {"suite": suite, "cases": len(read), "probes": scores["counts"]["exact"]} | scores | absent, overlay, report
     )
 
 
@@ -72,13 +73,13 @@ def evaluate_tasks(
     def score(context: Context) -> ByCase:
         return {"accuracy": task_scores(context, read, progress)}
 
-    return _reported(_side_by_side(score, overlay, model, text, threads, progress), report)
+    return _reported(_side_by_side(score, overlay, model, text, threads, progress), overlay, report)
 
 
-def _reported(scores: dict[str, Any], folder: PathLike | None) -> dict[str, Any]:
+def _reported(scores: dict[str, Any], overlay: PathLike, folder: PathLike | None) -> dict[str, Any]:
     if folder is not None:
         make_folder(Path(folder))
-        save_report(scores, Path(folder))
+        save_report(scores, Path(overlay).name, Path(folder))
     return scores
 
 

@@ -7,7 +7,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import say_json, showing_progress
+from engraft.cli.display import remark, say_json, showing_progress
 from engraft.cli.options import AsJson, FoundModel, OverlayOption, Probes, Threads
 from engraft.errors import InputError
 
@@ -23,12 +23,16 @@ def evaluate(
     labels: Annotated[str, typer.Option(help="The words for the tasks' labels 0, 1, ..., with commas between.")] = "",
     neutral: Annotated[Path | None, typer.Option(help="Ordinary text, to measure damage on.")] = None,
     report: Annotated[Path | None, typer.Option(help="A folder to save the result in.")] = None,
+    min_exact: Annotated[float | None, typer.Option(min=0, max=1, help="Exit with 1 if exact is lower.")] = None,
+    max_kl: Annotated[float | None, typer.Option(min=0, help="Exit with 1 if the neutral KL is higher.")] = None,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Score an overlay in the engine, beside the base model."""
     if (suite is None) != (cases is None) or sum(given is not None for given in (probes, suite, tasks)) > 1:
         raise InputError("Give at most one of --probes, --tasks, and --suite with --cases.")
+    if tasks is not None and min_exact is not None:
+        raise InputError("Tasks have no exact answers to count. Leave out --min-exact.")
     with showing_progress() as progress:
         shared: dict[str, Any] = {"neutral": neutral, "report": report, "threads": threads, "progress": progress}
         if suite is not None and cases is not None:
@@ -41,4 +45,12 @@ def evaluate(
     if as_json:
         say_json(scores)
     else:
-        (results.say_intervals if "intervals" in scores else results.say_scores)(scores)
+        (results.say_scores if "results" in scores else results.say_intervals)(scores)
+    missed = []
+    if min_exact is not None and not scores["exact"] >= min_exact:
+        missed.append(f"exact is {scores['exact']:.4g}, under --min-exact {min_exact:g}.")
+    if max_kl is not None and not scores["neutral_kl"] <= max_kl:
+        missed.append(f"neutral_kl is {scores['neutral_kl']:.4g}, over --max-kl {max_kl:g}.")
+    if missed:
+        remark("\n".join(missed))
+        raise typer.Exit(1)

@@ -1,10 +1,13 @@
 """The scores of an overlay, each beside the base model's."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
 from engraft.facts.fact import Probe
+from engraft.measure.metrics import share_interval
 from engraft.measure.recall import Reply
 
 
@@ -26,11 +29,23 @@ class Evaluation:
     base_completion_exact: float | None
     chat_exact: float | None
     base_chat_exact: float | None
+    several_exact: float | None
+    base_several_exact: float | None
     first_token: float | None
     base_first_token: float | None
     stops: float | None
     base_stops: float | None
+    leakage: float | None
+    base_leakage: float | None
     neutral_kl: float
+    rounding_kl: float
+    subject_kl: float | None
+    perplexity: float | None
+    base_perplexity: float | None
+    routing_flips: dict[int, float]
+    intervals: dict[str, tuple[float, float]]
+    counts: dict[str, int]
+    by_fact: dict[str, dict[str, Any]]
     results: tuple[Result, ...]
 
     def as_dict(self) -> dict[str, Any]:
@@ -38,21 +53,48 @@ class Evaluation:
         return asdict(self)
 
 
-def summarise(results: list[Result], neutral_kl: float) -> Evaluation:
-    scores: dict[str, float | None] = {}
-    for prefix, replies in (("", [r.overlay for r in results]), ("base_", [r.base for r in results])):
-        chats = [reply for reply, result in zip(replies, results, strict=True) if result.probe.chat]
-        completions = [reply for reply, result in zip(replies, results, strict=True) if not result.probe.chat]
-        scores |= {
-            f"{prefix}exact": _share(reply.exact for reply in replies),
-            f"{prefix}completion_exact": _share(reply.exact for reply in completions),
-            f"{prefix}chat_exact": _share(reply.exact for reply in chats),
-            f"{prefix}first_token": _share(reply.first_token for reply in replies),
-            f"{prefix}stops": _share(reply.stopped for reply in chats),
+def summarise(results: Sequence[Result], near_misses: Sequence[Result], damage: dict[str, Any]) -> Evaluation:
+    outcomes = {
+        prefix + name: [outcome for outcome in found if outcome is not None]
+        for prefix, side in (("", "overlay"), ("base_", "base"))
+        for name, found in _outcomes(results, near_misses, side).items()
+    }
+    shares: dict[str, Any] = {name: fmean(found) if found else None for name, found in outcomes.items()}
+    return Evaluation(
+        probes=len(results),
+        intervals={name: share_interval(found) for name, found in outcomes.items() if found},
+        counts={name: len(found) for name, found in outcomes.items() if found and not name.startswith("base_")},
+        by_fact=_by_fact(results),
+        results=tuple(results),
+        **shares,
+        **damage,
+    )
+
+
+def _outcomes(results: Sequence[Result], near_misses: Sequence[Result], side: str) -> dict[str, list[bool | None]]:
+    asked = [(result.probe, getattr(result, side)) for result in results]
+    return {
+        "exact": [reply.exact for _, reply in asked],
+        "completion_exact": [reply.exact for probe, reply in asked if not probe.chat],
+        "chat_exact": [reply.exact for probe, reply in asked if probe.chat],
+        "several_exact": [reply.exact for probe, reply in asked if len(probe.answers) > 1],
+        "first_token": [reply.first_token for _, reply in asked],
+        "stops": [reply.stopped for probe, reply in asked if probe.chat],
+        "leakage": [getattr(result, side).exact for result in near_misses],
+    }
+
+
+def _by_fact(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
+    grouped = defaultdict(list)
+    for result in results:
+        if result.probe.id is not None:
+            grouped[result.probe.id].append(result)
+    return {
+        id: {
+            "probes": len(own),
+            "exact": fmean(result.overlay.exact for result in own),
+            "base_exact": fmean(result.base.exact for result in own),
+            "siblings": sorted({sibling for result in own for sibling in result.overlay.siblings}),
         }
-    return Evaluation(probes=len(results), neutral_kl=neutral_kl, results=tuple(results), **scores)
-
-
-def _share(outcomes: Iterable[bool | None]) -> float | None:
-    counted = [outcome for outcome in outcomes if outcome is not None]
-    return sum(counted) / len(counted) if counted else None
+        for id, own in grouped.items()
+    }

@@ -11,10 +11,11 @@ def is_exact(probe: Probe, text: str, facts: Sequence[Fact]) -> bool:
         (answer,) = probe.answers
         text = text.lstrip()
         return text.startswith(answer) and (0, len(answer)) in find_phrase(answer, text)
-    return all(find_phrase(answer, text) for answer in probe.answers) and not _holds_sibling(probe, text, facts)
+    return all(find_phrase(answer, text) for answer in probe.answers) and not siblings_in(probe, text, facts)
 
 
-def _holds_sibling(probe: Probe, text: str, facts: Sequence[Fact]) -> bool:
+def siblings_in(probe: Probe, text: str, facts: Sequence[Fact]) -> tuple[str, ...]:
+    """The ids of the subject's other facts whose answers the text gives."""
     subjects = {
         fact.subject
         for fact in facts
@@ -22,9 +23,11 @@ def _holds_sibling(probe: Probe, text: str, facts: Sequence[Fact]) -> bool:
     }
     # A sibling's answer is no fault inside a wanted one ("Mars" in "Mars Hill"), or where the question itself gave it.
     wanted = [span for answer in probe.answers for span in find_phrase(answer, text)]
-    return any(
-        not any(first <= start and end <= last for first, last in wanted)
+    given = (
+        fact.id
         for fact in facts
         if fact.subject in subjects and not find_phrase(fact.answer, probe.prompt)
         for start, end in find_phrase(fact.answer, text)
+        if not any(first <= start and end <= last for first, last in wanted)
     )
+    return tuple(dict.fromkeys(given))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.facts.fact import Fact, Probe, word_gap
-from engraft.measure.judge import is_exact
+from engraft.measure.judge import is_exact, siblings_in
 from engraft.progress import Progress, Update
 from engraft.runtime.batch import common_length
 from engraft.runtime.chat import Prompter
@@ -20,12 +20,16 @@ _CELLS, _SEQUENCES = 2048, 16
 
 @dataclass(frozen=True)
 class Reply:
-    """`first_token` says whether the answer's first token ranked first. It is None where no place is fixed for it."""
+    """`first_token` says whether the answer's first token ranked first. It is None where no place is fixed for it.
+
+    `siblings` are the ids of the subject's other facts whose answers a failed reply gave.
+    """
 
     text: str
     exact: bool
     stopped: bool
     first_token: bool | None
+    siblings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ def answer_probes(
         for question, continuation in zip(questions, continuations, strict=True):
             text = model.text(continuation.tokens)
             first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
-            replies.append(Reply(text, is_exact(question.probe, text, facts), continuation.stopped, first))
+            exact = is_exact(question.probe, text, facts)
+            siblings = () if exact else siblings_in(question.probe, text, facts)
+            replies.append(Reply(text, exact, continuation.stopped, first, siblings))
             progress(Update("Asking with the overlay" if overlays else "Asking", len(replies), len(questions)))
     return replies

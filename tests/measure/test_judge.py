@@ -59,7 +59,8 @@ def test_shares_count_the_probes_of_their_own_kind():
             Result(chat, Reply("", True, False, None), Reply("", True, True, None)),
             Result(chat, Reply("", False, True, None), Reply("", True, True, None)),
         ],
-        0.0,
+        [],
+        dict.fromkeys(("neutral_kl", "rounding_kl", "subject_kl", "perplexity", "base_perplexity", "routing_flips")),
     )
     assert (scores.exact, scores.completion_exact, scores.chat_exact) == (0.75, 0.5, 1.0)
     assert (scores.base_exact, scores.first_token, scores.base_first_token) == (0.25, 1.0, 0.5)

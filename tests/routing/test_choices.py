@@ -64,7 +64,8 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
 
         for member, used, before in zip(members, split_choices(released.routing, batch), recorded, strict=True):
             assert max(flipped(used, before).values()) > 0.1
-            assert_same(used, served_choices(model, [tmp_path / "o.ovl"], LINES[member], exact=True), LINES[member])
+            (served,) = served_choices(model, [tmp_path / "o.ovl"], [LINES[member]], exact=True)
+            assert_same(used, served, LINES[member])
 
 
 def test_the_order_of_a_tokens_experts_is_no_flip():
