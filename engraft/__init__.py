@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from engraft.errors import EngineError, EngraftError, InputError
     from engraft.evaluating import evaluate
     from engraft.exchanging import export_overlay, import_overlay
+    from engraft.extracting import extract_facts
     from engraft.facts.changes import Changes
     from engraft.facts.fact import Fact, Probe
     from engraft.facts.read import read_facts
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
     from engraft.obtain import get_model
     from engraft.progress import Update
     from engraft.revising import Difference, Revised, diff_overlays, merge_overlays, overlay_facts, remove_facts, sync
+    from engraft.rewording import reword_facts
     from engraft.runtime.build import build_engine
     from engraft.serving import chat, serve
     from engraft.sharing import push_overlay, strip_overlay
+    from engraft.tracing import trace_text
     from engraft.writing import Written, write
 
 __all__ = [
@@ -54,6 +57,7 @@ __all__ = [
     "evaluate_suite",
     "evaluate_tasks",
     "export_overlay",
+    "extract_facts",
     "get_model",
     "import_overlay",
     "inspect",
@@ -63,10 +67,12 @@ __all__ = [
     "push_overlay",
     "read_facts",
     "remove_facts",
+    "reword_facts",
     "run_demo",
     "serve",
     "strip_overlay",
     "sync",
+    "trace_text",
     "write",
 ]
 
@@ -80,6 +86,7 @@ _MODULES = {
     "errors": ("EngineError", "EngraftError", "InputError"),
     "evaluating": ("evaluate",),
     "exchanging": ("export_overlay", "import_overlay"),
+    "extracting": ("extract_facts",),
     "facts.changes": ("Changes",),
     "facts.fact": ("Fact", "Probe"),
     "facts.read": ("read_facts",),
@@ -88,9 +95,11 @@ _MODULES = {
     "obtain": ("get_model",),
     "progress": ("Update",),
     "revising": ("Difference", "Revised", "diff_overlays", "merge_overlays", "overlay_facts", "remove_facts", "sync"),
+    "rewording": ("reword_facts",),
     "runtime.build": ("build_engine",),
     "serving": ("chat", "serve"),
     "sharing": ("push_overlay", "strip_overlay"),
+    "tracing": ("trace_text",),
     "writing": ("Written", "write"),
 }
 

@@ -1,5 +1,6 @@
 """From a facts file to an overlay file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from engraft.overlay.algebra import Draft, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
+from engraft.rewording import reworded
 from engraft.runtime.build import build_engine
 from engraft.runtime.model import Model
 
@@ -47,6 +49,7 @@ def write(
     address: str | None = None,
     seed: int = 0,
     onto: PathLike | None = None,
+    writer: PathLike | None = None,
     threads: int | None = None,
     force: bool = False,
     progress: Progress = silent,
@@ -57,6 +60,7 @@ def write(
     `address` is "row" or "key"; by default rows where the model has a table. With `onto`, the result also holds that
     overlay's facts, except those that a new one replaces. An overlay that exists at `output` is replaced only with
     `force` or if it is `onto`, and any other file never.
+    `writer` is a model, or the address of an OpenAI-compatible server, that adds wordings to train on.
     """
     if seed < 0:
         raise InputError(f"The seed is {seed}. Choose 0 or more.")
@@ -77,12 +81,21 @@ def write(
     kept, replaced = superseding(start.facts, understood)
     for fact in replaced:
         progress(Update(None, note=f"Replacing {fact.id}: {fact.subject}, {fact.cue}: {fact.answer}"))
-    held_out = train_and_save(restate(start, [*kept, *understood]), recipe, model, info, output, threads, progress)
+    draft = restate(start, [*kept, *understood])
+    wordings = {} if writer is None else reworded(understood, writer, threads, progress)
+    held_out = train_and_save(draft, recipe, model, info, output, threads, progress, wordings)
     return Written(output, tuple(understood), held_out.success, held_out.weak([*kept, *understood]))
 
 
 def train_and_save(
-    draft: Draft, recipe: Recipe, name: PathLike, info: ModelInfo, output: Path, threads: int | None, progress: Progress
+    draft: Draft,
+    recipe: Recipe,
+    name: PathLike,
+    info: ModelInfo,
+    output: Path,
+    threads: int | None,
+    progress: Progress,
+    wordings: Mapping[Fact, Fact] | None = None,
 ) -> HeldOut:
     """`name` is the model as the user gave it."""
     overlay, held_out = draft.overlay, HeldOut({}, 1.0, 0.0)
@@ -92,7 +105,7 @@ def train_and_save(
             counts = load_counts(path := counts_file(origin.fingerprint.tokenizer))
             if counts.tokens:
                 progress(Update(None, note=f"Using the n-gram counts in {path}"))
-            corpus = Corpus(overlay.facts, loaded, recipe.seed, counts)
+            corpus = Corpus(overlay.facts, loaded, recipe.seed, counts, wordings or {})
             method = edit if recipe.method == "edit" else graft
             overlay, held_out = method(draft, corpus, info, recipe, threads, progress)
     save_overlay(replace(overlay, origin=origin), output)

@@ -10,12 +10,14 @@ from typing import Annotated
 import typer
 
 import engraft
+from engraft.cli import facts as facts_commands
 from engraft.cli import overlay as overlay_commands
 from engraft.cli import results, scoring
 from engraft.cli.display import remark, say, say_json, showing_progress
 from engraft.cli.options import (
     MODEL_HELP,
     OVERLAY_HELP,
+    WRITER_HELP,
     AsJson,
     FactsFile,
     Force,
@@ -28,7 +30,7 @@ from engraft.errors import EngraftError, InputError
 
 app = group("Write facts into a GGUF model's n-gram memory, as a small overlay for llama.cpp.")
 app.add_typer(overlay_commands.app, name="overlay")
-app.add_typer(facts_app := group("Work with facts files."), name="facts")
+app.add_typer(facts_commands.app, name="facts")
 app.add_typer(model_app := group("Get models."), name="model")
 app.add_typer(engine_app := group("Build and find the patched llama.cpp."), name="engine")
 
@@ -71,6 +73,7 @@ def write(
     address: Annotated[str | None, typer.Option(help="row or key. By default rows, if the model has a table.")] = None,
     seed: int = 0,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
+    writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It adds wordings to train on.")] = None,
     threads: Threads = None,
     force: Force = False,
 ) -> None:
@@ -84,6 +87,7 @@ def write(
             address=address,
             seed=seed,
             onto=onto,
+            writer=writer,
             threads=threads,
             force=force,
             progress=progress,
@@ -123,8 +127,18 @@ app.command("eval")(scoring.evaluate)
 
 
 @app.command()
-def inspect(file: Annotated[str, typer.Argument(help="A model or an overlay.")], as_json: AsJson = False) -> None:
+def inspect(
+    file: Annotated[str, typer.Argument(help="A model or an overlay.")],
+    text: Annotated[str | None, typer.Option(help="Show which facts' entries each token of this text reads.")] = None,
+    model: FoundModel = None,
+    as_json: AsJson = False,
+) -> None:
     """Describe a model or an overlay."""
+    if text is not None:
+        with showing_progress() as progress:
+            tokens = engraft.trace_text(file, text, model, progress=progress)
+        (say_json if as_json else results.say_trace)(tokens)
+        return
     with showing_progress() as progress:
         description = engraft.inspect(file, progress=progress)
     (say_json if as_json else results.say_description)(description)
@@ -163,14 +177,6 @@ def _become(tool: str, overlays: list[str], model: str | None, arguments: list[s
     with showing_progress() as progress:
         command = tool_command(tool, overlays, model, arguments, progress)
     os.execv(command[0], command)
-
-
-@facts_app.command()
-def check(facts: FactsFile, as_json: AsJson = False) -> None:
-    """Show the facts as they are understood, or every line that is wrong."""
-    with showing_progress() as progress:
-        understood = engraft.read_facts(facts, progress=progress)
-    results.say_facts(understood, as_json)
 
 
 @model_app.command()

@@ -7,6 +7,7 @@ import typer
 
 MODEL_HELP = "A GGUF file, the first file of a split, or hf:owner/repo:quant."
 OVERLAY_HELP = "An .ovl file, or hf:owner/repo."
+WRITER_HELP = "An instruct model, or the address of an OpenAI-compatible server, as in http://host:port/v1#model."
 
 FactsFile = Annotated[Path, typer.Argument(help="JSON lines, a JSON array, CSV, TSV or XLSX.", readable=False)]
 OverlayArgument = Annotated[str, typer.Argument(help=OVERLAY_HELP)]

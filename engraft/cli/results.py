@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from engraft import Baked, Changes, Demo, Difference, Fact, Revised, Written
 
 _DEMO_QUESTIONS = 4
+_MOST_LISTED = 10
 _NEUTRAL = "KL on neutral text, nats a token"
 
 
@@ -25,6 +26,10 @@ def say_facts(facts: Sequence[Fact], as_json: bool) -> None:
         say_json(list(map(vars, facts)))
     else:
         say_table(("id", "subject", "about", "answer"), [(f.id, f.subject, f.cue, f.answer) for f in facts])
+
+
+def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
+    say(f"Saved {_facts(len(facts))} to {path}. Read them before you write them: a writer makes mistakes.")
 
 
 def say_written(written: Written) -> None:
@@ -93,15 +98,28 @@ def say_scores(scores: dict[str, Any]) -> None:
         "exact": f"Exact answers, of {scores['probes']} probes",
         "completion_exact": "  in completions",
         "chat_exact": "  in chat",
+        "several_exact": "  with several answers",
         "first_token": "First token ranks first",
         "stops": "Chat replies that stop",
+        "leakage": "Near-miss names that get the answer",
     }
     rows = [
         (label, f"{scores[f'base_{name}']:.2f}", f"{scores[name]:.2f}")
         for name, label in names.items()
         if scores[name] is not None
     ]
-    say_table(("", "base", "overlay"), [*rows, (_NEUTRAL, "", f"{scores['neutral_kl']:.5f}")])
+    divergences = {"neutral_kl": _NEUTRAL, "subject_kl": "  after a subject is named in passing"}
+    rows += [(label, "", f"{scores[name]:.5f}") for name, label in divergences.items() if scores[name] is not None]
+    say_table(("", "base", "overlay"), rows)
+    if weak := [(id, fact) for id, fact in scores["by_fact"].items() if fact["exact"] < 0.5]:
+        say(f"\n{_facts(len(weak))} missed most probes{', among them' * (len(weak) > _MOST_LISTED)}:")
+        listed = [(f"  {id}", f"{fact['exact']:.2f}", ", ".join(fact["siblings"])) for id, fact in weak[:_MOST_LISTED]]
+        say_table(("  id", "exact", "gave the answer of"), listed)
+
+
+def say_trace(tokens: Sequence[dict[str, Any]]) -> None:
+    rows = [(repr(token["text"]), token["entries"] or "", ", ".join(token["facts"])) for token in tokens]
+    say_table(("token", "entries", "facts"), rows)
 
 
 def say_intervals(scores: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.facts.expressions import expressions
-from engraft.facts.fact import Fact
+from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.jumbles import find_cues
 from engraft.facts.sentences import Sentence, name_spellings, usage_sentences
 from engraft.facts.templates import Use
@@ -23,11 +23,18 @@ from engraft.runtime.model import Model
 
 
 class Corpus:
-    """`facts` are all of the overlay's, since what tells a fact from its siblings depends on them."""
+    """`facts` are all of the overlay's, since what tells a fact from its siblings depends on them.
 
-    def __init__(self, facts: Sequence[Fact], model: Model, seed: int, counts: Counts) -> None:
-        self.model, self.counts, self.cues = model, counts, find_cues(facts)
+    `reworded` has some of them with more sentences, which serve in training alone.
+    """
+
+    def __init__(
+        self, facts: Sequence[Fact], model: Model, seed: int, counts: Counts, reworded: Mapping[Fact, Fact]
+    ) -> None:
         self._prompter, self._seed = Prompter(model), seed
+        self._reworded = {fact: _without_held_out(fact, more, seed) for fact, more in reworded.items()}
+        self.model, self.counts = model, counts
+        self.cues = find_cues([self._reworded.get(fact, fact) for fact in facts])
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
         return encode(fact, sentence, self._prompter)
@@ -36,7 +43,8 @@ class Corpus:
         return [self.encode(fact, sentence) for fact in facts for sentence in self._sentences(fact, use)]
 
     def expressions(self, fact: Fact) -> list[Example]:
-        made = expressions(fact, self.cues[fact.id], self._seed, chat=self._prompter.can_chat)
+        worded = self._reworded.get(fact, fact)
+        made = expressions(worded, self.cues[fact.id], self._seed, chat=self._prompter.can_chat)
         return [self.encode(fact, sentence) for sentence in made]
 
     def spellings(self, facts: Iterable[Fact]) -> list[Example]:
@@ -65,4 +73,17 @@ class Corpus:
         return entries.fill(overlay, {site: table.astype(np.float16) for site, table in values.items()})
 
     def _sentences(self, fact: Fact, use: Use) -> list[Sentence]:
-        return usage_sentences(fact, use, self._seed, chat=self._prompter.can_chat, cues=self.cues[fact.id])
+        worded = self._reworded.get(fact, fact) if use == "train" else fact
+        return usage_sentences(worded, use, self._seed, chat=self._prompter.can_chat, cues=self.cues[fact.id])
+
+
+def _without_held_out(fact: Fact, reworded: Fact, seed: int) -> Fact:
+    """A writer may hit on a wording that is kept for stopping or for the probes."""
+    held_out = [*usage_sentences(fact, "stop", seed), *usage_sentences(fact, "probe", seed)]
+    prompts = [sentence.as_probe(fact).prompt.casefold() for sentence in held_out]
+
+    def is_new(text: str) -> bool:
+        lead = text[: find_phrase(fact.answer, text)[-1][0]].strip().casefold()
+        return not any(lead in prompt for prompt in prompts)
+
+    return replace(reworded, sentences=tuple(t for t in reworded.sentences if t in fact.sentences or is_new(t)))
