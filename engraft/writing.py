@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.facts.changes import superseding
 from engraft.facts.fact import Fact
+from engraft.facts.language import seems_foreign
 from engraft.facts.read import read_facts
 from engraft.files import PathLike, require_writable
+from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.corpus import Corpus
 from engraft.methods.edit import edit
 from engraft.methods.frequency import counts_file, load_counts
@@ -81,6 +84,9 @@ def write(
     kept, replaced = superseding(start.facts, understood)
     for fact in replaced:
         progress(Update(None, note=f"Replacing {fact.id}: {fact.subject}, {fact.cue}: {fact.answer}"))
+    if writer is None and seems_foreign(understood):
+        note = 'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
+        progress(Update(None, note=note))
     draft = restate(start, [*kept, *understood])
     wordings = {} if writer is None else reworded(understood, writer, threads, progress)
     held_out = train_and_save(draft, recipe, model, info, output, threads, progress, wordings)
@@ -101,13 +107,16 @@ def train_and_save(
     overlay, held_out = draft.overlay, HeldOut({}, 1.0, 0.0)
     with Model(info.path, trainable=True) as loaded:
         origin = describe_origin(name, info, loaded, output)
+        counts = load_counts(path := counts_file(origin.fingerprint.tokenizer))
+        inputs = version("engraft-overlay"), origin.fingerprint, recipe, overlay.facts, sorted(draft.untrained)
+        checkpoint = Checkpoint(output, (*inputs, counts.tokens, wordings), progress)
         if draft.untrained:
-            counts = load_counts(path := counts_file(origin.fingerprint.tokenizer))
             if counts.tokens:
                 progress(Update(None, note=f"Using the n-gram counts in {path}"))
             corpus = Corpus(overlay.facts, loaded, recipe.seed, counts, wordings or {})
             method = edit if recipe.method == "edit" else graft
-            overlay, held_out = method(draft, corpus, info, recipe, threads, progress)
+            overlay, held_out = method(draft, corpus, info, recipe, checkpoint, threads, progress)
     save_overlay(replace(overlay, origin=origin), output)
+    checkpoint.discard()
     remember(origin, info.path)
     return held_out

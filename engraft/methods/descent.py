@@ -64,6 +64,13 @@ class Descent:
         self._steps = np.zeros((count, 1), np.float32)
         self._sizes, self._recipe = sizes, recipe
 
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that changes, by name. They are the arrays themselves."""
+        kinds = {"values": self.values, "averaged": self.averaged, "mean": self._mean, "square": self._square}
+        named = {f"{kind} {site}": table for kind, tables in kinds.items() for site, table in tables.items()}
+        return named | {"steps": self._steps}
+
     def step(self, placement: Placement, gradients: dict[str, np.ndarray]) -> None:
         moving, recipe = self._free[placement.touched], self._recipe
         rows = placement.touched[moving]

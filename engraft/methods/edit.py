@@ -10,6 +10,7 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.facts.expressions import anchors, expressions
 from engraft.facts.fact import Fact
 from engraft.facts.templates import FOLLOWERS
+from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.corpus import Corpus
 from engraft.methods.descent import Descent, Values
 from engraft.methods.entries import Entries
@@ -40,7 +41,13 @@ class _Plan:
 
 
 def edit(
-    draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe, threads: int | None, progress: Progress
+    draft: Draft,
+    corpus: Corpus,
+    info: ModelInfo,
+    recipe: Recipe,
+    checkpoint: Checkpoint,
+    threads: int | None,
+    progress: Progress,
 ) -> tuple[Overlay, HeldOut]:
     """Edits the draft's untrained facts, and with them any other fact that their entries would disturb."""
     plan = _plan(draft, corpus, info, recipe)
@@ -65,7 +72,7 @@ def edit(
     ) as differentiator:
         anchored, sizes = prepare_lessons(guards, reader, differentiator, recipe, progress)
         descent = Descent(values, commonest, sizes, recipe)
-        rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, progress)
+        rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, progress, checkpoint)
         if unmet := _unmet(training, reader, descent.averaged, differentiator):
             strict = replace(recipe, enough_loss=recipe.enough_loss / 4)
             rounds += seek_targets(unmet, anchored, reader, descent, differentiator, strict, progress)

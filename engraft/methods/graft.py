@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
+from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.corpus import Corpus
 from engraft.methods.descent import Descent
 from engraft.methods.entries import Entries, KeyEntries, RowEntries, choose_keys, choose_rows
@@ -23,7 +24,13 @@ _MOSTLY, _ENOUGH_FOR_A_CORRECTION = 0.7, 0.98
 
 
 def graft(
-    draft: Draft, corpus: Corpus, info: ModelInfo, recipe: Recipe, threads: int | None, progress: Progress
+    draft: Draft,
+    corpus: Corpus,
+    info: ModelInfo,
+    recipe: Recipe,
+    checkpoint: Checkpoint,
+    threads: int | None,
+    progress: Progress,
 ) -> tuple[Overlay, HeldOut]:
     """Trains the draft's untrained facts, from the values that it has. Only their entries change, and the other
     facts that read those entries are rehearsed."""
@@ -57,7 +64,8 @@ def graft(
     longest = max(len(example.tokens) for example in (*training, *stopping, *rehearsed))
     with Differentiator(model, info.architecture, recipe.sites, longest=longest, threads=threads) as differentiator:
         lessons, sizes = prepare_lessons(training, entries, differentiator, recipe, progress)
-        trainer = Trainer(differentiator, entries, Descent(values, free, sizes, recipe), recipe, info, progress)
+        descent = Descent(values, free, sizes, recipe)
+        trainer = Trainer(differentiator, entries, descent, recipe, info, checkpoint, progress)
         values, held_out, epochs = trainer.run(lessons, rehearsal, stopping)
     run = recipe.as_dict() | {"epochs": epochs, "held_out_success": held_out.success}
     return corpus.finish(start, entries, values, owned, run), held_out

@@ -1,13 +1,14 @@
 """The edit method's first step: for each subject, the vector that makes its facts' expressions give their answers."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.descent import Descent, Placement
 from engraft.methods.examples import Example
 from engraft.methods.lessons import Lesson, batch_targets, shuffled_batches
@@ -32,6 +33,7 @@ def seek_targets(
     differentiator: Differentiator,
     recipe: Recipe,
     progress: Progress,
+    checkpoint: Checkpoint | None = None,
 ) -> int:
     """In each round every fact gives one expression, and all of them share batches. Returns the number of rounds.
 
@@ -42,21 +44,29 @@ def seek_targets(
     by_fact, by_subject = defaultdict(list), defaultdict(list)
     for anchor in anchors:
         by_subject[anchor.example.fact.subject.casefold()].append(anchor)
-    guards = {subject: _endless(own, rng) for subject, own in by_subject.items()}
     for example in expressions:
         by_fact[example.fact].append(example)
-    streams = {fact: _endless(own, rng) for fact, own in by_fact.items()}
-    losses = {fact: deque([np.inf], _JUDGED_ON // (1 + (len(own) == 1))) for fact, own in by_fact.items()}
-    for done in range(recipe.max_rounds):
-        subjects = {fact.subject.casefold() for fact, own in losses.items() if np.mean(own) > recipe.enough_loss}
+    at = (checkpoint and checkpoint.resume(descent.arrays)) or {
+        "round": 0,
+        "rng": rng.bit_generator.state,
+        "losses": {fact.id: [np.inf] for fact in by_fact},
+        "expressions to come": {fact.id: [] for fact in by_fact},
+        "anchors to come": {subject: [] for subject in by_subject},
+    }
+    rng.bit_generator.state, losses = at["rng"], at["losses"]
+    for done in range(at["round"], recipe.max_rounds):
+        if checkpoint and checkpoint.due:
+            checkpoint.save(descent.arrays, at | {"round": done, "rng": rng.bit_generator.state})
+        subjects = {fact.subject.casefold() for fact in by_fact if np.mean(losses[fact.id]) > recipe.enough_loss}
         facts = [fact for fact in by_fact if fact.subject.casefold() in subjects]
         progress(Update("Editing", done, recipe.max_rounds, f"{len(by_fact) - len(facts)} of {len(by_fact)} taken"))
         if not facts:
             return done
-        drawn = [next(streams[fact]) for fact in facts for _ in range(max(_LEAST_FACTS // len(facts), 1))]
+        repeats = range(max(_LEAST_FACTS // len(facts), 1))
+        drawn = [_draw(by_fact[fact], at["expressions to come"][fact.id], rng) for fact in facts for _ in repeats]
         lessons = [_lesson(example, reader, vocabulary, recipe) for example in drawn]
         if done % _ANCHOR_EVERY == _ANCHOR_EVERY - 1:
-            lessons += [next(stream) for subject, stream in guards.items() if subject in subjects]
+            lessons += [_draw(own, at["anchors to come"][s], rng) for s, own in by_subject.items() if s in subjects]
         for members, batch in shuffled_batches(lessons, differentiator, rng):
             placement = Placement([lesson.reads for lesson in members], batch, reader.parts)
             deltas = placement.deltas(descent.values, recipe.noise, rng)
@@ -64,13 +74,17 @@ def seek_targets(
             descent.step(placement, require_finite(step.gradients))
             for lesson, rows in zip(members, batch.rows, strict=True):
                 if lesson.example.reply:
-                    losses[lesson.example.fact].append((step.losses[rows] / lesson.targets.weights).mean())
+                    fact = lesson.example.fact
+                    latest = [*losses[fact.id], float((step.losses[rows] / lesson.targets.weights).mean())]
+                    losses[fact.id] = latest[-(_JUDGED_ON if len(by_fact[fact]) > 1 else _JUDGED_ON // 2) :]
     return recipe.max_rounds
 
 
-def _endless(items: Sequence[Item], rng: np.random.Generator) -> Iterator[Item]:
-    while True:
-        yield from (items[i] for i in rng.permutation(len(items)))
+def _draw(items: Sequence[Item], to_come: list[int], rng: np.random.Generator) -> Item:
+    """Each item comes once before any comes again. `to_come` keeps the order between calls."""
+    if not to_come:
+        to_come += rng.permutation(len(items)).tolist()
+    return items[to_come.pop(0)]
 
 
 def _lesson(example: Example, reader: Reader, vocabulary: int, recipe: Recipe) -> Lesson:

@@ -1,12 +1,13 @@
 """The training loop: epochs of descent, with routing pinned and then released, until held-out success stalls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import EngineError
+from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.descent import Descent, Placement, Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example
@@ -22,6 +23,19 @@ from engraft.runtime.batch import Batch
 Batches = list[tuple[list[Lesson], Batch]]
 
 _LEAST_STEPS = 12  # in an epoch: a few facts go round several times
+_UNTRIED = HeldOut({}, -1.0, np.inf)
+
+
+@dataclass
+class _Standing:
+    """How far training has come: `done` batches into `epoch`. `best` and `last` are of the epochs before it."""
+
+    epoch: int = 1
+    done: int = 0
+    steps: int = 0
+    improved_at: int = 0
+    best: HeldOut = _UNTRIED
+    last: HeldOut = _UNTRIED
 
 
 @dataclass
@@ -31,36 +45,54 @@ class Trainer:
     descent: Descent
     recipe: Recipe
     info: ModelInfo
+    checkpoint: Checkpoint
     progress: Progress
-    steps: int = 0
 
     def run(
         self, lessons: Sequence[Lesson], rehearsal: Rehearsal, stopping: Sequence[Example]
     ) -> tuple[Values, HeldOut, int]:
         """The best values, how they fared, and the number of epochs run. Only released routing can be the best."""
-        recipe, rng = self.recipe, np.random.default_rng(self.recipe.seed)
+        recipe, rng, at = self.recipe, np.random.default_rng(self.recipe.seed), _Standing()
         pinned_epochs = min(recipe.pinned_epochs if self.info.experts else 0, recipe.max_epochs - 1)
-        best, best_values, improved_at = HeldOut({}, -1.0, np.inf), self.descent.averaged, 0
-        now = best
-        for epoch in range(1, recipe.max_epochs + 1):
-            note = f"held-out {best.success:.0%}" if best.by_fact else "held-out not tried yet"
-            batches = self._batches(lessons, rehearsal, now, rng)
-            self._epoch(batches, rng, epoch, pinned=epoch <= pinned_epochs, note=note)
-            if epoch <= pinned_epochs:
-                continue
-            before = now
-            now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
-            # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so
-            # a clear fall in the held-out loss counts too.
-            if now.success > best.success or (now.success < 1 and now.loss < 0.8 * best.loss):
-                improved_at = epoch
-            if (now.success, -now.loss) > (best.success, -best.loss):
-                best, best_values = now, {site: table.copy() for site, table in self.descent.averaged.items()}
-            stalled = epoch - improved_at >= recipe.patience and best.success >= 0.5  # or it has hardly begun to take
-            if stalled or (recipe.enough_success and min(before.success, now.success) >= recipe.enough_success):
-                break
-        self.progress(Update("Writing", self.steps, self.steps, f"step {self.steps}, held-out {best.success:.0%}"))
-        return best_values, best, epoch
+        best_values = {site: table.copy() for site, table in self.descent.averaged.items()}
+        arrays = self.descent.arrays | {f"best {site}": table for site, table in best_values.items()}
+        if saved := self.checkpoint.resume(arrays):
+            at = _Standing(**saved["at"] | {name: HeldOut(**saved["at"][name]) for name in ("best", "last")})
+            rng.bit_generator.state = saved["rng at the epoch's start"]
+        while True:
+            start, batches = rng.bit_generator.state, self._batches(lessons, rehearsal, at.last, rng)
+            if saved:
+                rng.bit_generator.state, saved = saved["rng"], None
+            most_steps = at.steps - at.done + len(batches) * (recipe.max_epochs - at.epoch + 1)
+            note = f"held-out {at.best.success:.0%}" if at.best.by_fact else "held-out not tried yet"
+            for members, batch in batches[at.done :]:
+                self.progress(Update("Writing", at.steps, most_steps, f"step {at.steps}, {note}"))
+                self._step(members, batch, rng, pinned=at.epoch <= pinned_epochs)
+                at.done, at.steps = at.done + 1, at.steps + 1
+                if self.checkpoint.due:
+                    notes = {"at": asdict(at), "rng at the epoch's start": start, "rng": rng.bit_generator.state}
+                    self.checkpoint.save(arrays, notes)
+            if at.epoch > pinned_epochs:
+                now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
+                if self._judge(at, now, best_values):
+                    break
+            at.epoch, at.done = at.epoch + 1, 0
+        self.progress(Update("Writing", at.steps, at.steps, f"step {at.steps}, held-out {at.best.success:.0%}"))
+        return best_values, at.best, at.epoch
+
+    def _judge(self, at: _Standing, now: HeldOut, best_values: Values) -> bool:
+        """Records how an epoch ended, and says whether it is the last."""
+        recipe, steady, at.last = self.recipe, min(at.last.success, now.success), now
+        # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so a clear
+        # fall in the held-out loss counts too.
+        if now.success > at.best.success or (now.success < 1 and now.loss < 0.8 * at.best.loss):
+            at.improved_at = at.epoch
+        if (now.success, -now.loss) > (at.best.success, -at.best.loss):
+            at.best = now
+            for site, table in best_values.items():
+                table[...] = self.descent.averaged[site]
+        stalled = at.epoch - at.improved_at >= recipe.patience and at.best.success >= 0.5  # or it has hardly begun
+        return stalled or at.epoch == recipe.max_epochs or steady >= (recipe.enough_success or np.inf)
 
     def _batches(
         self, lessons: Sequence[Lesson], rehearsal: Rehearsal, held_out: HeldOut, rng: np.random.Generator
@@ -75,22 +107,16 @@ class Trainer:
             batches += shuffled_batches([*lessons, *rehearsed], self.differentiator, rng)
         return batches
 
-    def _epoch(self, batches: Batches, rng: np.random.Generator, epoch: int, *, pinned: bool, note: str) -> None:
-        most_steps = self.steps + len(batches) * (self.recipe.max_epochs - epoch + 1)
-        for members, batch in batches:
-            self.progress(Update("Writing", self.steps, most_steps, f"step {self.steps}, {note}"))
-            placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
-            routing = join_choices([lesson.routing for lesson in members], batch) if pinned else None
-            targets = batch_targets(members, batch, self.differentiator.model.vocabulary_size)
-            step = self.differentiator.step(
-                batch,
-                placement.deltas(self.descent.values, self.recipe.noise, rng),
-                targets,
-                routing,
-                batch_first_stream(members, batch),
-            )
-            self.descent.step(placement, require_finite(step.gradients))
-            self.steps += 1
+    def _step(self, members: Sequence[Lesson], batch: Batch, rng: np.random.Generator, *, pinned: bool) -> None:
+        placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
+        step = self.differentiator.step(
+            batch,
+            placement.deltas(self.descent.values, self.recipe.noise, rng),
+            batch_targets(members, batch, self.differentiator.model.vocabulary_size),
+            join_choices([lesson.routing for lesson in members], batch) if pinned else None,
+            batch_first_stream(members, batch),
+        )
+        self.descent.step(placement, require_finite(step.gradients))
 
 
 def require_finite(gradients: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
