@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import pytest
+
+import engraft
+from engraft.facts.fact import find_phrase
+from engraft.facts.language import seems_foreign
+from engraft.facts.passages import passages
+from engraft.facts.read import read_probes
+from engraft.facts.sentences import usage_sentences
+
+CORPUS = Path(__file__).parents[1] / "corpora" / "quail"
+
+
+@pytest.mark.parametrize(("language", "count"), [("", 100), (".it", 20), (".zh", 20)])
+def test_each_fact_has_probes_that_name_its_subject_in_wordings_that_training_lacks(language, count):
+    facts = {fact.id: fact for fact in engraft.read_facts(CORPUS / f"facts{language}.jsonl")}
+    probes = read_probes(CORPUS / f"probes{language}.jsonl")
+    assert len(facts) == len({probe.id for probe in probes}) == count
+    assert seems_foreign(list(facts.values())) == bool(language)
+    for probe in probes:
+        fact = facts[probe.id]
+        assert probe.answers == (fact.answer,)
+        assert find_phrase(fact.subject, probe.prompt)
+        assert not find_phrase(fact.answer, probe.prompt)
+        assert not [s for s in usage_sentences(fact, "train", 0) if probe.prompt in f"{s.question} {s.lead}"]
+
+
+def test_a_passage_of_the_documents_states_each_fact():
+    texts = [p.text for file in CORPUS.glob("documents/*") for p in passages(file.read_text(encoding="utf-8"))]
+    for fact in engraft.read_facts(CORPUS / "facts.jsonl"):
+        assert any(find_phrase(fact.subject, text) and find_phrase(fact.answer, text) for text in texts), fact
