@@ -58,20 +58,19 @@ def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
     cases = read_cases(folder / "cases.json", given.suite, silent)
     watched = cases[: min(WATCHED, given.batch)]
     batches = json.loads(log.read_text()) if log.exists() else []
-    a_pass = pass_seconds(model)
     for start in range(len(batches) * given.batch, len(records), given.batch):
         (folder / "batch.json").write_text(json.dumps(records[start : start + given.batch]))
         command: list[Any] = ["write", folder / "batch.json", "-m", model, "-o", overlay, "--method", given.method]
         command += ["--onto", overlay] if start else ["--force"]
-        started = time.perf_counter()
+        a_pass, started = pass_seconds(model), time.perf_counter()
         subprocess.run([sys.executable, "-m", "engraft", *command], stdout=sys.stderr, check=True)
         seconds, facts = time.perf_counter() - started, engraft.inspect(overlay)["facts"]
-        batches.append({"facts": facts, "seconds": seconds, "first_cases": lasting(model, overlay, watched)})
+        cost = {"seconds": seconds, "passes": seconds / min(a_pass, pass_seconds(model))}
+        batches.append({"facts": facts, **cost, "first_cases": lasting(model, overlay, watched)})
         log.write_text(json.dumps(batches))
-    a_pass, facts = min(a_pass, pass_seconds(model)), batches[-1]["facts"]
+    facts = batches[-1]["facts"]
     return {
-        "passes_a_second": 1 / a_pass,
-        "passes_an_edit": sum(batch["seconds"] for batch in batches) / a_pass / facts,
+        "passes_an_edit": sum(batch["passes"] for batch in batches) / facts,
         "bytes_an_edit": overlay.stat().st_size / facts,
         "batches": batches,
         "subject_kl": subject_divergence(model, overlay),

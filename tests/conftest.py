@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+from filelock import FileLock
 
 import engraft
 from engraft.demonstrating import DEMO_FILES
@@ -42,8 +43,15 @@ def miniature():
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """One run of the demo. Tests read its files and change none."""
-    return engraft.run_demo(tmp_path_factory.mktemp("demo"))
+    """One run of the demo, which xdist's workers share. Tests read its files and change none."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (path := folder / "out.ovl").exists():
+            return engraft.run_demo(folder)
+    success = engraft.inspect(path)["recipe"]["held_out_success"]
+    written = engraft.Written(path, tuple(engraft.overlay_facts(path)), success, ())
+    return engraft.Demo(folder / "model.gguf", written, engraft.evaluate(path, probes=folder / "probes.jsonl"))
 
 
 @pytest.fixture(scope="session")
