@@ -1,4 +1,4 @@
-// Products with quantised weights in 16-bit integers, which AVX2 multiplies twice as fast as floats.
+// Products with quantised weights in 16-bit integers, which AVX2 and AVX-512 VNNI multiply faster than floats.
 //
 // Both operands are rounded in blocks of PANEL_DEPTH along the sum: the activations to 13 bits and the weights to 12,
 // the most for which a block's sum cannot overflow. That is finer than the 8 bits of ggml's own products.
@@ -30,8 +30,8 @@ struct block {
 
 // A panel's TILE_COLS columns, with the same pairs along the depth.
 struct strip {
-    alignas(32) int32_t pairs[PAIRS][TILE_COLS];
-    alignas(32) float   scales[TILE_COLS];
+    alignas(64) int32_t pairs[PAIRS][TILE_COLS];
+    alignas(64) float   scales[TILE_COLS];
 };
 
 __m256 magnitude(__m256 x) {
@@ -131,6 +131,67 @@ void pack_across(const ggml_tensor * w, const task & job, int64_t first, int64_t
     }
 }
 
+#if defined(__AVX512VNNI__)
+
+// One row's sums in a tile. A strip is one register wide here, so a tile spans several. An array would live in memory.
+template <int STRIPS>
+struct sums {
+    __m512i first = _mm512_setzero_si512();
+    sums<STRIPS - 1> rest;
+
+    __attribute__((always_inline)) void add(__m512i pair, const strip * s, int64_t p) {
+        first = _mm512_dpwssd_epi32(first, pair, _mm512_load_si512(s->pairs[p]));
+        rest.add(pair, s + 1, p);
+    }
+
+    __attribute__((always_inline)) void store(float * out, int64_t columns, const strip * s, float scale, bool accumulate) const {
+        const __mmask16 inside = (1u << std::min(TILE_COLS, columns)) - 1;
+        const __m512    result = _mm512_maskz_cvtepi32_ps(inside, first)*(_mm512_load_ps(s->scales)*scale);
+        _mm512_mask_storeu_ps(out, inside, accumulate ? result + _mm512_maskz_loadu_ps(inside, out) : result);
+        rest.store(out + TILE_COLS, columns - TILE_COLS, s + 1, scale, accumulate);
+    }
+};
+
+template <>
+struct sums<0> {
+    void add(__m512i, const strip *, int64_t) {}
+    void store(float *, int64_t, const strip *, float, bool) const {}
+};
+
+template <int STRIPS>
+void multiply_tile(const row * rows, int64_t n_rows, int64_t index, const strip * strips, int64_t n_pairs, int64_t column, int64_t columns) {
+    const block * x[TILE_ROWS];
+    for (int64_t r = 0; r < TILE_ROWS; ++r) {
+        x[r] = reinterpret_cast<const block *>(rows[std::min(r, n_rows - 1)].in) + index;
+    }
+    sums<STRIPS> s0, s1, s2, s3, s4, s5;
+    for (int64_t p = 0; p < n_pairs; ++p) {
+        s0.add(_mm512_set1_epi32(x[0]->pairs[p]), strips, p);
+        s1.add(_mm512_set1_epi32(x[1]->pairs[p]), strips, p);
+        s2.add(_mm512_set1_epi32(x[2]->pairs[p]), strips, p);
+        s3.add(_mm512_set1_epi32(x[3]->pairs[p]), strips, p);
+        s4.add(_mm512_set1_epi32(x[4]->pairs[p]), strips, p);
+        s5.add(_mm512_set1_epi32(x[5]->pairs[p]), strips, p);
+    }
+    const sums<STRIPS> totals[TILE_ROWS] = { s0, s1, s2, s3, s4, s5 };
+    for (int64_t r = 0; r < n_rows; ++r) {
+        totals[r].store(rows[r].out + column, columns, strips, x[r]->scale, index > 0);
+    }
+}
+
+void multiply_panel(const task & job, int64_t index, const strip * strips, int64_t n_strips, int64_t n_pairs) {
+    constexpr decltype(&multiply_tile<1>) tiles[] = { multiply_tile<1>, multiply_tile<2>, multiply_tile<3>, multiply_tile<4> };
+    for (int64_t s = 0, span; s < n_strips; s += span) {
+        span = (n_strips - s) % 3 ? std::min<int64_t>(4, n_strips - s) : 3;
+        for (int64_t r = 0; r < job.n_rows; r += TILE_ROWS) {
+            tiles[span - 1](job.rows + r, std::min<int64_t>(TILE_ROWS, job.n_rows - r), index, strips + s, n_pairs,
+                            job.column + s*TILE_COLS, job.columns - s*TILE_COLS);
+        }
+    }
+}
+
+#else
+
 // One row's sums in a tile.
 struct sums {
     __m256i left = _mm256_setzero_si256(), right = _mm256_setzero_si256();
@@ -182,6 +243,17 @@ void multiply_tile(const row * rows, int64_t n_rows, int64_t index, const strip 
     }
 }
 
+void multiply_panel(const task & job, int64_t index, const strip * strips, int64_t n_strips, int64_t n_pairs) {
+    for (int64_t r = 0; r < job.n_rows; r += TILE_ROWS) {
+        for (int64_t s = 0; s < n_strips; ++s) {
+            multiply_tile(job.rows + r, std::min<int64_t>(TILE_ROWS, job.n_rows - r), index, strips[s], n_pairs,
+                          job.column + s*TILE_COLS, std::min(TILE_COLS, job.columns - s*TILE_COLS));
+        }
+    }
+}
+
+#endif
+
 void multiply(const ggml_tensor * node, decltype(pack_along) pack, int64_t length, int64_t width, int ith, int nth) {
     run_tasks(node, width, ith, nth, [&](const task & job) {
         const int64_t n_strips = (job.columns + TILE_COLS - 1)/TILE_COLS;
@@ -190,12 +262,7 @@ void multiply(const ggml_tensor * node, decltype(pack_along) pack, int64_t lengt
         for (int64_t first = 0; first < length; first += PANEL_DEPTH) {
             const int64_t depth = std::min(PANEL_DEPTH, length - first);
             pack(node->src[0], job, first, depth, values, strips);
-            for (int64_t r = 0; r < job.n_rows; r += TILE_ROWS) {
-                for (int64_t s = 0; s < n_strips; ++s) {
-                    multiply_tile(job.rows + r, std::min<int64_t>(TILE_ROWS, job.n_rows - r), first/PANEL_DEPTH, strips[s],
-                                  (depth + 1)/2, job.column + s*TILE_COLS, std::min(TILE_COLS, job.columns - s*TILE_COLS));
-                }
-            }
+            multiply_panel(job, first/PANEL_DEPTH, strips, n_strips, (depth + 1)/2);
         }
     });
 }
