@@ -54,6 +54,8 @@ def by_crowding(model: Path, overlay: Path, records: list[Any], cases: list[Case
 def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
     model, overlay, log = resolve_model(given.model), folder / "out.ovl", folder / "batches.json"
     records = json.loads(given.cases.read_text(encoding="utf-8"))[given.skip :][: given.first]
+    if given.true_answers:
+        records = [{key: value for key, value in record.items() if key != "alt"} for record in records]
     (folder / "cases.json").write_text(json.dumps(records))
     cases = read_cases(folder / "cases.json", given.suite, silent)
     watched = cases[: min(WATCHED, given.batch)]
@@ -89,6 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=100)
     parser.add_argument("--generate", type=int, default=100)
     parser.add_argument("--method", default="edit")
+    parser.add_argument("--true-answers", action="store_true", help="edit ZsRE towards them, as the paper does")
     parser.add_argument("--keep", type=Path, help="a folder to leave the overlay in")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
