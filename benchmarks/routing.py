@@ -30,7 +30,7 @@ def measure(model_path: Path, overlay_path: Path) -> dict[str, float]:
     with (
         Model(model_path, trainable=True) as model,
         Model(model_path) as repacked,
-        Differentiator(model, info.architecture, list(overlay.key_deltas)) as differentiator,
+        Differentiator(model, info.architecture, list(overlay.key_deltas), stock=True) as differentiator,
     ):
         for fact in overlay.facts:
             # The engine picks its kernels by the batch's size, so the line fills a batch and both runs get the same.

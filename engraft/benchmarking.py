@@ -17,6 +17,7 @@ from engraft.measure.tasks import read_tasks, task_scores
 from engraft.origin import open_together
 from engraft.progress import Progress, silent
 from engraft.runtime.context import Context
+from engraft.runtime.devices import ANY
 from engraft.runtime.model import Model
 
 _CELLS, _SEQUENCES = 4096, 16
@@ -93,7 +94,7 @@ def _side_by_side(
 ) -> dict[str, Any]:
     paths, info = open_together(overlay, model, progress)
     with (
-        Model(info.path) as engine,
+        Model(info.path, hardware=ANY, size=info.size) as engine,
         Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as base,
         Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as changed,
     ):

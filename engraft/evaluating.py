@@ -19,6 +19,7 @@ from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
 from engraft.runtime.batch import Line
 from engraft.runtime.context import Context
+from engraft.runtime.devices import Hardware
 from engraft.runtime.model import Model
 from engraft.text import read_text
 
@@ -35,14 +36,17 @@ def evaluate(
     neutral: PathLike | None = None,
     report: PathLike | None = None,
     threads: int | None = None,
+    gpu_layers: int | None = None,
+    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Evaluation:
     """Scores an overlay file in the engine, beside the base model.
 
     By default the model is the one it was written on, the probes are those it kept aside, and the neutral text is a
-    short built-in one. `report` is a folder to save the result in, as report.json and report.html.
+    short built-in one. `report` is a folder to save the result in, as report.json and report.html. `gpu_layers` and
+    `rpc` are as for `write`.
     """
-    path = resolve_overlay(overlay, progress)
+    hardware, path = Hardware.of(gpu_layers, rpc), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
     if not asked:
@@ -51,7 +55,7 @@ def evaluate(
     if report is not None:
         make_folder(Path(report))
     info, missed = model_for(loaded, path, model, progress), _spread(near_misses(asked, loaded.facts), _NEAR_MISSES)
-    with Model(info.path) as engine:
+    with Model(info.path, hardware=hardware, size=info.size) as engine:
         every = [*asked, *missed]
         replies = [answer_probes(engine, on, every, loaded.facts, threads, progress) for on in ([], [path])]
         named = mentions(engine, _spread(list(dict.fromkeys(fact.subject for fact in loaded.facts)), _SUBJECTS))

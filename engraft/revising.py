@@ -16,7 +16,7 @@ from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget,
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.writing import train_and_save, write
+from engraft.writing import Limits, train_and_save, write
 
 
 @dataclass(frozen=True)
@@ -193,5 +193,5 @@ def _settle(
         return Revised(output, overlay.facts, changes, ())
     info = model_for(overlay, source, model, progress)
     name = model or overlay.origin.hub or info.path
-    held_out = train_and_save(draft, continued_recipe(info, overlay), name, info, output, threads, progress)
+    held_out = train_and_save(draft, continued_recipe(info, overlay), name, info, output, Limits(threads), progress)
     return Revised(output, overlay.facts, changes, _untrained(draft), held_out.weak(overlay.facts))

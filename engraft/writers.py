@@ -18,6 +18,7 @@ from engraft.progress import Progress, Update
 from engraft.runtime.build import build_engine
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
+from engraft.runtime.devices import ANY
 from engraft.runtime.generate import generate
 from engraft.runtime.model import Model
 
@@ -66,7 +67,7 @@ class _Local:
 
     def replies(self, requests: Sequence[str], limit: int) -> Iterator[str]:
         build_engine(tools=False, progress=self._progress)
-        with Model(self._path) as model:
+        with Model(self._path, hardware=ANY, size=read_model_info(self._path).size) as model:
             prompts = [Prompter(model).tokens("", request) for request in requests]
             cells = max(_CELLS, max(map(len, prompts)) + limit)
             with Context(model, cells=cells, sequences=_SEQUENCES, threads=self._threads) as context:

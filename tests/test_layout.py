@@ -18,6 +18,7 @@ ALLOWED = {
     "autodiff": {"runtime", "routing"},
     "overlay": {"facts", "model"},
     "measure": {"facts", "runtime"},
+    "memory": {"autodiff", "facts", "methods", "model", "overlay", "runtime"},
     "methods": {"autodiff", "facts", "model", "overlay", "routing", "runtime"},
 }
 

@@ -18,13 +18,19 @@ set_source_files_properties(llama-sampler.cpp llama-quant.cpp ${CMAKE_CURRENT_LI
 add_library(engraft-kernels SHARED
     ${CMAKE_CURRENT_LIST_DIR}/kernel-attention.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-delta.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-gate.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-narrow.cpp
-    ${CMAKE_CURRENT_LIST_DIR}/kernel-product.cpp)
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-product.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-vnni.cpp)
 target_link_libraries(engraft-kernels PRIVATE ggml-base)
 target_compile_features(engraft-kernels PRIVATE cxx_std_17)
-target_compile_options(engraft-kernels PRIVATE -O3 -ffp-contract=fast -fopenmp-simd -Wno-missing-declarations)
+target_compile_options(engraft-kernels PRIVATE -O3 -ffp-contract=fast -fno-trapping-math -fopenmp-simd -Wno-missing-declarations -Wno-uninitialized)
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-march=native ENGRAFT_HAS_NATIVE)
 if (GGML_NATIVE AND ENGRAFT_HAS_NATIVE)
     target_compile_options(engraft-kernels PRIVATE -march=native)
+endif()
+check_cxx_compiler_flag(-mprefer-vector-width=512 ENGRAFT_HAS_WIDE)
+if (ENGRAFT_HAS_WIDE)
+    target_compile_options(engraft-kernels PRIVATE -mprefer-vector-width=512)
 endif()

@@ -3,7 +3,7 @@
 // A training batch holds many short sentences that do not see each other, so nine tenths of its mask is closed.
 
 #include "ggml.h"
-#include "kernel-dot.h"
+#include "kernel-math.h"
 
 #include <algorithm>
 #include <cmath>
@@ -47,7 +47,10 @@ public:
             top = std::max(top, weights[i]);
         }
         for (float & weight : weights) {
-            total += weight = std::exp(weight - top);
+            weight = exponential(weight - top);
+        }
+        for (const float weight : weights) {
+            total += weight;
         }
         for (float & weight : weights) {
             weight /= total;

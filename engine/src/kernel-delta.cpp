@@ -7,7 +7,7 @@
 // The states are recomputed from checkpoints, never by undoing a step: dividing by a strong decay would overflow.
 
 #include "ggml.h"
-#include "kernel-dot.h"
+#include "kernel-math.h"
 
 #include <algorithm>
 #include <cmath>

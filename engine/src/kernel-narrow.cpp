@@ -1,16 +1,15 @@
-// Products with quantised weights in 16-bit integers, which AVX2 and AVX-512 VNNI multiply faster than floats.
+// Products with quantised weights in 16-bit integers, which AVX2 multiplies faster than floats.
 //
 // Both operands are rounded in blocks of PANEL_DEPTH along the sum: the activations to 13 bits and the weights to 12,
 // the most for which a block's sum cannot overflow. That is finer than the 8 bits of ggml's own products.
 
 #include "kernel-tasks.h"
 
-#if defined(__AVX2__) && defined(__F16C__)
+#if defined(__AVX2__) && defined(__F16C__) && !defined(__AVX512VNNI__)
 
-#include <immintrin.h>
+#include "kernel-dequantise.h"
 
 #include <cmath>
-#include <cstring>
 
 namespace {
 
@@ -57,29 +56,6 @@ void narrow(const float * values, int64_t count, float limit, block & out) {
         const __m256i high = _mm256_cvtps_epi32(_mm256_loadu_ps(values + i + 8)*inverse);
         _mm256_storeu_si256(reinterpret_cast<__m256i *>(out.pairs + i/2),
                             _mm256_permute4x64_epi64(_mm256_packs_epi32(low, high), 0xd8));
-    }
-}
-
-// ggml's own dequantisers are built without AVX2, so the commonest type gets one here.
-void dequantise(ggml_type type, const char * source, float * out, int64_t count) {
-    if (type != GGML_TYPE_Q8_0) {
-        ggml_get_type_traits(type)->to_float(source, out, count);
-        return;
-    }
-    for (const float * end = out + count; out < end; source += sizeof(ggml_fp16_t) + 32) {
-        uint16_t half;
-        memcpy(&half, source, sizeof(half));
-        const __m256 scale = _mm256_set1_ps(_cvtsh_ss(half));
-        for (int i = 0; i < 32; i += 8, out += 8) {
-            const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i *>(source + sizeof(half) + i));
-            _mm256_storeu_ps(out, _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes))*scale);
-        }
-    }
-}
-
-void prefetch(const char * source, size_t size) {
-    for (size_t at = 0; at < size + 63; at += 64) {
-        __builtin_prefetch(source + at);
     }
 }
 
@@ -130,67 +106,6 @@ void pack_across(const ggml_tensor * w, const task & job, int64_t first, int64_t
         }
     }
 }
-
-#if defined(__AVX512VNNI__)
-
-// One row's sums in a tile. A strip is one register wide here, so a tile spans several. An array would live in memory.
-template <int STRIPS>
-struct sums {
-    __m512i first = _mm512_setzero_si512();
-    sums<STRIPS - 1> rest;
-
-    __attribute__((always_inline)) void add(__m512i pair, const strip * s, int64_t p) {
-        first = _mm512_dpwssd_epi32(first, pair, _mm512_load_si512(s->pairs[p]));
-        rest.add(pair, s + 1, p);
-    }
-
-    __attribute__((always_inline)) void store(float * out, int64_t columns, const strip * s, float scale, bool accumulate) const {
-        const __mmask16 inside = (1u << std::min(TILE_COLS, columns)) - 1;
-        const __m512    result = _mm512_maskz_cvtepi32_ps(inside, first)*(_mm512_load_ps(s->scales)*scale);
-        _mm512_mask_storeu_ps(out, inside, accumulate ? result + _mm512_maskz_loadu_ps(inside, out) : result);
-        rest.store(out + TILE_COLS, columns - TILE_COLS, s + 1, scale, accumulate);
-    }
-};
-
-template <>
-struct sums<0> {
-    void add(__m512i, const strip *, int64_t) {}
-    void store(float *, int64_t, const strip *, float, bool) const {}
-};
-
-template <int STRIPS>
-void multiply_tile(const row * rows, int64_t n_rows, int64_t index, const strip * strips, int64_t n_pairs, int64_t column, int64_t columns) {
-    const block * x[TILE_ROWS];
-    for (int64_t r = 0; r < TILE_ROWS; ++r) {
-        x[r] = reinterpret_cast<const block *>(rows[std::min(r, n_rows - 1)].in) + index;
-    }
-    sums<STRIPS> s0, s1, s2, s3, s4, s5;
-    for (int64_t p = 0; p < n_pairs; ++p) {
-        s0.add(_mm512_set1_epi32(x[0]->pairs[p]), strips, p);
-        s1.add(_mm512_set1_epi32(x[1]->pairs[p]), strips, p);
-        s2.add(_mm512_set1_epi32(x[2]->pairs[p]), strips, p);
-        s3.add(_mm512_set1_epi32(x[3]->pairs[p]), strips, p);
-        s4.add(_mm512_set1_epi32(x[4]->pairs[p]), strips, p);
-        s5.add(_mm512_set1_epi32(x[5]->pairs[p]), strips, p);
-    }
-    const sums<STRIPS> totals[TILE_ROWS] = { s0, s1, s2, s3, s4, s5 };
-    for (int64_t r = 0; r < n_rows; ++r) {
-        totals[r].store(rows[r].out + column, columns, strips, x[r]->scale, index > 0);
-    }
-}
-
-void multiply_panel(const task & job, int64_t index, const strip * strips, int64_t n_strips, int64_t n_pairs) {
-    constexpr decltype(&multiply_tile<1>) tiles[] = { multiply_tile<1>, multiply_tile<2>, multiply_tile<3>, multiply_tile<4> };
-    for (int64_t s = 0, span; s < n_strips; s += span) {
-        span = (n_strips - s) % 3 ? std::min<int64_t>(4, n_strips - s) : 3;
-        for (int64_t r = 0; r < job.n_rows; r += TILE_ROWS) {
-            tiles[span - 1](job.rows + r, std::min<int64_t>(TILE_ROWS, job.n_rows - r), index, strips + s, n_pairs,
-                            job.column + s*TILE_COLS, job.columns - s*TILE_COLS);
-        }
-    }
-}
-
-#else
 
 // One row's sums in a tile.
 struct sums {
@@ -252,8 +167,6 @@ void multiply_panel(const task & job, int64_t index, const strip * strips, int64
     }
 }
 
-#endif
-
 void multiply(const ggml_tensor * node, decltype(pack_along) pack, int64_t length, int64_t width, int ith, int nth) {
     run_tasks(node, width, ith, nth, [&](const task & job) {
         const int64_t n_strips = (job.columns + TILE_COLS - 1)/TILE_COLS;
@@ -286,6 +199,10 @@ extern "C" void engraft_narrow(ggml_tensor * node, int ith, int nth, void *) {
             narrow(values, count, ROW_LIMIT, *out++);
         }
     }
+}
+
+extern "C" void engraft_narrow_gradient(ggml_tensor * node, int ith, int nth, void *) {
+    engraft_narrow(node, ith, nth, nullptr);
 }
 
 // Sources of both: quantised W [K, N, ...], narrowed rows, and optionally the experts' ids.

@@ -33,7 +33,7 @@ inline float * scratch(size_t count) {
 }
 
 // Calls `run` with this thread's share of a node whose sources are the matrices, the rows that they multiply and
-// optionally each row's expert. A task has at most `width` columns.
+// optionally each result's expert. A task has at most `width` columns.
 template <typename Run>
 void run_tasks(const ggml_tensor * node, int64_t width, int ith, int nth, const Run & run) {
     const ggml_tensor * w = node->src[0], * x = node->src[1], * ids = node->src[2];
@@ -42,12 +42,12 @@ void run_tasks(const ggml_tensor * node, int64_t width, int ith, int nth, const 
     float * out = static_cast<float *>(node->data);
     for (int64_t i3 = 0; i3 < x->ne[3]; ++i3) {
         for (int64_t i2 = 0; i2 < x->ne[2]; ++i2) {
-            for (int64_t i1 = 0; i1 < x->ne[1]; ++i1, out += node->ne[0]) {
+            for (int64_t i1 = 0; i1 < node->ne[1]; ++i1, out += node->ne[0]) {
                 const int64_t g = ids
                     ? *reinterpret_cast<const int32_t *>(static_cast<const char *>(ids->data) + i1*ids->nb[0] + i2*ids->nb[1])
                     : i2/(x->ne[2]/w->ne[2]) + i3/(x->ne[3]/w->ne[3])*w->ne[2];
                 GGML_ASSERT(g >= 0 && g < (int64_t) groups.size());
-                groups[g].push_back({ static_cast<const char *>(x->data) + i1*x->nb[1] + i2*x->nb[2] + i3*x->nb[3], out });
+                groups[g].push_back({ static_cast<const char *>(x->data) + i1 % x->ne[1]*x->nb[1] + i2*x->nb[2] + i3*x->nb[3], out });
             }
         }
     }

@@ -34,8 +34,8 @@ class Feed:
 class Compiled:
     """After a run, `routing` can be read, and either `logits` and `streams` or `given` and `gradients`."""
 
-    def __init__(self, capture: Capture, sites: Sequence[str], feed: Feed) -> None:
-        self._graph = graph = Graph(8 * capture.size + 1024, accelerated=capture.accelerated)
+    def __init__(self, capture: Capture, sites: Sequence[str], feed: Feed, *, stock: bool, recompute: bool) -> None:
+        self._graph = graph = Graph(12 * capture.size + 1024, accelerated=capture.accelerated)
         nodes = capture.nodes(graph)
         replacements = {
             leaf: graph.input(leaf.shape, leaf.type.replace("i64", "i32")) for leaf in capture.inputs(graph)
@@ -57,10 +57,12 @@ class Compiled:
         }
         replacements |= {routers[layer].storage: ranking for layer, ranking in self._rankings.items()}
 
-        # Free routing has to break near ties as the engine does, which takes the engine's own rounding.
-        pure = PureCopy(graph, nodes, replacements, fast=not routers or bool(feed.pinned))
-        self.logits = pure[capture.logits(graph)]
+        pure = PureCopy(graph, nodes, replacements, fast=not stock)
         self.routing = {layer: pure[node].apply("cont") for layer, node in routers.items()}
+        if recompute and feed.targets is not None:
+            graph.in_turn += self.routing.values()
+            pure = PureCopy(graph, nodes, replacements, fast=not stock, earlier=pure)
+        self.logits = pure[capture.logits(graph)]
         if feed.targets is None:
             self.streams = {site: pure[hook.source(0)].apply("cont") for site, hook in hooks.items()}
             results = [self.logits, *self.streams.values()]
@@ -68,7 +70,8 @@ class Compiled:
             rows = self.logits.shape[1]
             self._targets = graph.input((NAMED, rows), "i32"), graph.input((NAMED, rows)), graph.input((1, rows))
             seed, self.given = loss_gradient(self.logits, *self._targets)
-            self.gradients = dict(zip(sites, backward(self.logits, seed, list(self._deltas.values())), strict=True))
+            found = backward(self.logits, seed, list(self._deltas.values()), stand_ins=pure.stand_ins)
+            self.gradients = dict(zip(sites, found, strict=True))
             results = [self.given, *self.gradients.values()]
         self.program = Program(graph, [*results, *self.routing.values()])
 

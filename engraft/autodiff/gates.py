@@ -57,11 +57,14 @@ def _clamped_unit(slope: Callable[[Tensor], float], shift: float) -> dict[int, C
     return _unit(of_gate, of_up)
 
 
+def _swiglu_gate(dy: Tensor, y: Tensor, gate: Tensor, up: Tensor) -> Tensor:
+    if dy.graph.accelerated:
+        return (dy * up).apply("silu_back", gate.contiguous())
+    return dy.graph.kernel("swiglu_back", dy.shape, dy, gate.contiguous(), up.contiguous())
+
+
 GATED_UNITS = {
-    "SWIGLU": _unit(
-        lambda dy, y, gate, up: (dy * up).apply("silu_back", gate.contiguous()),
-        lambda dy, y, gate, up: gate.apply("swiglu_split", dy),
-    ),
+    "SWIGLU": _unit(_swiglu_gate, lambda dy, y, gate, up: gate.apply("swiglu_split", dy)),
     "GEGLU": _unit(
         lambda dy, y, gate, up: gelu(dy * up, gate.contiguous()),
         lambda dy, y, gate, up: gate.apply("geglu_split", dy),

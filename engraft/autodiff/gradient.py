@@ -15,6 +15,7 @@ from engraft.routing.choices import Choices, for_every_cell
 from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.runtime.capture import Capture
 from engraft.runtime.context import Context
+from engraft.runtime.devices import describe
 from engraft.runtime.model import Model
 from engraft.runtime.scheduler import Scheduler
 from engraft.runtime.tensor import Tensor
@@ -49,11 +50,24 @@ class Step:
 
 
 class Differentiator:
-    """Runs a model forwards and backwards with deltas added at its sites. The model must be loaded as trainable."""
+    """Runs a model forwards and backwards with deltas added at its sites. The model must be loaded as trainable.
+
+    With `stock`, it runs forwards on the engine's own kernels, which break near ties between experts as they do there.
+    With `recompute`, a step keeps only the stream between the layers, and runs each again on the way back.
+    """
 
     def __init__(
-        self, model: Model, architecture: str, sites: Sequence[str], *, longest: int = 0, threads: int | None = None
+        self,
+        model: Model,
+        architecture: str,
+        sites: Sequence[str],
+        *,
+        longest: int = 0,
+        threads: int | None = None,
+        stock: bool = False,
+        recompute: bool = False,
     ) -> None:
+        self._options = {"stock": stock, "recompute": recompute}
         self.model, self.sites = model, tuple(sites)
         self._architecture = architecture
         self._cells = round_up(max(longest, 1), BATCH_CELLS)
@@ -72,6 +86,10 @@ class Differentiator:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def scheduler(self) -> Scheduler:
+        """Another one on the same back ends, for other graphs. Close it before this is closed."""
+        return Scheduler(self._context)
 
     def batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
         """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together."""
@@ -113,11 +131,25 @@ class Differentiator:
         compiled = self._run(batch, Feed(deltas, pinned or {}, targets, first_stream))
         return Step(_read(compiled.gradients), targets.losses(compiled.given.read(2)), _routing(compiled, batch))
 
+    def needs(self, batch: Batch, targets: Targets) -> tuple[int, bool]:
+        """The bytes of this machine's memory that a step would take, and whether the rest fits the devices."""
+        needed = self._scheduler.needs(self._filled(batch, Feed({}, {}, targets)).program)
+        devices = [(describe(pointer), size) for pointer, size in needed.items()]
+        own = sum(size for device, size in devices if device.kind != "gpu")
+        return own, all(size <= device.free for device, size in devices if device.kind == "gpu")
+
+    def lacking_ops(self, batch: Batch, targets: Targets) -> dict[str, int]:
+        return self._scheduler.lacking_ops(self._filled(batch, Feed({}, {}, targets)).program)
+
     def _run(self, batch: Batch, feed: Feed) -> Compiled:
+        self._scheduler.run((compiled := self._filled(batch, feed)).program)
+        return compiled
+
+    def _filled(self, batch: Batch, feed: Feed) -> Compiled:
         with Capture(self._context, batch, self.sites) as capture:
             key = (capture.topology, feed.form)
             try:
-                compiled = self._compiled.pop(key, None) or Compiled(capture, self.sites, feed)
+                compiled = self._compiled.pop(key, None) or Compiled(capture, self.sites, feed, **self._options)
             except NoRuleError as op:
                 raise InputError(
                     f"engraft cannot write to {self._architecture} models yet: it has no gradient for the op {op}. "
@@ -127,7 +159,6 @@ class Differentiator:
             if len(self._compiled) > _KEPT_GRAPHS:
                 del self._compiled[next(iter(self._compiled))]
             compiled.fill(capture, batch.outputs, feed)
-        self._scheduler.run(compiled.program)
         return compiled
 
 

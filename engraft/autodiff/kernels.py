@@ -9,32 +9,35 @@ _NARROW_BLOCK, _NARROW_WORDS = 256, 129  # as in kernel-narrow.cpp
 def transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tensor:
     """dy · W, for W [K, N, ...] of any type and dy [N, M, ...]; with `ids`, each row of dy has its own expert."""
     graph, shape = dy.graph, (w.shape[0], *dy.shape[1:])
-    if graph.accelerated:
+    if graph.accelerated and not w.is_host_weight:
         transposed = w.cast("f32").transpose().apply("cont")
         return transposed.apply("mul_mat_id", dy, ids) if ids else transposed.apply("mul_mat", dy.contiguous())
     if _can_narrow(w):
-        return graph.kernel("narrow_transposed_product", shape, w, _narrow(dy), ids)
+        return graph.kernel("narrow_transposed_product", shape, w, _narrow(dy, "narrow_gradient"), ids)
     return graph.kernel("transposed_product", shape, w if w.has_contiguous_rows else w.contiguous(), dy, ids)
 
 
 def faster(node: Tensor) -> Tensor:
     """The same values as a node of the engine's, to within rounding, from a kernel if one applies."""
-    if node.graph.accelerated or node.op != "MUL_MAT":
+    if node.op not in ("MUL_MAT", "MUL_MAT_ID"):
         return node
-    w, x = node.source(0), node.source(1)
+    w, x, ids = (*node.sources, None)[:3]
+    assert w and x
+    if node.graph.accelerated and not w.is_host_weight:
+        return node
     if _can_narrow(w) and x.type == "f32":
         # The kernel reads the narrowed copy; x itself is a source so that the gradient has a way back.
-        return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), None, x)
-    return _attention(node) or node
+        return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), ids, x)
+    return node if ids else _attention(node) or node
 
 
 def _can_narrow(w: Tensor) -> bool:
     return w.type not in _FLOAT_TYPES and has_kernel("narrow")
 
 
-def _narrow(x: Tensor) -> Tensor:
+def _narrow(x: Tensor, kernel: str = "narrow") -> Tensor:
     blocks = -(-x.shape[0] // _NARROW_BLOCK)
-    return x.graph.kernel("narrow", (blocks * _NARROW_WORDS, *x.shape[1:]), x.contiguous())
+    return x.graph.kernel(kernel, (blocks * _NARROW_WORDS, *x.shape[1:]), x.contiguous())
 
 
 def _attention(node: Tensor) -> Tensor | None:

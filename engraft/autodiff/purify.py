@@ -12,6 +12,7 @@ from engraft.autodiff.kernels import faster
 from engraft.runtime.tensor import Graph, Tensor
 
 _CACHE = re.compile(r"cache_|dsv4_\w+_state_")
+_STREAM = re.compile(r"l_(out|last)-\d+")
 _VIEWS = frozenset({"VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"})
 _WRITES = frozenset({"SET_ROWS", "CPY", "SET", "ACC"})  # other ops are in place only to save memory
 
@@ -19,13 +20,22 @@ _WRITES = frozenset({"SET_ROWS", "CPY", "SET", "ACC"})  # other ops are in place
 class PureCopy:
     """`replacements` gives tensors of `graph` to stand for some of the engine's: all inputs, and any other.
 
-    With `fast`, engraft's kernels take the place of the engine's, and round differently.
+    With `fast`, engraft's kernels take the place of the engine's, and round differently. With an `earlier` copy,
+    each layer starts from that one's stream, so that nothing computes a layer of this copy until it is asked for.
     """
 
     def __init__(
-        self, graph: Graph, nodes: Sequence[Tensor], replacements: Mapping[Tensor, Tensor], *, fast: bool
+        self,
+        graph: Graph,
+        nodes: Sequence[Tensor],
+        replacements: Mapping[Tensor, Tensor],
+        *,
+        fast: bool,
+        earlier: "PureCopy | None" = None,
     ) -> None:
         self._graph = graph
+        self._streams: dict[Tensor, Tensor] = {}
+        self.stand_ins: dict[Tensor, Tensor] = {}  # the earlier copy's streams, and this one's
         self._newest = dict(replacements)
         self._views: dict[tuple[object, ...], Tensor] = {}
         for node in nodes:
@@ -34,6 +44,11 @@ class PureCopy:
             if node.storage == node or (node.op not in _WRITES and _covers(node)):
                 copy = self._copy(node, {})
                 self._newest[node.storage] = (faster(copy) if fast else copy).reshape(*node.storage.shape)
+                if _STREAM.fullmatch(node.name):
+                    self._streams[node] = self._newest[node.storage]
+                    if earlier:
+                        self._newest[node.storage] = earlier._streams[node]
+                        self.stand_ins[earlier._streams[node]] = self._streams[node]
             elif node.size:
                 self._write(node)
 

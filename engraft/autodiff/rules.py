@@ -169,7 +169,7 @@ RULES: dict[str, dict[int, Rule]] = {
     "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
     # engraft's own forward kernels
     "ATTENTION": {index: attention(index) for index in range(3)},
-    "NARROW_PRODUCT": {3: lambda dy, y, w, *_: transposed_product(w, dy)},
+    "NARROW_PRODUCT": {3: lambda dy, y, w, _, ids, x: transposed_product(w, dy, ids)},
 }
 
 # Ops whose result is piecewise constant. The choices of experts and of sparse attention's cells are among them.

@@ -1,7 +1,7 @@
 """Reverse-mode differentiation of a pure graph, by the table in `rules`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from engraft.autodiff.rules import CONSTANT_OPS, RULES, Rule, Scatter
 from engraft.runtime.tensor import Tensor
@@ -12,13 +12,25 @@ class NoRuleError(Exception):
 
 
 def backward(
-    result: Tensor, seed: Tensor, variables: Sequence[Tensor], rules: Mapping[str, Mapping[int, Rule]] = RULES
+    result: Tensor,
+    seed: Tensor,
+    variables: Sequence[Tensor],
+    rules: Mapping[str, Mapping[int, Rule]] = RULES,
+    stand_ins: Mapping[Tensor, Tensor] | None = None,
 ) -> list[Tensor]:
-    """The gradients of sum(result * seed), as new nodes of the graph. Only paths from the variables are walked."""
-    order = _in_order(result)
+    """The gradients of sum(result * seed), as new nodes of the graph. Only paths from the variables are walked.
+
+    Each of the `stand_ins` has the value of another node, to which its gradient goes.
+    """
+    others = stand_ins or {}
+
+    def sources(node: Tensor) -> Sequence[Tensor | None]:
+        return (others[node],) if node in others else node.sources
+
+    order = _in_order(result, sources)
     varying = set(variables)
     for node in order:
-        if node.op not in CONSTANT_OPS and not varying.isdisjoint(node.sources):
+        if node.op not in CONSTANT_OPS and not varying.isdisjoint(sources(node)):
             varying.add(node)
 
     parts: defaultdict[Tensor, list[Tensor | Scatter]] = defaultdict(list, {result: [seed]})
@@ -26,24 +38,26 @@ def backward(
         if node in variables or node not in parts:
             continue
         dy = _total(node, parts.pop(node))
-        for index, source in enumerate(node.sources):
+        # Left to itself, ggml would first make all that the rules need, such as every weight in F32, and hold it.
+        dy.graph.in_turn.append(dy)
+        for index, source in enumerate(sources(node)):
             if source in varying and source is not None and source != node:
-                parts[source].append(_apply(rules, node, index, dy))
+                parts[source].append(dy if node in others else _apply(rules, node, index, dy))
     return [_total(variable, parts[variable]) for variable in variables]
 
 
-def _in_order(result: Tensor) -> list[Tensor]:
+def _in_order(result: Tensor, sources: Callable[[Tensor], Sequence[Tensor | None]]) -> list[Tensor]:
     """Everything that `result` depends on, sources first. A model's graph is too deep for recursion."""
     order: list[Tensor] = []
     seen = {result}
-    stack = [(result, iter(result.sources))]
+    stack = [(result, iter(sources(result)))]
     while stack:
         source = next((source for source in stack[-1][1] if source and source not in seen), None)
         if source is None:
             order.append(stack.pop()[0])
         else:
             seen.add(source)
-            stack.append((source, iter(source.sources)))
+            stack.append((source, iter(sources(source))))
     return order
 
 

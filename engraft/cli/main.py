@@ -1,29 +1,34 @@
 """The `engraft` command. Each subcommand calls one public function and shows its result."""
 
 import io
-import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import engraft
 from engraft.cli import facts as facts_commands
+from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
-from engraft.cli import results, scoring
+from engraft.cli import results, scoring, talking
 from engraft.cli.display import remark, say, say_json, showing_progress
 from engraft.cli.options import (
+    BYTES,
     MODEL_HELP,
-    OVERLAY_HELP,
+    SECONDS,
     WRITER_HELP,
     AsJson,
     FactsFile,
     Force,
     FoundModel,
+    GpuLayers,
+    Model,
     Output,
+    Rpc,
     Threads,
+    amount,
     group,
 )
 from engraft.errors import EngraftError, InputError
@@ -31,14 +36,9 @@ from engraft.errors import EngraftError, InputError
 app = group("Write facts into a GGUF model's n-gram memory, as a small overlay for llama.cpp.")
 app.add_typer(overlay_commands.app, name="overlay")
 app.add_typer(facts_commands.app, name="facts")
+app.add_typer(memory_commands.app, name="memory")
 app.add_typer(model_app := group("Get models."), name="model")
 app.add_typer(engine_app := group("Build and find the patched llama.cpp."), name="engine")
-
-_PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
-
-Overlays = Annotated[list[str], typer.Option("--overlay", help=f"{OVERLAY_HELP} May be repeated.")]
-# With no short form, which would be found inside the options that are passed on.
-ServedModel = Annotated[str | None, typer.Option("--model", help=f"{MODEL_HELP} By default, the overlay's own.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -67,7 +67,7 @@ def demo(folder: Annotated[Path, typer.Option("--dir", help="Where to leave the 
 @app.command()
 def write(
     facts: FactsFile,
-    model: Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)],
+    model: Model,
     output: Output = Path("out.ovl"),
     method: Annotated[str | None, typer.Option(help="graft (the default) or edit.")] = None,
     address: Annotated[str | None, typer.Option(help="row or key. By default rows, if the model has a table.")] = None,
@@ -75,24 +75,42 @@ def write(
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It adds wordings to train on.")] = None,
     threads: Threads = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
+    max_memory: Annotated[
+        str | None, typer.Option(help="Such as 6G, beside the model. By default, what is free.")
+    ] = None,
+    max_time: Annotated[str | None, typer.Option(help="Such as 90s, 10m or 2h. The best by then is saved.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the expected time and memory, and stop.")] = False,
     force: Force = False,
 ) -> None:
     """Write facts into an overlay."""
+    memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
+    shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "threads": threads, "rpc": rpc}
+    shared |= {"gpu_layers": gpu_layers, "max_memory": None if memory is None else int(memory)}
+    if dry_run:
+        with showing_progress() as progress:
+            expected = engraft.forecast_write(facts, model, progress=progress, **shared)
+        say(expected)
+        return
     with showing_progress() as progress:
         written = engraft.write(
-            facts,
-            model,
-            output,
-            method=method,
-            address=address,
-            seed=seed,
-            onto=onto,
-            writer=writer,
-            threads=threads,
-            force=force,
-            progress=progress,
+            facts, model, output, seed=seed, writer=writer, max_time=seconds, force=force, progress=progress, **shared
         )
     results.say_written(written)
+
+
+@app.command()
+def doctor(
+    model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show the devices and their memory, and which ops would fall back to the CPU."""
+    with showing_progress() as progress:
+        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
+    (say_json if as_json else results.say_doctor)(found)
 
 
 @app.command()
@@ -113,7 +131,7 @@ def sync(
 @app.command()
 def frequency(
     texts: Annotated[list[Path], typer.Argument(help="Plain text or JSONL, as is or as .gz, .bz2 or .xz.")],
-    model: Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)],
+    model: Model,
 ) -> None:
     """Count the n-grams of general text, so that later writes keep clear of the common ones."""
     with showing_progress() as progress:
@@ -144,39 +162,8 @@ def inspect(
     (say_json if as_json else results.say_description)(description)
 
 
-@app.command(context_settings=_PASSING_ON)
-def serve(context: typer.Context, overlays: Overlays, model: ServedModel = None) -> None:
-    """Run llama-server with overlays, on loopback. Other options, such as --port, are passed on to it."""
-    _become("llama-server", overlays, model, context.args)
-
-
-@app.command(context_settings=_PASSING_ON)
-def chat(
-    context: typer.Context,
-    overlays: Overlays,
-    model: ServedModel = None,
-    compare: Annotated[bool, typer.Option("--compare", help="Show the base model's reply beside each.")] = False,
-) -> None:
-    """Chat in the terminal. Other options are passed on to llama-cli, which --compare does not use."""
-    if not compare:
-        _become("llama-cli", overlays, model, context.args)
-    if context.args:
-        raise InputError(f"--compare takes no options of llama-cli. Leave out {' '.join(context.args)}.")
-    from engraft.cli.comparing import converse
-
-    with showing_progress() as progress:
-        comparison = engraft.Comparison(overlays, model, progress=progress)
-    with comparison:
-        converse(comparison)
-
-
-def _become(tool: str, overlays: list[str], model: str | None, arguments: list[str]) -> None:
-    """The tool takes this process's place, so that signals reach it and nothing is left behind."""
-    from engraft.serving import tool_command
-
-    with showing_progress() as progress:
-        command = tool_command(tool, overlays, model, arguments, progress)
-    os.execv(command[0], command)
+app.command(context_settings=talking.PASSING_ON)(talking.serve)
+app.command(context_settings=talking.PASSING_ON)(talking.chat)
 
 
 @model_app.command()
@@ -193,7 +180,9 @@ def get(
 
 @engine_app.command()
 def build(
-    backend: Annotated[str | None, typer.Option(help="cpu, vulkan, rocm, cuda or metal. It is remembered.")] = None,
+    backend: Annotated[
+        str | None, typer.Option(help="auto, cpu, vulkan, rocm, cuda or metal. It is remembered.")
+    ] = None,
     source: Annotated[Path | None, typer.Option(help="A llama.cpp checkout to build from.")] = None,
     tools: Annotated[
         bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")

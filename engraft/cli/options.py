@@ -1,10 +1,19 @@
 """The arguments and options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from engraft.errors import InputError
+
+SECONDS = {"": 1.0, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+BYTES = {"": 1.0, "b": 1.0} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for ending, base in (("", 1e3), ("b", 1e3), ("ib", 1024.0))
+}
 MODEL_HELP = "A GGUF file, the first file of a split, or hf:owner/repo:quant."
 OVERLAY_HELP = "An .ovl file, or hf:owner/repo."
 WRITER_HELP = "An instruct model, or the address of an OpenAI-compatible server, as in http://host:port/v1#model."
@@ -12,12 +21,25 @@ WRITER_HELP = "An instruct model, or the address of an OpenAI-compatible server,
 FactsFile = Annotated[Path, typer.Argument(help="JSON lines, a JSON array, CSV, TSV or XLSX.", readable=False)]
 OverlayArgument = Annotated[str, typer.Argument(help=OVERLAY_HELP)]
 OverlayOption = Annotated[str, typer.Option("--overlay", help=OVERLAY_HELP)]
+Model = Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)]
 FoundModel = Annotated[str | None, typer.Option("--model", "-m", help=f"{MODEL_HELP} By default, the overlay's own.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
 Probes = Annotated[Path | None, typer.Option(help="By default, those that the overlay kept aside.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=512, help="By default, one for each core.")]
+GpuLayers = Annotated[int | None, typer.Option(min=0, max=9999, help="By default, as many as fit.")]
+Rpc = Annotated[str, typer.Option(help="llama.cpp RPC servers to spread the model over: host:port,host:port.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def amount(option: str, text: str | None, units: dict[str, float], example: str) -> float | None:
+    """A number with one of these units after it, in any case."""
+    if text is None:
+        return None
+    found = re.fullmatch(r"\s*(\d{1,15}\.?\d*|\.\d+)\s*([a-z]*)\s*", text.lower())
+    if not found or found[2] not in units:
+        raise InputError(f"{option} is {text!r}. Write it like {example}.")
+    return float(found[1]) * units[found[2]]
 
 
 def group(summary: str) -> typer.Typer:

@@ -34,7 +34,10 @@ def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
 
 def say_written(written: Written) -> None:
     say(f"Wrote {_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
-    _say_weak(written.weak)
+    if written.weak:
+        say("These failed most of their held-out sentences:")
+    for fact in written.weak:
+        say(f"  {fact.id}  {fact.subject}, {fact.cue}: {fact.answer}\n      {written.causes[fact.id]}")
 
 
 def _say_weak(weak: Sequence[Fact]) -> None:
@@ -115,6 +118,26 @@ def say_scores(scores: dict[str, Any]) -> None:
         say(f"\n{_facts(len(weak))} missed most probes{', among them' * (len(weak) > _MOST_LISTED)}:")
         listed = [(f"  {id}", f"{fact['exact']:.2f}", ", ".join(fact["siblings"])) for id, fact in weak[:_MOST_LISTED]]
         say_table(("  id", "exact", "gave the answer of"), listed)
+
+
+def say_doctor(found: dict[str, Any]) -> None:
+    kernels = "integer" if found["integer_kernels"] else "F32"
+    say(f"The {found['backend']} engine is in {found['engine']}.")
+    if found["backend"] == "cpu" != found["suitable_backend"]:
+        say(f"This machine looks fit for {found['suitable_backend']}: run `engraft engine build --backend auto`.")
+    say(f"The CPU has {found['threads']} threads, {kernels} kernels and {found['free_memory'] / 1e9:.1f} GB free.")
+    rows = [
+        (d["name"], d["kind"], d["description"], f"{d['free'] / 1e9:.1f}", f"{d['total'] / 1e9:.1f}")
+        for d in found["devices"]
+    ]
+    say_table(("device", "kind", "description", "free GB", "total GB"), rows)
+    if not (model := found["model"]):
+        say("With --model, this also shows which ops of a write would fall back to the CPU.")
+        return
+    say(f"{model['gpu_layers']} of the {model['layers']} layers of {model['name']} go onto other devices than the CPU.")
+    if model["gpu_layers"]:
+        lacking = ", ".join(f"{op} ({count})" for op, count in sorted(model["ops_on_cpu"].items()))
+        say(f"Ops of a training step that run on the CPU: {lacking or 'none'}.")
 
 
 def say_trace(tokens: Sequence[dict[str, Any]]) -> None:

@@ -8,7 +8,7 @@ import typer
 import engraft
 from engraft.cli import results
 from engraft.cli.display import remark, say_json, showing_progress
-from engraft.cli.options import AsJson, FoundModel, OverlayOption, Probes, Threads
+from engraft.cli.options import AsJson, FoundModel, GpuLayers, OverlayOption, Probes, Rpc, Threads
 from engraft.errors import InputError
 
 
@@ -26,6 +26,8 @@ def evaluate(
     min_exact: Annotated[float | None, typer.Option(min=0, max=1, help="Exit with 1 if exact is lower.")] = None,
     max_kl: Annotated[float | None, typer.Option(min=0, help="Exit with 1 if the neutral KL is higher.")] = None,
     threads: Threads = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
     """Score an overlay in the engine, beside the base model."""
@@ -33,6 +35,8 @@ def evaluate(
         raise InputError("Give at most one of --probes, --tasks, and --suite with --cases.")
     if tasks is not None and min_exact is not None:
         raise InputError("Tasks have no exact answers to count. Leave out --min-exact.")
+    if (suite or tasks) and (rpc or gpu_layers is not None):
+        raise InputError("--rpc and --gpu-layers go with probes alone. Leave them out.")
     with showing_progress() as progress:
         shared: dict[str, Any] = {"neutral": neutral, "report": report, "threads": threads, "progress": progress}
         if suite is not None and cases is not None:
@@ -41,7 +45,7 @@ def evaluate(
             words = [word.strip() for word in labels.split(",") if word.strip()]
             scores = engraft.evaluate_tasks(overlay, tasks, model, labels=words, **shared)
         else:
-            scores = engraft.evaluate(overlay, model, probes=probes, **shared).as_dict()
+            scores = engraft.evaluate(overlay, model, probes=probes, gpu_layers=gpu_layers, rpc=rpc, **shared).as_dict()
     if as_json:
         say_json(scores)
     else:

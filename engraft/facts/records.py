@@ -21,10 +21,15 @@ MAX_RECORDS = 1_000_000
 _MAX_PROBLEMS = 1000
 
 
-def read_records(path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress) -> list[Item]:
-    """`parse` gets each record, with its keys as `field_name` spells them, and its place, such as "line 3"."""
+def read_records(
+    path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress, json: str | None = None
+) -> list[Item]:
+    """`parse` gets each record, with its keys as `field_name` spells them, and its place, such as "line 3".
+
+    `json` is the file's text, if that was read already.
+    """
     items, problems = [], []
-    for count, (place, record) in enumerate(_records(path, kind, progress), 1):
+    for count, (place, record) in enumerate(json_records(json) if json else _records(path, kind, progress), 1):
         if count > MAX_RECORDS:
             raise _too_many(path, kind)
         try:

@@ -1,5 +1,6 @@
 """What both methods start from and end with: an overlay's facts as examples in one model's tokens."""
 
+import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from engraft.errors import InputError
+from engraft.facts.drills import COUNTS, tersely
 from engraft.facts.expressions import expressions
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.jumbles import find_cues
+from engraft.facts.language import seems_foreign
 from engraft.facts.sentences import Sentence, name_spellings, usage_sentences
-from engraft.facts.templates import Use
+from engraft.facts.templates import MENTIONS, Use
 from engraft.methods.descent import Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example, encode
 from engraft.methods.frequency import Counts
 from engraft.methods.reads import Reader
+from engraft.methods.recipe import Recipe
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
@@ -29,18 +33,33 @@ class Corpus:
     """
 
     def __init__(
-        self, facts: Sequence[Fact], model: Model, seed: int, counts: Counts, reworded: Mapping[Fact, Fact]
+        self, facts: Sequence[Fact], model: Model, recipe: Recipe, counts: Counts, reworded: Mapping[Fact, Fact]
     ) -> None:
-        self._prompter, self._seed = Prompter(model), seed
+        self._prompter, self._seed = Prompter(model), (seed := recipe.seed)
+        self.terse = recipe.drills and self._prompter.can_chat and not seems_foreign(facts)
         self._reworded = {fact: _without_held_out(fact, more, seed) for fact, more in reworded.items()}
         self.model, self.counts = model, counts
         self.cues = find_cues([self._reworded.get(fact, fact) for fact in facts])
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
-        return encode(fact, sentence, self._prompter)
+        return encode(fact, tersely(sentence) if self.terse else sentence, self._prompter)
 
     def examples(self, facts: Iterable[Fact], use: Use) -> list[Example]:
         return [self.encode(fact, sentence) for fact in facts for sentence in self._sentences(fact, use)]
+
+    def drill(self, fact: Fact, seed: int) -> list[Example]:
+        worded, chat = self._reworded.get(fact, fact), self._prompter.can_chat
+        made = usage_sentences(worded, "train", seed, chat=chat, cues=self.cues[fact.id], counts=COUNTS)
+        return [self.encode(fact, sentence) for sentence in made]
+
+    def running_on(self, fact: Fact) -> list[Example]:
+        """A statement of the fact with other text after it, of which only the answer is to be learnt."""
+        made = []
+        for sentence in usage_sentences(fact, "train", self._seed, counts={"statement": 1, "paraphrase": 1})[:1]:
+            aside = random.Random(f"{self._seed} {fact.id}").choice(MENTIONS).format(subject="it")
+            tokens = self._prompter.tokens(f"{sentence.lead}{sentence.answer}{sentence.tail} {aside}")
+            made.append(replace(self.encode(fact, sentence), tokens=tuple(tokens)))
+        return made
 
     def expressions(self, fact: Fact) -> list[Example]:
         worded = self._reworded.get(fact, fact)

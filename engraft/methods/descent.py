@@ -78,7 +78,11 @@ class Descent:
         steps = self._steps[rows]
         # The average's memory grows with an entry's age, so that one seldom read is not held at zero.
         memory = np.minimum(recipe.averaging, steps / (steps + 5))
-        for site, whole in gradients.items():
+        # What is added at one layer stays in the stream for all later ones. Stepping in those running sums gives each
+        # layer a step of its own, where otherwise all would follow the few with the largest gradients.
+        sites, in_sums, below = list(gradients), recipe.drills, np.zeros((), np.float32)
+        for site, above in zip(sites, [*sites[1:], None], strict=True):
+            whole = gradients[site] - gradients[above] if in_sums and above else gradients[site]
             gradient = placement.gather(whole)[moving]
             mean = self._mean[site][rows] = _MOMENTUM * self._mean[site][rows] + (1 - _MOMENTUM) * gradient
             square = self._square[site][rows] = (
@@ -86,6 +90,8 @@ class Descent:
             )
             direction = mean / (1 - _MOMENTUM**steps) / (np.sqrt(square / (1 - _VARIANCE_MEMORY**steps)) + 1e-12)
             values = self.values[site][rows]
-            values -= recipe.rate * (self._sizes[site] * direction + recipe.decay * values)
+            move = self._sizes[site] * direction
+            values -= recipe.rate * (move - below + recipe.decay * values)
+            below = move if in_sums else below
             self.values[site][rows] = values
             self.averaged[site][rows] = memory * self.averaged[site][rows] + (1 - memory) * values

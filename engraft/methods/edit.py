@@ -18,6 +18,7 @@ from engraft.methods.examples import Example
 from engraft.methods.frequency import Counts
 from engraft.methods.held_out import HeldOut, try_held_out
 from engraft.methods.lessons import prepare_lessons
+from engraft.methods.means import Means
 from engraft.methods.names import Names, Pattern, WithTargets
 from engraft.methods.recipe import Recipe
 from engraft.methods.solve import penalty, solve
@@ -46,7 +47,7 @@ def edit(
     info: ModelInfo,
     recipe: Recipe,
     checkpoint: Checkpoint,
-    threads: int | None,
+    means: Means,
     progress: Progress,
 ) -> tuple[Overlay, HeldOut]:
     """Edits the draft's untrained facts, and with them any other fact that their entries would disturb."""
@@ -67,15 +68,13 @@ def edit(
         values[site][list(commonest)] = now
 
     longest = max(len(example.tokens) for example in (*training, *stopping, *guards))
-    with Differentiator(
-        corpus.model, info.architecture, recipe.sites, longest=longest, threads=threads
-    ) as differentiator:
+    with means.differentiator(corpus.model, info, recipe, longest) as differentiator:
         anchored, sizes = prepare_lessons(guards, reader, differentiator, recipe, progress)
         descent = Descent(values, commonest, sizes, recipe)
-        rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, progress, checkpoint)
+        rounds = seek_targets(training, anchored, reader, descent, differentiator, recipe, means, progress, checkpoint)
         if unmet := _unmet(training, reader, descent.averaged, differentiator):
             strict = replace(recipe, enough_loss=recipe.enough_loss / 4)
-            rounds += seek_targets(unmet, anchored, reader, descent, differentiator, strict, progress)
+            rounds += seek_targets(unmet, anchored, reader, descent, differentiator, strict, means, progress)
         solved = _solved(plan, reader, current, descent.averaged, corpus.counts)
         held_out = try_held_out(stopping, entries, solved, differentiator)
 

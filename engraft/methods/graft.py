@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from engraft.autodiff.gradient import Differentiator
 from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.corpus import Corpus
+from engraft.methods.curriculum import Curriculum, Drill, Repetition
 from engraft.methods.descent import Descent
 from engraft.methods.entries import Entries, KeyEntries, RowEntries, choose_keys, choose_rows
 from engraft.methods.held_out import HeldOut
-from engraft.methods.lessons import prepare_lessons
+from engraft.methods.means import Means
 from engraft.methods.recipe import Recipe
 from engraft.methods.rehearsal import Rehearsal
 from engraft.methods.training import Trainer
@@ -29,7 +29,7 @@ def graft(
     info: ModelInfo,
     recipe: Recipe,
     checkpoint: Checkpoint,
-    threads: int | None,
+    means: Means,
     progress: Progress,
 ) -> tuple[Overlay, HeldOut]:
     """Trains the draft's untrained facts, from the values that it has. Only their entries change, and the other
@@ -62,10 +62,14 @@ def graft(
     if trained > _MOSTLY:
         recipe = replace(recipe, enough_success=_ENOUGH_FOR_A_CORRECTION)
     longest = max(len(example.tokens) for example in (*training, *stopping, *rehearsed))
-    with Differentiator(model, info.architecture, recipe.sites, longest=longest, threads=threads) as differentiator:
-        lessons, sizes = prepare_lessons(training, entries, differentiator, recipe, progress)
-        descent = Descent(values, free, sizes, recipe)
-        trainer = Trainer(differentiator, entries, descent, recipe, info, checkpoint, progress)
-        values, held_out, epochs = trainer.run(lessons, rehearsal, stopping)
+    longest *= 3 if recipe.drills else 1  # room for two facts in one question, and for wordings not drawn yet
+    with means.differentiator(model, info, recipe, longest) as differentiator:
+        setting = entries, differentiator, recipe, progress
+        curriculum: Curriculum = (
+            Drill(facts, rehearsal, corpus, *setting) if recipe.drills else Repetition(training, rehearsal, *setting)
+        )
+        descent = Descent(values, free, curriculum.sizes, recipe)
+        trainer = Trainer(differentiator, entries, descent, recipe, info, checkpoint, means, progress)
+        values, held_out, epochs = trainer.run(curriculum, rehearsal.facts, stopping)
     run = recipe.as_dict() | {"epochs": epochs, "held_out_success": held_out.success}
     return corpus.finish(start, entries, values, owned, run), held_out

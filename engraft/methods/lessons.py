@@ -12,20 +12,21 @@ from engraft.methods.examples import Example
 from engraft.methods.reads import Reader, Reads
 from engraft.methods.recipe import Recipe
 from engraft.progress import Progress, Update
-from engraft.routing.choices import Choices, split_choices
+from engraft.routing.choices import Choices, join_choices, split_choices
 from engraft.runtime.batch import Batch, Line
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`targets` has a row for each of the line's outputs. `routing` and `first_stream` are the base model's."""
+    """`targets` has a row for each of the line's outputs. `routing` and `first_stream` are the base model's, if
+    that was run."""
 
     example: Example
     line: Line
     reads: Reads
     targets: Targets
-    routing: Choices
-    first_stream: np.ndarray
+    routing: Choices | None = None
+    first_stream: np.ndarray | None = None
 
 
 def prepare_lessons(
@@ -69,6 +70,14 @@ def prepare_lessons(
     return lessons, {site: float(np.median(np.concatenate(found))) for site, found in sizes.items()}
 
 
+def reply_lesson(example: Example, reader: Reader, vocabulary: int, recipe: Recipe) -> Lesson:
+    """The loss is on the reply alone, so the base model need not be run."""
+    line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
+    weights = np.where(np.array(example.reply) == example.answer.start, recipe.first_token_weight, 1)
+    targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
+    return Lesson(example, line, reader.reads(line.tokens), targets)
+
+
 def _targets(example: Example, line: Line, logits: np.ndarray, recipe: Recipe, weight: float) -> Targets:
     """Cross-entropy on the reply, and elsewhere divergence from the base model's most likely tokens."""
     predicted = np.array(line.outputs) + 1
@@ -106,8 +115,17 @@ def batch_targets(lessons: Sequence[Lesson], batch: Batch, vocabulary: int) -> T
     return targets
 
 
-def batch_first_stream(lessons: Sequence[Lesson], batch: Batch) -> np.ndarray:
-    stream = np.zeros((len(batch.tokens), lessons[0].first_stream.shape[1]), np.float32)
-    for lesson, cells in zip(lessons, batch.cells, strict=True):
-        stream[cells] = lesson.first_stream
+def batch_first_stream(lessons: Sequence[Lesson], batch: Batch) -> np.ndarray | None:
+    known = [lesson.first_stream for lesson in lessons if lesson.first_stream is not None]
+    if len(known) < len(lessons):
+        return None
+    stream = np.zeros((len(batch.tokens), known[0].shape[1]), np.float32)
+    for own, cells in zip(known, batch.cells, strict=True):
+        stream[cells] = own
     return stream
+
+
+def batch_routing(lessons: Sequence[Lesson], batch: Batch, differentiator: Differentiator) -> Choices:
+    """The base model's, which is run now unless it was for every lesson."""
+    known = [lesson.routing for lesson in lessons if lesson.routing is not None]
+    return join_choices(known, batch) if len(known) == len(lessons) else differentiator.forward(batch, {}).routing

@@ -9,8 +9,6 @@ from engraft.overlay.overlay import Overlay
 
 Address = Literal["row", "key"]
 
-_LAYER_SITES = 12
-
 
 @dataclass(frozen=True)
 class Recipe:
@@ -25,6 +23,9 @@ class Recipe:
     first_token_weight: float = 2.0  # the answer's first token picks the fact; the reply's others weigh 1
     kl_weight: float = 0.1
     # graft
+    drills: bool = False  # new sentences in each epoch; curriculum.py has both kinds
+    pairs: int = 4  # drills with another fact in the same question, for each fact and epoch
+    taken_share: float = 0.7  # of its drills are left to a fact that passed all its held-out sentences
     pinned_epochs: int = 1
     max_epochs: int = 5
     patience: int = 1  # epochs in which the held-out sentences fare no better
@@ -35,7 +36,7 @@ class Recipe:
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that its method reads."""
-        of_graft = ("pinned_epochs", "max_epochs", "patience", "enough_success")
+        of_graft = ("drills", "pairs", "taken_share", "pinned_epochs", "max_epochs", "patience", "enough_success")
         unread = ("max_rounds", "enough_loss") if self.method == "graft" else of_graft
         return {name: value for name, value in asdict(self).items() if name not in unread}
 
@@ -46,8 +47,11 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int, method: str
     recipe = _graft_recipe(model, address, seed)
     if method != "edit":
         return recipe
-    sites = recipe.sites[len(recipe.sites) // 6 :]  # the lowest add cost and no recall
-    recipe = replace(recipe, method="edit", sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=1.0)
+    sites = recipe.sites if model.table else _layer_sites(model.layers // 8, min(model.layers * 7 // 8, model.layers - 2), 12)
+    sites = sites[len(sites) // 6 :]  # the lowest add cost and no recall
+    recipe = replace(
+        recipe, method="edit", drills=False, sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=1.0
+    )
     # One vector at one site has too little room for a fact and a strong guard.
     return replace(recipe, kl_weight=0.0625, max_rounds=80, enough_loss=0.1) if model.table else recipe
 
@@ -63,9 +67,12 @@ def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
     if model.layers < 2:
         raise InputError(f"{model.path} has one layer, and so no place for a key's vector. Use a larger model.")
     # Nothing below the first site needs a gradient, and too little is left above the last one to read it.
-    first, last = model.layers // 8, min(model.layers * 7 // 8, model.layers - 2)
-    layers = range(first, last + 1, -(-(last + 1 - first) // _LAYER_SITES))
-    return Recipe("key", tuple(map(layer_site, layers)), seed)
+    sites = _layer_sites(model.layers * 2 // 7, min(model.layers * 11 // 12, model.layers - 2), 20)
+    return Recipe("key", sites, seed, rate=0.25, noise=0.1, kl_weight=0.5, drills=True, max_epochs=6)
+
+
+def _layer_sites(first: int, last: int, most: int) -> tuple[str, ...]:
+    return tuple(map(layer_site, range(first, last + 1, -(-(last + 1 - first) // most))))
 
 
 def continued_recipe(

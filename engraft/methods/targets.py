@@ -7,16 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.autodiff.loss import Targets
 from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.descent import Descent, Placement
 from engraft.methods.examples import Example
-from engraft.methods.lessons import Lesson, batch_targets, shuffled_batches
+from engraft.methods.lessons import Lesson, batch_targets, reply_lesson, shuffled_batches
+from engraft.methods.means import Means
 from engraft.methods.reads import Reader
 from engraft.methods.recipe import Recipe
 from engraft.methods.training import require_finite
 from engraft.progress import Progress, Update
-from engraft.runtime.batch import Line
 
 Item = TypeVar("Item")
 
@@ -32,6 +31,7 @@ def seek_targets(
     descent: Descent,
     differentiator: Differentiator,
     recipe: Recipe,
+    means: Means,
     progress: Progress,
     checkpoint: Checkpoint | None = None,
 ) -> int:
@@ -60,11 +60,11 @@ def seek_targets(
         subjects = {fact.subject.casefold() for fact in by_fact if np.mean(losses[fact.id]) > recipe.enough_loss}
         facts = [fact for fact in by_fact if fact.subject.casefold() in subjects]
         progress(Update("Editing", done, recipe.max_rounds, f"{len(by_fact) - len(facts)} of {len(by_fact)} taken"))
-        if not facts:
+        if not facts or (done and means.time_is_up):
             return done
         repeats = range(max(_LEAST_FACTS // len(facts), 1))
         drawn = [_draw(by_fact[fact], at["expressions to come"][fact.id], rng) for fact in facts for _ in repeats]
-        lessons = [_lesson(example, reader, vocabulary, recipe) for example in drawn]
+        lessons = [reply_lesson(example, reader, vocabulary, recipe) for example in drawn]
         if done % _ANCHOR_EVERY == _ANCHOR_EVERY - 1:
             lessons += [_draw(own, at["anchors to come"][s], rng) for s, own in by_subject.items() if s in subjects]
         for members, batch in shuffled_batches(lessons, differentiator, rng):
@@ -85,11 +85,3 @@ def _draw(items: Sequence[Item], to_come: list[int], rng: np.random.Generator) -
     if not to_come:
         to_come += rng.permutation(len(items)).tolist()
     return items[to_come.pop(0)]
-
-
-def _lesson(example: Example, reader: Reader, vocabulary: int, recipe: Recipe) -> Lesson:
-    """The loss is on the reply alone, so the base model need not be run."""
-    line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
-    weights = np.where(np.array(example.reply) == example.answer.start, recipe.first_token_weight, 1)
-    targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
-    return Lesson(example, line, reader.reads(line.tokens), targets, {}, np.zeros(0))

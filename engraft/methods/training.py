@@ -1,6 +1,6 @@
 """The training loop: epochs of descent, with routing pinned and then released, until held-out success stalls."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -8,16 +8,16 @@ import numpy as np
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import EngineError
 from engraft.methods.checkpoint import Checkpoint
+from engraft.methods.curriculum import Curriculum
 from engraft.methods.descent import Descent, Placement, Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example
 from engraft.methods.held_out import HeldOut, try_held_out
-from engraft.methods.lessons import Lesson, batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
+from engraft.methods.lessons import Lesson, batch_first_stream, batch_routing, batch_targets, shuffled_batches
+from engraft.methods.means import Means
 from engraft.methods.recipe import Recipe
-from engraft.methods.rehearsal import Rehearsal
 from engraft.model.info import ModelInfo
-from engraft.progress import Progress, Update, silent
-from engraft.routing.choices import join_choices
+from engraft.progress import Progress, Update
 from engraft.runtime.batch import Batch
 
 Batches = list[tuple[list[Lesson], Batch]]
@@ -46,10 +46,11 @@ class Trainer:
     recipe: Recipe
     info: ModelInfo
     checkpoint: Checkpoint
+    means: Means
     progress: Progress
 
     def run(
-        self, lessons: Sequence[Lesson], rehearsal: Rehearsal, stopping: Sequence[Example]
+        self, curriculum: Curriculum, rehearsed: Collection[str], stopping: Sequence[Example]
     ) -> tuple[Values, HeldOut, int]:
         """The best values, how they fared, and the number of epochs run. Only released routing can be the best."""
         recipe, rng, at = self.recipe, np.random.default_rng(self.recipe.seed), _Standing()
@@ -60,7 +61,7 @@ class Trainer:
             at = _Standing(**saved["at"] | {name: HeldOut(**saved["at"][name]) for name in ("best", "last")})
             rng.bit_generator.state = saved["rng at the epoch's start"]
         while True:
-            start, batches = rng.bit_generator.state, self._batches(lessons, rehearsal, at.last, rng)
+            start, batches = rng.bit_generator.state, self._batches(curriculum, at, rng)
             if saved:
                 rng.bit_generator.state, saved = saved["rng"], None
             most_steps = at.steps - at.done + len(batches) * (recipe.max_epochs - at.epoch + 1)
@@ -72,9 +73,11 @@ class Trainer:
                 if self.checkpoint.due:
                     notes = {"at": asdict(at), "rng at the epoch's start": start, "rng": rng.bit_generator.state}
                     self.checkpoint.save(arrays, notes)
-            if at.epoch > pinned_epochs:
-                now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsal.facts)
-                if self._judge(at, now, best_values):
+                if self.means.time_is_up:
+                    break
+            if (is_late := self.means.time_is_up) or at.epoch > pinned_epochs:
+                now = try_held_out(stopping, self.entries, self.descent.averaged, self.differentiator, rehearsed)
+                if self._judge(at, now, best_values) or is_late:
                     break
             at.epoch, at.done = at.epoch + 1, 0
         self.progress(Update("Writing", at.steps, at.steps, f"step {at.steps}, held-out {at.best.success:.0%}"))
@@ -94,17 +97,10 @@ class Trainer:
         stalled = at.epoch - at.improved_at >= recipe.patience and at.best.success >= 0.5  # or it has hardly begun
         return stalled or at.epoch == recipe.max_epochs or steady >= (recipe.enough_success or np.inf)
 
-    def _batches(
-        self, lessons: Sequence[Lesson], rehearsal: Rehearsal, held_out: HeldOut, rng: np.random.Generator
-    ) -> Batches:
+    def _batches(self, curriculum: Curriculum, at: _Standing, rng: np.random.Generator) -> Batches:
         batches: Batches = []
-        rehearsed: list[Lesson] = []
-        if drawn := rehearsal.draw(len(lessons), held_out.by_fact, rng):
-            rehearsed, _ = prepare_lessons(
-                drawn, self.entries, self.differentiator, self.recipe, silent, level_facts=False
-            )
         while len(batches) < _LEAST_STEPS:
-            batches += shuffled_batches([*lessons, *rehearsed], self.differentiator, rng)
+            batches += shuffled_batches(curriculum.lessons(at.epoch, at.last, rng), self.differentiator, rng)
         return batches
 
     def _step(self, members: Sequence[Lesson], batch: Batch, rng: np.random.Generator, *, pinned: bool) -> None:
@@ -113,7 +109,7 @@ class Trainer:
             batch,
             placement.deltas(self.descent.values, self.recipe.noise, rng),
             batch_targets(members, batch, self.differentiator.model.vocabulary_size),
-            join_choices([lesson.routing for lesson in members], batch) if pinned else None,
+            batch_routing(members, batch, self.differentiator) if pinned else None,
             batch_first_stream(members, batch),
         )
         self.descent.step(placement, require_finite(step.gradients))

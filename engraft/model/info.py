@@ -37,6 +37,16 @@ class ModelInfo:
     table: Table | None
     shards: tuple[Path, ...]
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The number of layers, and about how many bytes they take. The table is left out: it stays in its file."""
+        total = 0
+        for shard in self.shards:
+            tensors = sorted((tensor.start, name) for name, tensor in read_header(shard).tensors.items())
+            ends = [*(start for start, _ in tensors[1:]), shard.stat().st_size]
+            total += sum(end - at for (at, name), end in zip(tensors, ends, strict=False) if "token_embd" not in name)
+        return self.layers, total
+
     def site_width(self, site: str) -> int:
         return self.table.heads * self.table.row_width if self.table and site == TABLE_SITE else self.width
 

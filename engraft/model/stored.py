@@ -1,4 +1,4 @@
-"""The rows of a model's table, as they lie in its file."""
+"""The rows of a model's table or of its token embeddings, as they lie in its file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,6 +43,14 @@ def find_table(info: ModelInfo, purpose: str) -> StoredTable:
             f"{info.path} has no n-gram table, and so no rows to {purpose}. Its overlays add vectors under keys, "
             "which only the patched engine can do: use `engraft serve`."
         )
-    found = {name: (shard, tensor) for shard in info.shards for name, tensor in read_header(shard).tensors.items()}
+    found = _tensors(info)
     scale = np.fromfile(found[_SCALE][0], "<f4", 1, offset=found[_SCALE][1].start) if _SCALE in found else [1]
     return StoredTable(*found[_TABLE], float(scale[0]))
+
+
+def find_embeddings(info: ModelInfo) -> StoredTable:
+    return StoredTable(*_tensors(info)["token_embd.weight"], 1.0)
+
+
+def _tensors(info: ModelInfo) -> dict[str, tuple[Path, TensorInfo]]:
+    return {name: (shard, tensor) for shard in info.shards for name, tensor in read_header(shard).tensors.items()}

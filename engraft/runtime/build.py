@@ -13,10 +13,11 @@ from filelock import FileLock, Timeout
 from engraft.errors import EngineError, InputError
 from engraft.files import PathLike, cache_folder
 from engraft.progress import Progress, Update, silent
+from engraft.runtime.host import suitable_backend
 from engraft.runtime.source import prepare_source, recipe_digest
 
 LIBRARIES = ("llama", "engraft-kernels")
-TOOLS = ("llama-server", "llama-cli", "llama-perplexity", "llama-bench")
+TOOLS = ("llama-server", "llama-cli", "llama-perplexity", "llama-bench", "ggml-rpc-server")
 
 BACKENDS = {
     "cpu": ["-DGGML_METAL=OFF"],
@@ -29,6 +30,8 @@ CMAKE_OPTIONS = [
     "-DCMAKE_BUILD_TYPE=Release",
     *(f"-DLLAMA_{name}=OFF" for name in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "BUILD_UI", "USE_PREBUILT_UI")),
     "-DLLAMA_OPENSSL=OFF",
+    "-DGGML_RPC=ON",
+    "-DGGML_RPC_RDMA=OFF",
 ]
 
 
@@ -37,11 +40,12 @@ def build_engine(
 ) -> Path:
     """Builds whatever is missing of the engine, and returns the folder with its libraries and tools.
 
-    A `backend` that is given becomes the one that later commands use. `source` is a llama.cpp checkout to build
-    from in place of the pinned download; it is copied, not changed.
+    A `backend` that is given becomes the one that later commands use; "auto" looks for a GPU. `source` is a
+    llama.cpp checkout to build from in place of the pinned download; it is copied, not changed.
     """
+    backend = suitable_backend() if backend == "auto" else backend
     if backend is not None and backend not in BACKENDS:
-        raise InputError(f"There is no back end {backend!r}. Choose one of {', '.join(BACKENDS)}.")
+        raise InputError(f"There is no back end {backend!r}. Choose one of auto, {', '.join(BACKENDS)}.")
     checkout = None if source is None else Path(source)
     folder = _build(LIBRARIES + TOOLS if tools else LIBRARIES, backend or _chosen_backend(), checkout, progress)
     if backend is not None:

@@ -25,7 +25,7 @@ class Capture:
         self._graph = llama.llama_engram_capture_graph(self._pointer)
         self.topology: int = llama.llama_engram_capture_topology(self._pointer)
         self.size: int = library().ggml.ggml_graph_n_nodes(self._graph)
-        self.accelerated: bool = library().bindings.llama_supports_gpu_offload()
+        self.accelerated = context.model.gpu_layers > 0
 
     def __enter__(self) -> Self:
         return self

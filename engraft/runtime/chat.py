@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -18,6 +19,12 @@ _TODAY = datetime.date(2026, 6, 15)
 _SYSTEM, _QUESTION, _REPLY = "\ue000system\ue001", "\ue000question\ue001", "\ue000reply\ue001"
 
 
+def _marks(roles: Sequence[str]) -> list[str]:
+    """One of those for each message, with a number after the first of its role."""
+    first = {"system": _SYSTEM, "user": _QUESTION, "assistant": _REPLY}
+    return [f"{first[role][:-1]}{roles[:i].count(role) or ''}\ue001" for i, role in enumerate(roles)]
+
+
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -28,9 +35,8 @@ def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: st
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-    contents = {"system": _SYSTEM, "user": _QUESTION, "assistant": _REPLY}
     variables: dict[str, Any] = {
-        "messages": [{"role": role, "content": contents[role]} for role in roles],
+        "messages": [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)],
         "add_generation_prompt": roles[-1] == "user",
         "enable_thinking": False,
         "bos_token": bos_token,
@@ -59,6 +65,15 @@ class Prompter:
         )
         return tokens if tokens[: len(start)] == start else start + tokens
 
+    def conversation(self, messages: Sequence[tuple[str, str]]) -> list[int]:
+        """The prompt for the next reply. Each message is a role and its text, and the last is the user's."""
+        roles, texts = zip(*messages, strict=True)
+        start, tokens = (
+            self._model.start_tokens,
+            self._tokenise(self._rendered(*roles), dict(zip(_marks(roles), texts, strict=True))),
+        )
+        return tokens if tokens[: len(start)] == start else start + tokens
+
     def end_of_reply(self) -> list[int]:
         """What the template puts after a reply, up to the token that stops generation."""
         tokens = self._model.tokenise(self._rendered("user", "assistant").rpartition(_REPLY)[2], special=True)
@@ -81,7 +96,7 @@ class Prompter:
 
     def _tokenise(self, frame: str, texts: dict[str, str]) -> list[int]:
         tokenise = self._model.tokenise
-        pieces = re.split("(\ue000[a-z]+\ue001)", frame)
+        pieces = re.split("(\ue000[a-z0-9]+\ue001)", frame)
         if all(tokenise(text) == tokenise(text, special=True) for text in texts.values()):
             return tokenise("".join(texts.get(piece, piece) for piece in pieces), special=True)
         # Someone's text spells a special token. Cutting it apart from the template keeps it plain.

@@ -55,6 +55,8 @@ class Context:
         parameters.kv_unified = True
         if exact:
             parameters.type_k = parameters.type_v = _F32
+            # A weight that was copied to a device for the forward pass would be held there until the backward one.
+            parameters.op_offload = False
         if exact or flash_attention is not None:
             parameters.flash_attn_type = int(bool(flash_attention))
         if watcher:
@@ -82,6 +84,13 @@ class Context:
 
     def clear(self) -> None:
         self._api.llama_memory_clear(self._memory, False)
+
+    def rewind(self, position: int) -> int:
+        """Forgets the first sequence from there on, or all of it if the model cannot go back. Gives what is left."""
+        if position and self._api.llama_memory_seq_rm(self._memory, 0, position, -1):
+            return position
+        self.clear()
+        return 0
 
     def decode(self, batch: Batch) -> np.ndarray:
         """Adds the batch to the memory, and returns its logits [outputs, vocabulary]."""

@@ -66,18 +66,34 @@ _GGML = {
     "backend_buffer_free": "v:p",
     "backend_tensor_alloc": "i:ppp",
     "backend_tensor_get": "v:ppzz",
+    "backend_buffer_is_host": "b:p",
+    "backend_buffer_get_usage": "i:p",
+    "backend_get_device": "p:p",
+    "backend_dev_name": "s:p",
+    "backend_dev_description": "s:p",
+    "backend_dev_type": "i:p",
+    "backend_dev_memory": "v:ppp",
+    "backend_dev_supports_op": "b:pp",
+    "backend_reg_dev_count": "z:p",
+    "backend_reg_dev_get": "p:pz",
+    "backend_sched_get_n_backends": "i:p",
+    "backend_sched_get_backend": "p:pi",
+    "backend_sched_set_tensor_backend": "v:ppp",
+    "backend_sched_reserve_size": "v:ppp",
     "backend_sched_free": "v:p",
     "backend_sched_reset": "v:p",
     "backend_sched_reserve": "b:pp",
     "backend_sched_alloc_graph": "b:pp",
     "backend_sched_graph_compute": "i:pp",
 }
+_LOADER = {"backend_dev_count": "z:", "backend_dev_get": "p:z", "backend_rpc_add_server": "p:s"}
 # The ops' constructors. Each takes the ggml context first, and returns a tensor.
 _OPS = {
     "": "abs cont exp log neg relu sgn sigmoid silu soft_max softplus sqr sqrt step sum_rows tanh transpose",
     "p": "add div geglu_split get_rows mul mul_mat repeat_back silu_back sub swiglu_split",
     "pp": "get_rows_back mul_mat_id set_rows",
     "i": "cast",
+    "f": "rms_norm",
     "ff": "clamp scale_bias",
     "pi": "concat",
     "pf": "rms_norm_back",
@@ -101,6 +117,7 @@ class Library:
     bindings: Any
     llama: Any
     ggml: Any
+    loader: Any
     kernels: Any
 
 
@@ -140,8 +157,8 @@ def library() -> Library:
             "the output of `engraft engine path` before importing it."
         )
     try:
-        llama, ggml, kernels = (
-            ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "engraft-kernels")
+        llama, ggml, loader, kernels = (
+            ctypes.CDLL(f"{folder}/lib{name}.{suffix}") for name in ("llama", "ggml-base", "ggml", "engraft-kernels")
         )
     except OSError as error:
         raise EngineError(
@@ -152,6 +169,8 @@ def library() -> Library:
         declare(getattr(llama, name), signature, B=bindings.llama_batch)
     for name, signature in _GGML.items():
         declare(getattr(ggml, f"ggml_{name}"), signature, I=InitParams)
+    for name, signature in _LOADER.items():
+        declare(getattr(loader, f"ggml_{name}"), signature)
     llama.llama_log_set(_keep_log, None)
     bindings.llama_backend_init()
-    return Library(bindings, llama, ggml, kernels)
+    return Library(bindings, llama, ggml, loader, kernels)

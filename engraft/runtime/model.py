@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from engraft.errors import InputError
+from engraft.runtime.devices import CPU, Hardware, accelerators, fitting_layers
 from engraft.runtime.library import library, take_log
 
 
@@ -15,17 +16,28 @@ class _Fingerprint(ctypes.Structure):
 
 
 class Model:
-    """With `trainable`, the weights keep the file's layout, which the gradient's kernels read."""
+    """With `trainable`, the weights keep the file's layout, which the gradient's kernels read.
 
-    def __init__(self, path: Path, *, trainable: bool = False) -> None:
+    `size` is its number of layers and their bytes. Without that, all of them are taken to fit the `hardware`.
+    """
+
+    def __init__(
+        self, path: Path, *, trainable: bool = False, hardware: Hardware = CPU, size: tuple[int, int] = (999, 0)
+    ) -> None:
         self._api = api = library().bindings
         parameters = api.llama_model_default_params()
         parameters.use_extra_bufts = not trainable
+        self.devices = accelerators(hardware)
+        wanted = fitting_layers(self.devices, *size) if hardware.gpu_layers is None else hardware.gpu_layers
+        self.gpu_layers = parameters.n_gpu_layers = wanted if self.devices else 0
+        self._devices = (ctypes.c_void_p * (len(self.devices) + 1))(*(device.pointer for device in self.devices))
+        parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         take_log(errors=True)
         self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)
         if not self.pointer:
             reason = next(iter(take_log(errors=True)), "no reason given")
-            raise InputError(f"The engine cannot load {path} ({reason}). Download or convert the model again.")
+            cure = "Try fewer --gpu-layers" if self.gpu_layers else "Download or convert the model again"
+            raise InputError(f"The engine cannot load {path} ({reason}). {cure}.")
         self._vocabulary = api.llama_model_get_vocab(self.pointer)
         self.vocabulary_size: int = api.llama_vocab_n_tokens(self._vocabulary)
         self.is_recurrent: bool = api.llama_model_is_recurrent(self.pointer) or api.llama_model_is_hybrid(self.pointer)
@@ -56,6 +68,14 @@ class Model:
         return [self._api.llama_vocab_bos(self._vocabulary)] if added else []
 
     @property
+    def end_tokens(self) -> list[int]:
+        """What an encoder wants after every text."""
+        if self._api.llama_vocab_get_add_eos(self._vocabulary):
+            return [self._api.llama_vocab_eos(self._vocabulary)]
+        separator = self._api.llama_vocab_sep(self._vocabulary)
+        return [separator] if separator >= 0 else []
+
+    @property
     def special_texts(self) -> dict[str, str]:
         """The spellings that chat templates know as `bos_token` and `eos_token`."""
         tokens = {"bos_token": self._api.llama_vocab_bos, "eos_token": self._api.llama_vocab_eos}
@@ -72,12 +92,15 @@ class Model:
         return list(tokens[:count])
 
     def text(self, tokens: Sequence[int]) -> str:
+        return self.spelling(tokens).decode(errors="replace")
+
+    def spelling(self, tokens: Sequence[int]) -> bytes:
         buffer = ctypes.create_string_buffer(1024)
         pieces = []
         for token in tokens:
             length = self._api.llama_token_to_piece(self._vocabulary, token, buffer, len(buffer), 0, True)
             pieces.append(buffer.raw[: max(length, 0)])
-        return b"".join(pieces).decode(errors="replace")
+        return b"".join(pieces)
 
 
 def quantisations() -> dict[str, int]:

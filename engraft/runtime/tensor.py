@@ -21,6 +21,7 @@ Shape = tuple[int, ...]
 
 _ALIGNMENT = 64
 _ALL_THREADS = -1
+_WEIGHTS = 1  # a buffer's usage
 _DTYPES = {"f32": np.float32, "f16": np.float16, "i32": np.int32, "i64": np.int64}
 
 
@@ -130,6 +131,15 @@ class Tensor:
     def has_contiguous_rows(self) -> bool:
         return self.strides[0] == self.storage.strides[0]
 
+    @property
+    def is_host_weight(self) -> bool:
+        ggml, buffer = library().ggml, self.storage._fields.buffer
+        return bool(
+            buffer
+            and ggml.ggml_backend_buffer_get_usage(buffer) == _WEIGHTS
+            and ggml.ggml_backend_buffer_is_host(buffer)
+        )
+
     def integer(self, index: int) -> int:
         """One of the op's parameters."""
         return int(self._fields.op_params[index])
@@ -220,6 +230,7 @@ class Graph:
     def __init__(self, capacity: int, *, accelerated: bool = False) -> None:
         ggml = library().ggml
         self.capacity, self.accelerated = capacity, accelerated
+        self.in_turn: list[Tensor] = []  # nodes that are to be computed in this order, ahead of any other
         self._kernels: dict[tuple[object, ...], int] = {}
         self.memory = _aligned(
             capacity * ggml.ggml_tensor_overhead() + ggml.ggml_graph_overhead_custom(capacity, False)
@@ -229,6 +240,10 @@ class Graph:
         self._buffers: list[int] = []
         weakref.finalize(self, _release, self.context, self._buffers)
         self._zero = self.input((1,)).address
+
+    @property
+    def kernel_nodes(self) -> list[int]:
+        return list(self._kernels.values())
 
     def call(self, op: str, *arguments: Any) -> Tensor:
         plain = (argument.address if isinstance(argument, Tensor) else argument for argument in arguments)

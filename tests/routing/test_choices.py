@@ -30,7 +30,7 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
 
     with (
         Model(path, trainable=True) as model,
-        Differentiator(model, architecture, SITES[architecture]) as differentiator,
+        Differentiator(model, architecture, SITES[architecture], stock=True) as differentiator,
     ):
         # Recorded one line at a time, and pinned in another batch.
         recorded = []

@@ -1,0 +1,100 @@
+"""`engraft serve` and `engraft chat`"""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import engraft
+from engraft.cli import memory as memory_commands
+from engraft.cli.display import showing_progress
+from engraft.cli.memory import Mode, Reader
+from engraft.cli.options import MODEL_HELP, OVERLAY_HELP
+from engraft.errors import InputError
+
+PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+Overlays = Annotated[list[str] | None, typer.Option("--overlay", help=f"{OVERLAY_HELP} May be repeated.")]
+# With no short form, which would be found inside the options that are passed on.
+ServedModel = Annotated[str | None, typer.Option("--model", help=f"{MODEL_HELP} By default, the overlay's own.")]
+Store = Annotated[Path | None, typer.Option("--memory", help="A store to answer from.", readable=False)]
+
+
+def serve(
+    context: typer.Context,
+    overlays: Overlays = None,
+    model: ServedModel = None,
+    store: Store = None,
+    mode: Mode = "reader",
+    reader: Reader = None,
+) -> None:
+    """Run llama-server with overlays, on loopback. Other options, such as --port, are passed on to it.
+
+    With --memory the server is engraft's own, which takes --host, --port, --api-key and --threads.
+    """
+    if store is None:
+        _become("llama-server", overlays, model, context.args)
+    given = _own_options(context.args, model, serving=True)
+    memory = memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads)
+    with memory, showing_progress() as progress:
+        engraft.serve_memory(memory, host=given.host, port=given.port, api_key=given.api_key, progress=progress)
+
+
+def chat(
+    context: typer.Context,
+    overlays: Overlays = None,
+    model: ServedModel = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Show the base model's reply beside each.")] = False,
+    store: Store = None,
+    mode: Mode = "reader",
+    reader: Reader = None,
+) -> None:
+    """Chat in the terminal. Other options are passed on to llama-cli, which --compare and --memory do not use."""
+    if store is not None:
+        given = _own_options([*context.args, *["--compare"] * compare], model, serving=False)
+        with memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads) as memory:
+            memory_commands.converse(memory)
+        return
+    if not compare or not overlays:
+        _become("llama-cli", overlays, model, context.args)
+    if context.args:
+        raise InputError(f"--compare takes no options of llama-cli. Leave out {' '.join(context.args)}.")
+    from engraft.cli.comparing import converse
+
+    with showing_progress() as progress:
+        comparison = engraft.Comparison(overlays, model, progress=progress)
+    with comparison:
+        converse(comparison)
+
+
+def _own_options(arguments: list[str], model: str | None, *, serving: bool) -> argparse.Namespace:
+    """Those of the engine's tools that still apply with a memory."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-m", dest="model", default=model)
+    parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
+    if serving:
+        parser.add_argument("--host", default="127.0.0.1")
+        parser.add_argument("--port", type=int, default=8080)
+        parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY", ""))
+    try:
+        given, others = parser.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
+    if others:
+        raise InputError(f"These do not go with --memory: {' '.join(others)}. Leave them out.")
+    if given.model is None:
+        raise InputError("--memory needs a model. Give it with --model.")
+    return given
+
+
+def _become(tool: str, overlays: list[str] | None, model: str | None, arguments: list[str]) -> NoReturn:
+    """The tool takes this process's place, so that signals reach it and nothing is left behind."""
+    from engraft.serving import tool_command
+
+    if not overlays:
+        raise InputError("Give an --overlay, or a store with --memory.")
+    with showing_progress() as progress:
+        command = tool_command(tool, overlays, model, arguments, progress)
+    os.execv(command[0], command)

@@ -1,0 +1,76 @@
+"""Turns lives into the cases that a reader is trained on."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from engraft.memory.features import Pair, Worded, Wording, pairs
+from engraft.memory.lives import Life
+from engraft.memory.pointer import LONGEST_ANSWER, Case
+from engraft.memory.ranking import RECALLED, Centred, gram_weight, grams, question_grams, scores
+
+SHOWN = 4  # of the recalled items: the others are easy to turn down, and would only cost time
+
+_WITHHELD = 0.2  # of answers, so that one question comes both with its note and with look-alikes alone
+_UNMEANT, _FEW = 0.06, 0.08  # of cases are as if there were no embedder, or hardly any item
+
+
+@dataclass(frozen=True)
+class Asked:
+    """`others` are the best of the notes that do not answer. `answer` is (note, first word, last word)."""
+
+    question: Worded
+    others: list[Worded]
+    answer: tuple[Worded, int, int] | None
+    personal: bool
+
+    @property
+    def text(self) -> str | None:
+        if self.answer is None:
+            return None
+        note, first, last = self.answer
+        return note.text[note.spans[first][0] : note.spans[last][1]]
+
+
+def prepare(life: Life, wording: Wording) -> list[Asked]:
+    notes, questions = wording.worded(life.notes), wording.worded([question.text for question in life.questions])
+    held, meanings = [grams(note) for note in life.notes], Centred(np.array([note.whole for note in notes]))
+    holders, made = Counter(gram for own in held for gram in own), []
+    for question, worded in zip(life.questions, questions, strict=True):
+        weights = {gram: gram_weight(gram, holders[gram], len(notes)) for gram in question_grams(question.text)}
+        order = np.argsort(-scores(weights, held, meanings.cosines(worded.whole)), kind="stable")
+        others, answer = [notes[i] for i in order if i != question.note][:RECALLED], None
+        if question.note is not None:
+            spans = notes[question.note].spans
+            inside = [i for i, (start, end) in enumerate(spans) if start < question.end and end > question.start]
+            if not 0 < len(inside) <= LONGEST_ANSWER:
+                continue
+            answer = notes[question.note], inside[0], inside[-1]
+        if others or answer:
+            made.append(Asked(worded, others if question.text else [], answer, question.personal))
+    return made
+
+
+def recalled(asked: Asked, rng: random.Random) -> tuple[list[Worded], bool]:
+    """The items for one showing of a question, and whether the first answers it."""
+    answers = asked.answer is not None and (not asked.others or rng.random() > _WITHHELD)
+    items = [asked.answer[0], *asked.others] if asked.answer and answers else asked.others
+    return items[: rng.randint(1, SHOWN) if rng.random() < _FEW else RECALLED], answers
+
+
+def draw_case(asked: Asked, rng: random.Random) -> Case:
+    items, answers = recalled(asked, rng)
+    shown = [i % len(items) for i in range(SHOWN)]
+    shown[-1] = rng.randrange(SHOWN - 1, len(items)) if len(items) > SHOWN else shown[-1]
+    made = pairs(asked.question, items, shown, meant=rng.random() > _UNMEANT)
+    right = [(i, *asked.answer[1:]) for i, item in enumerate(shown) if asked.answer and answers and item == 0]
+    return Case(made, right, asked.personal)
+
+
+def blur(made: Sequence[Pair], first: int, rng: np.random.Generator) -> None:
+    """Blanks the features from `first` on for some words, so that the counts must do for words never seen."""
+    for pair in made:
+        pair.features[rng.random(len(pair.features)) < 0.12, first:] = 0

@@ -1,0 +1,96 @@
+"""A reader at work: from a question and the recalled items to the words that answer it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from engraft.autodiff.gradient import Differentiator
+from engraft.memory.candidates import Candidate, candidates
+from engraft.memory.embedder import Embedder
+from engraft.memory.features import LONGEST_QUESTION, Wording, pairs
+from engraft.memory.gates import Gates, mixed
+from engraft.memory.lexicon import Lexicon
+from engraft.memory.pointer import Pointer
+from engraft.memory.reader import Reader
+from engraft.memory.store import Item
+from engraft.model.info import ModelInfo
+from engraft.runtime.model import Model
+
+LONGEST_LINE = 2048  # tokens of a question with its reply
+
+_ABSTAINS_FROM = 0.6  # the probability of no answer
+
+
+@dataclass(frozen=True)
+class Reading:
+    """With no `text` the reader abstains. `prompt_tokens` is 0 if the model was not run."""
+
+    text: str | None
+    confidence: float
+    sources: tuple[Item, ...] = ()
+    personal: bool = True
+    prompt_tokens: int = 0
+
+
+class ReaderAtWork:
+    """What it opens closes with the stack."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        model: Model,
+        info: ModelInfo,
+        embedder: Embedder | None,
+        threads: int | None,
+        stack: ExitStack,
+    ) -> None:
+        differentiator = Differentiator(model, info.architecture, [reader.site], longest=LONGEST_LINE, threads=threads)
+        stack.enter_context(differentiator)
+        lexicon, self._copying = Lexicon(model, info), reader.copying
+        self._pointer = Pointer(reader.pointer, stack.enter_context(differentiator.scheduler()))
+        self._gates = Gates(reader.gates, reader.size, lexicon, differentiator)
+        self._wording = Wording(lexicon, reader.mean, reader.axes, embedder, reader.meaning_width)
+
+    def read(self, text: str, items: Sequence[Item], *, alone: bool = False) -> Reading:
+        """The pointer's candidates are the only replies, so that every answer stands word for word in an item.
+        With `alone` the pointer chooses among them without the model."""
+        question, *worded = self._wording.worded([text, *(item.text for item in items)])
+        pointing = self._pointer.point(pairs(question, worded))
+        counted, prompt_tokens = candidates(pointing, worded), 0
+        weights = [candidate.weight for candidate in counted]
+        if not alone:
+            asked = question.text[: question.spans[:LONGEST_QUESTION][-1][1]][:300]
+            replies = self._gates.replies(asked, counted, [c.text for c in counted if c.weight > 0.02])
+            found = zip(replies, self._gates.probabilities(replies), strict=True)
+            weights = [mixed(reply, modelled, self._copying) for reply, modelled in found]
+            prompt_tokens = replies[0].line.outputs[0] + 1
+        shares = {candidate: weight / (sum(weights) or 1) for candidate, weight in zip(counted, weights, strict=False)}
+        answers = [candidate for candidate in shares if candidate.places]
+        if (none := 1 - sum(map(shares.__getitem__, answers))) >= _ABSTAINS_FROM:
+            return Reading(None, none, (), pointing.personal > 0.5, prompt_tokens)
+        best = max(answers, key=shares.__getitem__)
+        latest = _latest(best, items)
+        sources = (items[item] for item, _ in latest.places)
+        return Reading(latest.text, shares[best], tuple(dict.fromkeys(sources)), True, prompt_tokens)
+
+    def value(self, text: str) -> tuple[int, int]:
+        """Where the part of a note lies that a question would ask for."""
+        nothing, note = self._wording.worded(["", text])
+        found = next(c for c in candidates(self._pointer.point(pairs(nothing, [note])), [note]) if c.places)
+        return found.places[0][1], found.places[0][1] + len(found.text)
+
+
+def _latest(best: Candidate, items: Sequence[Item]) -> Candidate:
+    """A later item that differs from the answer's in the answer alone is a correction of it."""
+    number, start = best.places[0]
+    before, after = items[number].text[:start], items[number].text[start + len(best.text) :]
+    alike = [
+        i
+        for i, item in enumerate(items)
+        if item.text.startswith(before)
+        and item.text.endswith(after)
+        and 0 < len(item.text[start : len(item.text) - len(after)].split()) <= len(best.text.split()) + 1
+    ]
+    newest = max(alike, key=lambda i: (items[i].added, items[i].id), default=number)
+    text = items[newest].text[start : len(items[newest].text) - len(after)]
+    return best if newest == number else Candidate(text, best.weight, ((newest, start),))

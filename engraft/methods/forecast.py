@@ -1,0 +1,94 @@
+"""What a write will need, from one trial step."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from engraft.autodiff.gradient import BATCH_CELLS
+from engraft.autodiff.loss import NAMED, Targets
+from engraft.errors import InputError
+from engraft.facts.fact import Fact
+from engraft.methods.corpus import Corpus
+from engraft.methods.examples import Example
+from engraft.methods.means import Means
+from engraft.methods.recipe import Recipe
+from engraft.model.info import ModelInfo
+from engraft.runtime.batch import Line
+from engraft.runtime.host import own_memory
+
+_SAMPLED = 8  # facts
+_OVERHEAD = 1.3  # for padding, guards, pairs and the held-out sentences
+_COPIES = 7  # of an entry's values, in the optimiser and its checkpoint
+_BYTES_A_TOKEN = 200  # of a sentence that is held in Python's objects
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`memory` is in bytes, beside the model's own file, which is mapped. `seconds` is if no fact takes early.
+
+    With `recomputes`, each layer is run a second time on the way back, since its activations do not fit.
+    """
+
+    facts: int
+    memory: int
+    seconds: float
+    recomputes: bool
+
+    def __str__(self) -> str:
+        duration = f"{self.seconds / 60:,.0f} min" if self.seconds > 90 else f"{self.seconds:.0f} s"
+        how = ", with layers recomputed to fit" * self.recomputes
+        return f"Expect up to about {duration}, and {self.memory / 1e9:.2f} GB of memory beside the model{how}."
+
+
+def forecast(
+    facts: Sequence[Fact], corpus: Corpus, info: ModelInfo, recipe: Recipe, means: Means, room: int
+) -> Forecast:
+    """`room` is the most memory that the process may hold."""
+    sampled = facts[:: -(-len(facts) // _SAMPLED)]
+    examples = [example for fact in sampled for example in _sentences(fact, corpus, recipe)]
+    tokens = sum(len(example.tokens) - _shared_start(example) for example in examples) * len(facts) / len(sampled)
+    width = sum(map(info.site_width, recipe.sites))
+    # A graft on a table keeps the base model's predictions and first stream for every token.
+    recorded = recipe.method == "graft" and not recipe.drills
+    growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED + 4 * width * recorded)
+    growing += 4 * _COPIES * width * 4 * len({fact.subject for fact in facts})
+    rounds = recipe.max_epochs if recipe.method == "graft" else recipe.max_rounds * len(sampled) / len(examples)
+
+    lines = [_line(example, whole=recorded) for example in examples[:: len(sampled)]]
+    for recompute in (False, True):
+        with replace(means, recompute=recompute).differentiator(
+            corpus.model, info, recipe, max(len(line.tokens) for line in lines)
+        ) as differentiator:
+            _, batch = next(differentiator.batches(lines))
+            nothing = np.zeros(len(batch.outputs), np.int32)
+            targets = Targets.certain(nothing, nothing + 1, corpus.model.vocabulary_size)
+            activations, fits_devices = differentiator.needs(batch, targets)
+            memory = round(own_memory() + growing + activations * max(BATCH_CELLS / len(batch.tokens), 1))
+            if memory <= room and (fits_devices or recompute):
+                for _ in range(2):  # the first also brings the weights from the disk
+                    started = time.perf_counter()
+                    differentiator.step(batch, {}, targets)
+                steps = _OVERHEAD * tokens * (rounds + recorded / 2) / len(batch.tokens)
+                return Forecast(len(facts), memory, steps * (time.perf_counter() - started), recompute)
+    raise InputError(
+        f"This write needs {memory / 1e9:.2f} GB of memory even with layers recomputed, and may have {room / 1e9:.2f} "
+        "GB. Raise --max-memory, close other programs, or write fewer facts at a time with --onto."
+    )
+
+
+def _sentences(fact: Fact, corpus: Corpus, recipe: Recipe) -> list[Example]:
+    if recipe.method == "edit":
+        return corpus.expressions(fact)
+    return corpus.drill(fact, 0) if recipe.drills else corpus.examples([fact], "train")
+
+
+def _shared_start(example: Example) -> int:
+    """Most of what stands before the subject in a chat is the template's, and is computed once for a batch."""
+    return max(example.mentions[0].tokens.start - 6, 0) if example.context and example.mentions else 0
+
+
+def _line(example: Example, *, whole: bool) -> Line:
+    first = example.mentions[0].tokens.stop if whole and example.mentions else example.reply.start
+    return Line(example.tokens[:-1], tuple(range(first - 1, len(example.tokens) - 1)))
