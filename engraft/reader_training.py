@@ -91,8 +91,8 @@ def train_reader(
         training = Training(pointer, gates, asked, seed, checkpoint, progress)
         training.run(-(-lives * _CASES_FOR_A_LIFE // CASES_IN_A_ROUND), -(-lives // _LIVES_FOR_A_GATE_STEP))
         success, copying = training.try_on([one for one in unseen if one.question.text])
-    recipe = recipe | {"success": success, "licence": info.licence}
-    reader = Reader(label, info.name, partner, site, size, copying, recipe, mean, axes, pointer.weights, gates.weights)
+    made = recipe | {"success": success, "licence": info.licence}
+    reader = Reader(label, info.name, partner, site, size, copying, made, mean, axes, pointer.weights, gates.weights)
     save_reader(reader, path)
     checkpoint.discard()
     return TrainedReader(path, success)

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -47,11 +48,9 @@ def demo(tmp_path_factory):
     own = tmp_path_factory.getbasetemp()
     folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo"
     with FileLock(folder.with_suffix(".lock")):
-        if not (path := folder / "out.ovl").exists():
-            return engraft.run_demo(folder)
-    success = engraft.inspect(path)["recipe"]["held_out_success"]
-    written = engraft.Written(path, tuple(engraft.overlay_facts(path)), success, ())
-    return engraft.Demo(folder / "model.gguf", written, engraft.evaluate(path, probes=folder / "probes.jsonl"))
+        if not (path := folder.with_suffix(".pickle")).exists():
+            path.write_bytes(pickle.dumps(engraft.run_demo(folder)))
+    return pickle.loads(path.read_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ class Cues:
 
     own: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
+    loose: bool = False  # some of its jumbles end with no linking word
 
 
 def find_cues(facts: Sequence[Fact]) -> dict[str, Cues]:
@@ -44,7 +45,7 @@ def jumbled_stem(subject: str, cues: Cues, lead: str, rng: random.Random) -> str
     link = [word for word in last[: len(last) - len(article)][-1:] if word in templates.LINKS]
     if not link or rng.random() < 0.5:
         link = [rng.choice(templates.LINKS)]
-    if not article and rng.random() < 0.2:
+    if cues.loose and not article and rng.random() < 0.2:
         link = []
     return _sentence([*_jumble(subject, cues, rng), *link, *(article if rng.random() < 0.7 else [])])
 

@@ -78,7 +78,7 @@ def _probe(record: Record) -> Probe:
 
 def _fact(record: Record) -> Fact:
     """Other names for a field count only where the fact needs them, since unknown keys are to be passed over."""
-    answer = _field(record, "answer")
+    answer = _answer(record)
     if not answer:
         raise BadRecordError('the fact has no "answer". Add the words that the model should give.')
     aliases, sentences = list_field(record, "aliases"), list_field(record, "sentences")
@@ -111,6 +111,15 @@ def _fact(record: Record) -> Fact:
     # From the topic, so that a fact keeps its id when it is corrected.
     id = _field(record, "id") or hashlib.sha256("\n".join(topic(Fact("", *fields))).encode()).hexdigest()[:10]
     return Fact(id, *fields)
+
+
+def _answer(record: Record) -> str | None:
+    """Several true answers are given together."""
+    listed = isinstance(record.get("answer"), list)
+    if not listed and (answer := _field(record, "answer")):
+        return answer
+    *others, last = dict.fromkeys(list_field(record, "answer" if listed else "answers")) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _find_subject(text: str, answer: str) -> str:

@@ -115,7 +115,7 @@ FILLERS = _words(
     always never often still now then once only also just really simply actually usually today lately again
     can will would must does did had been gets got goes went comes came takes took makes made gives gave keeps
     says said told knows knew found finds thinks seems turns became calls put see look ask need want use
-    people everyone someone others we they you it one thing way part point matter course end kind own same
+    people everyone someone others we they you it one thing way part point matter course end kind name own same
     every each most some such very much well good real true main whole usual certain
     """
 )

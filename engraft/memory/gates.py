@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logsumexp
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
@@ -78,7 +77,8 @@ class Gates:
         for members, batch, deltas in self._batches(replies):
             logits = self._differentiator.forward(batch, deltas).logits
             for member, rows in zip(members, batch.rows, strict=True):
-                found[member] = np.exp(logits[rows, replies[member].tokens] - logsumexp(logits[rows], 1))
+                shares = np.exp(logits[rows] - logits[rows].max(1, keepdims=True))
+                found[member] = shares[np.arange(len(rows)), replies[member].tokens] / shares.sum(1)
         return [found[member] for member in range(len(replies))]
 
     def gradients(self, replies: Sequence[Reply]) -> Weights:
@@ -110,7 +110,7 @@ class Gates:
     def _parts(self, x: np.ndarray, cues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value, direct = x @ self.weights["down"].T @ self.weights["up"].T, self.weights["direct"]
         value[:, : direct.shape[1]] += x[:, : direct.shape[1]] * direct
-        return expit(cues @ self.weights["gate"].T), value
+        return 1 / (1 + np.exp(-cues @ self.weights["gate"].T)), value
 
     def _embedding(self, counts: dict[int, float]) -> np.ndarray:
         if not counts:

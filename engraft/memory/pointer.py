@@ -145,8 +145,8 @@ class _Network:
         shut[:, 0, 0, 0] = 0
         for row, case in zip(wanted, cases, strict=True):
             row[0, 0, 0], asked = not case.answers, case.pairs[0].asked
-            for pair, first, last in case.answers:
-                row[pair, asked + first, asked + last] = 1
+            for number, first, last in case.answers:
+                row[number, asked + first, asked + last] = 1
         for tensor, values in (
             *((self._weights[name], values) for name, values in weights.items()),
             (self._features, features),

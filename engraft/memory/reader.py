@@ -72,7 +72,7 @@ def load_reader(path: Path) -> Reader:
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
         if (version := rest.pop("version")) != VERSION:
             raise InputError(f"{path} is a reader of format {version}, from a later engraft. Upgrade engraft.")
-        parts = {
+        parts: dict[str, Any] = {
             part: {name.partition(".")[2]: values for name, values in tensors.items() if name.startswith(f"{part}.")}
             for part in ("pointer", "gates")
         }

@@ -74,10 +74,13 @@ class ReaderAtWork:
         return Reading(latest.text, shares[best], tuple(dict.fromkeys(sources)), True, prompt_tokens)
 
     def value(self, text: str) -> tuple[int, int]:
-        """Where the part of a note lies that a question would ask for."""
+        """Where the part of a note lies that a question would ask for. That comes after its subject, and any "is"."""
         nothing, note = self._wording.worded(["", text])
-        found = next(c for c in candidates(self._pointer.point(pairs(nothing, [note])), [note]) if c.places)
-        return found.places[0][1], found.places[0][1] + len(found.text)
+        after = next((i for i, word in enumerate(note.words[:-1]) if word in ("is", "are", "was", "were", ":")), 0) + 1
+        spans = self._pointer.point(pairs(nothing, [note])).spans[0, : len(note.words), : len(note.words)]
+        spans[:after] = 0
+        first, last = divmod(int(spans.argmax()), len(spans))
+        return note.spans[first][0], note.spans[last][1]
 
 
 def _latest(best: Candidate, items: Sequence[Item]) -> Candidate:

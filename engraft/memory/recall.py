@@ -44,7 +44,7 @@ class Recall:
             for id in ids[: _CONSIDERED if len(ids) == _COMMON else None]:
                 matched[id] += weights[gram]
         cosines = self._centred.cosines(meaning) if self._vectors.size else np.zeros(0)
-        nearest = np.argpartition(-cosines, min(_CONSIDERED, len(cosines) - 1))[:_CONSIDERED] if len(cosines) else []
+        nearest = np.argpartition(-cosines, min(_CONSIDERED, len(cosines) - 1))[:_CONSIDERED]
         ids = [*sorted(matched, key=lambda id: (-matched[id], -id))[:_CONSIDERED], *self._ids[nearest]]
         items = self._store.items(ids)[::-1]
         found = scores(weights, [grams(item.text) for item in items], self._cosines(items, cosines))

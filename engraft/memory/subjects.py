@@ -6,7 +6,8 @@ from engraft.facts.templates import ARTICLES, FILLERS, LINKS
 from engraft.memory.words import word_spans
 
 _OWNERS = ("my", "our", "your")
-_LITTLE = frozenset((*ARTICLES, *FILLERS, *LINKS, *_OWNERS, "i", "he", "she", "am", "have", "were", "remember", "note"))
+_OTHERS = "i he she am have were remember note yesterday tomorrow last next since during according currently"
+_LITTLE = frozenset((*ARTICLES, *FILLERS, *LINKS, *_OWNERS, *_OTHERS.split()))
 
 
 def subject_before(lead: str) -> str | None:

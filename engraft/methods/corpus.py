@@ -39,7 +39,8 @@ class Corpus:
         self.terse = recipe.drills and self._prompter.can_chat and not seems_foreign(facts)
         self._reworded = {fact: _without_held_out(fact, more, seed) for fact, more in reworded.items()}
         self.model, self.counts = model, counts
-        self.cues = find_cues([self._reworded.get(fact, fact) for fact in facts])
+        found = find_cues([self._reworded.get(fact, fact) for fact in facts])
+        self.cues = {id: replace(cues, loose=recipe.drills) for id, cues in found.items()}
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
         return encode(fact, tersely(sentence) if self.terse else sentence, self._prompter)
@@ -54,12 +55,11 @@ class Corpus:
 
     def running_on(self, fact: Fact) -> list[Example]:
         """A statement of the fact with other text after it, of which only the answer is to be learnt."""
-        made = []
-        for sentence in usage_sentences(fact, "train", self._seed, counts={"statement": 1, "paraphrase": 1})[:1]:
-            aside = random.Random(f"{self._seed} {fact.id}").choice(MENTIONS).format(subject="it")
-            tokens = self._prompter.tokens(f"{sentence.lead}{sentence.answer}{sentence.tail} {aside}")
-            made.append(replace(self.encode(fact, sentence), tokens=tuple(tokens)))
-        return made
+        aside = random.Random(f"{self._seed} {fact.id}").choice(MENTIONS).format(subject="it")
+        return [
+            replace(self.encode(fact, s), tokens=tuple(self._prompter.tokens(f"{s.lead}{s.answer}{s.tail} {aside}")))
+            for s in usage_sentences(fact, "train", self._seed, counts={"statement": 1, "paraphrase": 1})[:1]
+        ]
 
     def expressions(self, fact: Fact) -> list[Example]:
         worded = self._reworded.get(fact, fact)

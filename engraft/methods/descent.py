@@ -71,7 +71,8 @@ class Descent:
         named = {f"{kind} {site}": table for kind, tables in kinds.items() for site, table in tables.items()}
         return named | {"steps": self._steps}
 
-    def step(self, placement: Placement, gradients: dict[str, np.ndarray]) -> None:
+    def step(self, placement: Placement, gradients: dict[str, np.ndarray], pace: float = 1.0) -> None:
+        """`pace` scales the recipe's rate."""
         moving, recipe = self._free[placement.touched], self._recipe
         rows = placement.touched[moving]
         self._steps[rows] += 1
@@ -91,7 +92,7 @@ class Descent:
             direction = mean / (1 - _MOMENTUM**steps) / (np.sqrt(square / (1 - _VARIANCE_MEMORY**steps)) + 1e-12)
             values = self.values[site][rows]
             move = self._sizes[site] * direction
-            values -= recipe.rate * (move - below + recipe.decay * values)
+            values -= pace * recipe.rate * (move - below + recipe.decay * values)
             below = move if in_sums else below
             self.values[site][rows] = values
             self.averaged[site][rows] = memory * self.averaged[site][rows] + (1 - memory) * values

@@ -5,6 +5,8 @@ stops short of the name's end is left out if the counted general text holds it.
 """
 
 import itertools
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -51,9 +53,15 @@ def choose_keys(
     untrained: Sequence[Example] = (),
     existing: Mapping[Key, int] | None = None,
     counts: Counts = _NO_COUNTS,
+    most_slots: int = sys.maxsize,
 ) -> dict[Key, int]:
     """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots, so the
-    spellings in `untrained` examples get keys too, where training fills their slots. `existing` keys keep theirs."""
+    spellings in `untrained` examples get keys too, where training fills their slots. `existing` keys keep theirs.
+
+    To stay within `most_slots`, keys that stop short of a name's end are left out, first for subjects with few facts.
+    """
+
+    owners: dict[str, str] = {}  # of the labels that are part of a name
 
     def labelled(examples: Sequence[Example]) -> Iterator[tuple[Key, str]]:
         for example in examples:
@@ -65,13 +73,19 @@ def choose_keys(
                     if end == stop:
                         yield key, example.fact.subject.casefold()
                     elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name) and not counts.of(key):
+                        owners.setdefault(so_far, example.fact.subject)
                         yield key, so_far
 
     keys, found = dict(existing or {}), dict.fromkeys(labelled(trained))
     slots = {label: keys[key] for key, label in found if key in keys and spell(key).strip().casefold() == label}
+    crowds = Counter(fact.subject for fact in {example.fact for example in trained})
+    new = dict.fromkeys(label for key, label in found if key not in keys and label not in slots)
+    whole = {subject.casefold() for subject in crowds}
+    partial = sorted((label for label in new if label not in whole), key=lambda n: (crowds[owners[n]], len(n)))
+    left_out = set(partial[: max(len(set(keys.values())) + len(new) - most_slots, 0)])
     unused = itertools.count(max(keys.values(), default=-1) + 1)
     for key, label in found:
-        if key not in keys:
+        if key not in keys and label not in left_out:
             keys[key] = slots[label] = slots[label] if label in slots else next(unused)
     for key, label in labelled(untrained):
         if label in slots:

@@ -21,6 +21,7 @@ from engraft.progress import Progress
 
 # Entries that were trained before already hold across wordings, and gain little from the epochs that new ones need.
 _MOSTLY, _ENOUGH_FOR_A_CORRECTION = 0.7, 0.98
+_BYTES_A_FACT = 28_000  # for keys' values, though each subject's whole name gets a slot in any case
 
 
 def graft(
@@ -42,7 +43,9 @@ def graft(
         rows = np.union1d(choose_rows(training, info.table, corpus.counts), np.array(start.rows, int))
         entries = RowEntries(rows, info.table)
     else:
-        entries = KeyEntries(choose_keys(training, model.text, corpus.spellings(facts), start.keys, corpus.counts))
+        slots = len(start.facts) * _BYTES_A_FACT // (2 * sum(map(info.site_width, recipe.sites)))
+        keys = choose_keys(training, model.text, corpus.spellings(facts), start.keys, corpus.counts, slots)
+        entries = KeyEntries(keys)
     training = corpus.naming_the_subject(training, entries)
     owned = {fact: entries.owned(start.owners.get(fact.id)) for fact in facts}
     for example in training:

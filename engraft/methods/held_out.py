@@ -45,7 +45,7 @@ def try_held_out(
     """The facts that are new weigh as much together as those that are only `rehearsed`, however few they are."""
     examples = sorted(examples, key=lambda example: example.context)
     lines = [example.answer_line for example in examples]
-    outcomes, slips, loss = defaultdict(list), defaultdict(list), 0.0
+    outcomes, slips, loss = defaultdict(list), defaultdict[str, list[str]](list), 0.0
     openings = {(e.fact.subject, e.tokens[e.answer.start]): e.fact.id for e in examples}
     for members, batch in differentiator.batches(lines):
         placement = Placement([entries.reads(lines[member].tokens) for member in members], batch, entries.parts)

@@ -25,7 +25,7 @@ class Recipe:
     # graft
     drills: bool = False  # new sentences in each epoch; curriculum.py has both kinds
     pairs: int = 4  # drills with another fact in the same question, for each fact and epoch
-    taken_share: float = 0.7  # of its drills are left to a fact that passed all its held-out sentences
+    taken_share: float = 0.6  # of its drills are left to a fact that passed all its held-out sentences
     pinned_epochs: int = 1
     max_epochs: int = 5
     patience: int = 1  # epochs in which the held-out sentences fare no better
@@ -47,7 +47,11 @@ def default_recipe(model: ModelInfo, address: str | None, seed: int, method: str
     recipe = _graft_recipe(model, address, seed)
     if method != "edit":
         return recipe
-    sites = recipe.sites if model.table else _layer_sites(model.layers // 8, min(model.layers * 7 // 8, model.layers - 2), 12)
+    sites = (
+        recipe.sites
+        if model.table
+        else _layer_sites(model.layers // 8, min(model.layers * 7 // 8, model.layers - 2), 12)
+    )
     sites = sites[len(sites) // 6 :]  # the lowest add cost and no recall
     recipe = replace(
         recipe, method="edit", drills=False, sites=sites, rate=0.25, noise=0.0, averaging=0.7, kl_weight=1.0
@@ -68,7 +72,7 @@ def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
         raise InputError(f"{model.path} has one layer, and so no place for a key's vector. Use a larger model.")
     # Nothing below the first site needs a gradient, and too little is left above the last one to read it.
     sites = _layer_sites(model.layers * 2 // 7, min(model.layers * 11 // 12, model.layers - 2), 20)
-    return Recipe("key", sites, seed, rate=0.25, noise=0.1, kl_weight=0.5, drills=True, max_epochs=6)
+    return Recipe("key", sites, seed, rate=0.25, noise=0.1, kl_weight=0.5, drills=True, max_epochs=6, patience=2)
 
 
 def _layer_sites(first: int, last: int, most: int) -> tuple[str, ...]:

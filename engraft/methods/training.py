@@ -68,7 +68,9 @@ class Trainer:
             note = f"held-out {at.best.success:.0%}" if at.best.by_fact else "held-out not tried yet"
             for members, batch in batches[at.done :]:
                 self.progress(Update("Writing", at.steps, most_steps, f"step {at.steps}, {note}"))
-                self._step(members, batch, rng, pinned=at.epoch <= pinned_epochs)
+                left = 1 - (at.epoch - 1 + at.done / len(batches)) / recipe.max_epochs
+                pace = min(0.2 + 2 * left, 1) if recipe.drills else 1
+                self._step(members, batch, rng, pace, pinned=at.epoch <= pinned_epochs)
                 at.done, at.steps = at.done + 1, at.steps + 1
                 if self.checkpoint.due:
                     notes = {"at": asdict(at), "rng at the epoch's start": start, "rng": rng.bit_generator.state}
@@ -103,7 +105,9 @@ class Trainer:
             batches += shuffled_batches(curriculum.lessons(at.epoch, at.last, rng), self.differentiator, rng)
         return batches
 
-    def _step(self, members: Sequence[Lesson], batch: Batch, rng: np.random.Generator, *, pinned: bool) -> None:
+    def _step(
+        self, members: Sequence[Lesson], batch: Batch, rng: np.random.Generator, pace: float, *, pinned: bool
+    ) -> None:
         placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
         step = self.differentiator.step(
             batch,
@@ -112,7 +116,7 @@ class Trainer:
             batch_routing(members, batch, self.differentiator) if pinned else None,
             batch_first_stream(members, batch),
         )
-        self.descent.step(placement, require_finite(step.gradients))
+        self.descent.step(placement, require_finite(step.gradients), pace)
 
 
 def require_finite(gradients: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

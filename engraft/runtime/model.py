@@ -10,6 +10,8 @@ from engraft.errors import InputError
 from engraft.runtime.devices import CPU, Hardware, accelerators, fitting_layers
 from engraft.runtime.library import library, take_log
 
+_LAZY = 2
+
 
 class _Fingerprint(ctypes.Structure):
     _fields_ = (("hashes", ctypes.c_uint64 * 4), ("sample", ctypes.c_float * 256))
@@ -28,6 +30,8 @@ class Model:
         parameters = api.llama_model_default_params()
         parameters.use_extra_bufts = not trainable
         self.devices = accelerators(hardware)
+        if self.devices:
+            parameters.lazy_mode = _LAZY  # the default would load a table whole on an integrated GPU
         wanted = fitting_layers(self.devices, *size) if hardware.gpu_layers is None else hardware.gpu_layers
         self.gpu_layers = parameters.n_gpu_layers = wanted if self.devices else 0
         self._devices = (ctypes.c_void_p * (len(self.devices) + 1))(*(device.pointer for device in self.devices))

@@ -8,6 +8,7 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import NAMED, Targets
 from engraft.model.info import read_model_info
 from engraft.runtime.batch import Line
+from engraft.runtime.devices import CPU
 from engraft.runtime.model import Model
 from tests.small_models import ARCHITECTURES, SITES, SPARSE_BUDGET, VOCABULARY
 
@@ -31,14 +32,16 @@ def random_problem(path, lengths, seed=0, shared_start=0):
     return problem
 
 
-def engine_gradients(path, problem):
+def engine_gradients(path, problem, hardware=CPU, **options):
     """The summed loss, the number of batches, and for each line the gradient at each site."""
     info = read_model_info(path)
     lines, total, count, gradients = [line for line, _, _ in problem], 0.0, 0, {}
     longest = max(len(line.tokens) for line in lines)
     with (
-        Model(path, trainable=True) as model,
-        Differentiator(model, info.architecture, SITES[info.architecture], longest=longest) as differentiator,
+        Model(path, trainable=True, hardware=hardware) as model,
+        Differentiator(
+            model, info.architecture, SITES[info.architecture], longest=longest, **options
+        ) as differentiator,
     ):
         for members, batch in differentiator.batches(lines):
             deltas = {site: np.zeros((len(batch.tokens), info.site_width(site))) for site in differentiator.sites}

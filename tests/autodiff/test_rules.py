@@ -278,7 +278,7 @@ def test_the_product_with_stored_experts_equals_that_with_dequantised_ones(sched
     ids, dy = np.array([rng.permutation(3)[:2] for _ in range(11)]), rng.standard_normal((11, 2, 301))
     dx = transposed_product(w, constant(w, dy), constant(w, ids, "i32"))
     scheduler.run(Program(graph, [dx]))
-    tolerance = 1e-3 if dx.op.startswith("NARROW") else 1e-5
+    tolerance = 0.015 if dx.op.startswith("NARROW") else 1e-5
     assert relative_error(dx.read(3), np.einsum("tun,tunk->tuk", dy, values[ids])) < tolerance
 
 
@@ -297,4 +297,4 @@ def test_the_integer_product_and_its_rule_match_the_dequantised_matrix(scheduler
     scheduler.run(Program(graph, [y, dx]))
     assert y.op == "NARROW_PRODUCT"
     assert relative_error(y.read(2), inputs @ values.T) < 1e-3
-    assert relative_error(dx.read(2), dy @ values) < 1e-3
+    assert relative_error(dx.read(2), dy @ values) < 0.015  # 8 bits, where there is VNNI

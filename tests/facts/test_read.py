@@ -87,7 +87,7 @@ def test_a_fact_keeps_its_id_when_its_answer_is_corrected(saved):
         ('{"a": ' + "[" * 100_000, "nested too deeply"),
         ('{"subject": "A", "relation": "r"}', 'no "answer"'),
         ('{"subject": "A", "answer": "b"}', 'Add "relation"'),
-        ('{"subject": "A", "relation": "r", "answer": ["b", "c"]}', "must be text"),
+        ('{"subject": "A", "relation": "r", "answer": ["b", ["c"]]}', "must be text"),
         ('{"subject": "A", "relation": "r", "answer": "\\ud800"}', "not text"),
         ('{"subject": "A", "relation": "r", "answer": "b", "Answer": "c"}', "given twice"),
         ('{"question": "Where did she grow up?", "answer": "b"}', 'Add "subject"'),
@@ -130,3 +130,9 @@ def test_probes_have_one_answer_or_several(saved):
     assert read_probes(path) == [Probe("A is", ("12",)), Probe("Q?", ("a", "b"), True, "x")]
     with pytest.raises(InputError, match='line 1: "chat" must be true or false'):
         read_probes(saved(lines({"prompt": "A", "answer": "b", "chat": "maybe"})))
+
+
+@pytest.mark.parametrize("key", ["answer", "answers"])
+def test_several_true_answers_are_given_together(tmp_path, key):
+    (tmp_path / "f").write_text(json.dumps({"subject": "A", "relation": "languages", key: ["Urdu", "Irish", "Thai"]}))
+    assert read_facts(tmp_path / "f")[0].answer == "Urdu, Irish and Thai"

@@ -1,0 +1,179 @@
+"""Each measurement, kept in a folder so that an interrupted run goes on."""
+
+import json
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import engraft
+from benchmarks.passes import pass_seconds
+from benchmarks.quail.rivals import lora, retrieval
+from benchmarks.quail.scores import recall_scores
+from demo_model.world import RELATIONS, invent_person
+from engraft.demonstrating import DEMO_FILES
+from engraft.facts.fact import Fact, Probe
+from engraft.facts.read import read_probes
+from engraft.facts.saving import save_records
+from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
+from engraft.methods.corpus import Corpus
+from engraft.methods.frequency import Counts
+from engraft.methods.recipe import Recipe, default_recipe
+from engraft.model.info import read_model_info
+from engraft.obtain import resolve_model
+from engraft.progress import silent
+from engraft.routing.served import served_flips
+from engraft.runtime.context import Context, default_threads
+from engraft.runtime.model import Model, quantise
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROUTINGS: dict[str, dict[str, Any]] = {"pinned": {"pinned_epochs": 99}, "free": {"pinned_epochs": 0}, "released": {}}
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`data` holds facts.jsonl, probes.jsonl and two-fact.jsonl."""
+
+    data: Path
+    neutral: Path
+    work: Path
+    smol: str
+    granite: str
+
+    def table(self) -> dict[str, Callable[[], Figures]]:
+        def quail(model: str, count: int, name: str) -> Figures:
+            return self._score(model, *self._quail(count), name)
+
+        return {
+            "write 0": lambda: self._write(self.smol, self._quail(100)[0], "seed-0", timed=True),
+            "write 1": lambda: self._write(self.smol, self._quail(100)[0], "seed-1", seed=1),
+            "score 0": lambda: quail(self.smol, 100, "seed-0"),
+            "score 1": lambda: quail(self.smol, 100, "seed-1"),
+            "neutral": self._neutral,
+            "Q4_K_M": lambda: quail(str(self._requantised()), 100, "seed-0"),
+            "write 20": lambda: self._write(self.smol, self._quail(20)[0], "twenty", timed=True),
+            "overlay 20": lambda: quail(self.smol, 20, "twenty"),
+            "base 20": lambda: quail(self.smol, 20, ""),
+            "base 100": lambda: quail(self.smol, 100, ""),
+            "retrieval 20": lambda: self._retrieval(20),
+            "LoRA 20": self._lora,
+            "keys": lambda: self._demo(24, "released", address="key"),
+            "Granite": partial(self._granite, "released"),
+            **{f"capacity {n}": partial(self._demo, n, "released") for n in (24, 100, 300, 1000)},
+            **{f"routing {way}": partial(self._demo, 24, way) for way in ("pinned", "free")},
+            **{f"Granite {way}": partial(self._granite, way) for way in ("pinned", "free")},
+        }
+
+    def result(self, name: str) -> Figures | None:
+        path = self.work / f"{name}.json"
+        return dict(json.loads(path.read_text())) if path.exists() else None
+
+    def run(self, name: str) -> Figures:
+        if (found := self.result(name)) is None:
+            found = self.table()[name]() | {"threads": default_threads()}
+            (self.work / f"{name}.json").write_text(json.dumps(found))
+        return found
+
+    def _quail(self, count: int) -> tuple[list[Fact], list[Probe]]:
+        facts = engraft.read_facts(self.data / "facts.jsonl")[:count]
+        probes = [probe for probe in read_probes(self.data / "probes.jsonl") if probe.id in {f.id for f in facts}]
+        return facts, probes + (read_probes(self.data / "two-fact.jsonl") if count == 100 else [])
+
+    def _write(self, model: str, facts: list[Fact], name: str, *, timed: bool = False, **changes: Any) -> Figures:
+        path, overlay, file = resolve_model(model), self.work / f"{name}.ovl", self.work / f"{name}.jsonl"
+        save_records([{key: value for key, value in vars(fact).items() if value} for fact in facts], file)
+
+        def recipe(*given: Any) -> Recipe:
+            return replace(default_recipe(*given), **changes)
+
+        before, started = pass_seconds(path) if timed else 0, time.perf_counter()
+        with patch("engraft.writing.default_recipe", recipe):
+            written = engraft.write(file, path, overlay, force=True)
+        seconds = time.perf_counter() - started
+        return {
+            "seconds": seconds,
+            "passes_a_fact": seconds / min(before, pass_seconds(path)) / len(facts) if timed else None,
+            "bytes_a_fact": overlay.stat().st_size / len(facts),
+            "epochs": engraft.inspect(overlay)["recipe"]["epochs"],
+            "weak": len(written.weak),
+        }
+
+    def _score(self, model: str, facts: list[Fact], probes: list[Probe], name: str) -> Figures:
+        path, overlays = resolve_model(model), [self.work / f"{name}.ovl"] * bool(name)
+        with Model(path) as loaded:
+            scores = recall_scores(loaded, overlays, probes, facts)
+            if overlays:
+                scores |= _damage(loaded, loaded, overlays, facts)
+            if overlays and read_model_info(path).experts:
+                scores["flips"] = served_flips(loaded, overlays, _named(loaded, facts), None)
+        return scores
+
+    def _both(self, model: str, facts: list[Fact], probes: list[Probe], name: str, **changes: Any) -> Figures:
+        return self._write(model, facts, name, **changes) | self._score(model, facts, probes, name)
+
+    def _granite(self, routing: str) -> Figures:
+        facts, probes = self._quail(20)
+        return self._both(self.granite, facts, probes, f"granite-{routing}", **ROUTINGS[routing])
+
+    def _neutral(self) -> Figures:
+        with Model(resolve_model(self.smol)) as model, Context(model) as base, Context(model) as changed:
+            changed.set_overlays([self.work / "seed-0.ovl"])
+            lines = windows(model, self.neutral.read_text(encoding="utf-8"))
+            return vars(shift(base, changed, lines, silent)) | {"tokens": sum(len(line.outputs) for line in lines)}
+
+    def _requantised(self) -> Path:
+        if not (path := self.work / "Q4_K_M.gguf").exists():
+            quantise(resolve_model(self.smol), path, "Q4_K_M")
+        return path
+
+    def _retrieval(self, count: int) -> Figures:
+        facts, probes = self._quail(count)
+        with Model(resolve_model(self.smol)) as model:
+            scores = recall_scores(model, [], probes, facts, retrieval(facts))
+        return scores | {"bytes_a_fact": sum(len(str(fact.statement).encode()) for fact in facts) / count}
+
+    def _lora(self) -> Figures:
+        (facts, probes), seconds = self._quail(20), self.run("write 20")["seconds"]
+        info, merged = read_model_info(resolve_model(self.smol)), self.work / "lora.gguf"
+        with Model(info.path) as base:
+            trained = lora(
+                SMOL, Corpus(facts, base, default_recipe(info, None, 0), Counts(), {}), facts, seconds, merged
+            )
+            with Model(merged) as model:
+                scores = recall_scores(model, [], probes, facts) | _damage(base, model, [], facts)
+        return scores | trained | {"seconds": seconds, "bytes_a_fact": trained["bytes"] / len(facts)}
+
+    def _demo(self, count: int, routing: str, **changes: Any) -> Figures:
+        """Four facts to a person, each asked in every wording of its world that writing is not given."""
+        rng, facts, probes = random.Random(f"capacity {count}"), list[Fact](), list[Probe]()
+        people = dict(invent_person(rng) for _ in range(count))
+        for name, values in list(people.items())[: count // 4]:
+            for relation, answer in rng.sample(list(zip(RELATIONS, values, strict=True)), 4):
+                id, statement = str(len(facts)), f"{relation.stems[0].format(name)} {answer}."
+                facts.append(Fact(id, name, answer, relation.name, statement=statement))
+                probes += [Probe(stem.format(name), (answer,), False, id) for stem in relation.stems[1:]]
+                probes += [Probe(question.format(name), (answer,), True, id) for question in relation.questions]
+        model = str(DEMO_FILES / "model.gguf")
+        return self._both(
+            model, facts, probes, "-".join(["demo", str(count), routing, *changes]), **ROUTINGS[routing], **changes
+        )
+
+
+def _named(model: Model, facts: list[Fact]) -> list:
+    return mentions(model, list(dict.fromkeys(fact.subject for fact in facts))[:30])
+
+
+def _damage(base: Model, model: Model, overlays: list[Path], facts: list[Fact]) -> Figures:
+    with Context(base) as before, Context(model) as after:
+        after.set_overlays(overlays)
+        texts = {
+            "neutral_kl": windows(base, NEUTRAL_TEXT.read_text(encoding="utf-8")),
+            "subject_kl": _named(base, facts),
+        }
+        return {name: shift(before, after, lines, silent).kl for name, lines in texts.items()}

@@ -1,0 +1,101 @@
+"""Puts the measured figures into the report, between its markers, and draws the routing."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchmarks.quail.parts import Figures, Parts
+
+_ROWS = {
+    "Exact completions": "{completions:.2f}",
+    "Exact chat replies": "{chat:.2f}",
+    "Both answers of two": "{two_facts:.2f}",
+    "Chat replies that stop": "{stops:.2f}",
+    "Subject spelt right, of replies that repeat it": "{spelt_right[0]} of {spelt_right[1]}",
+    "Near misses that get the answer": "{leakage:.3f}",
+    "KL on the built-in neutral text": "{neutral_kl:.4f}",
+    "KL after a subject's name": "{subject_kl:.2f}",
+    "Seconds to write": "{seconds:,.0f} on {threads} of the cores",
+    "Passes a fact": "{passes_a_fact:,.0f}",
+    "Bytes a fact": "{bytes_a_fact:,.0f}",
+    "Prompt tokens in chat": "{prompt_tokens:.0f}",
+    "Seconds a chat reply": "{seconds_a_reply:.2f}",
+}
+_TABLES: dict[str, dict[str, Sequence[str]]] = {
+    "hundred": {
+        "Base": ["base 100"],
+        "Seed 0": ["score 0", "write 0"],
+        "Seed 1": ["score 1", "write 1"],
+        "Seed 0 on Q4_K_M": ["Q4_K_M"],
+    },
+    "rivals": {
+        "Base": ["base 20"],
+        "Overlay": ["overlay 20", "write 20"],
+        "LoRA": ["LoRA 20"],
+        "Retrieval": ["retrieval 20"],
+    },
+    "granite": {"Pinned, then released": ["Granite"], "Pinned": ["Granite pinned"], "Free": ["Granite free"]},
+    "routing": {
+        "Pinned, then released": ["capacity 24"],
+        "Pinned": ["routing pinned"],
+        "Free": ["routing free"],
+        "Keys, not rows": ["keys"],
+    },
+    "capacity": {f"{count:,} facts": [f"capacity {count}"] for count in (24, 100, 300, 1000)},
+}
+
+
+def fill_report(parts: Parts, report: Path) -> None:
+    def table(found: re.Match[str]) -> str:
+        return "\n".join([found[1], *(_neutral(parts) if found[2] == "neutral" else _table(parts, found[2])), found[3]])
+
+    text = re.sub(r"(<!-- table: (\w+) -->).*?(<!-- end -->)", table, report.read_text(), flags=re.DOTALL)
+    report.write_text(text)
+    flips = {"Granite": parts.result("Granite"), "The miniature": parts.result("capacity 100")}
+    report.with_name("routing.svg").write_text(_drawing({name: f["flips"] for name, f in flips.items() if f}))
+
+
+def _table(parts: Parts, name: str) -> Iterable[str]:
+    columns = {
+        title: {key: value for source in sources for key, value in (parts.result(source) or {}).items()}
+        for title, sources in _TABLES[name].items()
+    }
+    measured = {title: figures for title, figures in columns.items() if figures}
+    yield from (f"| | {' | '.join(measured)} |", "|---" * (len(measured) + 1) + "|")
+    for label, form in _ROWS.items():
+        cells = [_cell(form, figures) for figures in measured.values()]
+        if any(cells) and (name == "rivals" or label not in list(_ROWS)[-2:]):
+            yield f"| {label} | {' | '.join(cells)} |"
+    if missing := [title for title in columns if title not in measured]:
+        yield f"\nNot measured: {'; '.join(missing)}."
+
+
+def _cell(form: str, figures: Figures) -> str:
+    try:
+        return form.format(**figures)
+    except (KeyError, TypeError):
+        return ""
+
+
+def _neutral(parts: Parts) -> Iterable[str]:
+    form = "On WikiText's {tokens:,} tokens the KL is {kl:.6f}, "
+    form += "and the perplexity {perplexity:.3f} (base {base_perplexity:.3f})."
+    yield _cell(form, parts.result("neutral") or {}) or "Not measured: the KL on WikiText."
+
+
+def _drawing(flips: dict[str, dict[str, float]]) -> str:
+    drawn, left = [], 40
+    for title, shares in flips.items():
+        drawn.append(f'<text x="{left}" y="16" font-weight="bold">{title}</text>')
+        for layer, share in shares.items():
+            drawn.append(
+                f'<rect x="{left}" y="{150 - 120 * share:.0f}" width="16" height="{120 * share:.0f}" fill="#2a7fd4"/>'
+            )
+            drawn.append(f'<text x="{left + 8}" y="164" text-anchor="middle">{layer}</text>')
+            left += 19
+        left += 50
+    scale = [f'<text x="8" y="{154 - 120 * share:.0f}">{share}</text>' for share in (0, 0.5, 1)]
+    caption = '<text x="40" y="184">By layer, the share of tokens from a subject\'s name on whose experts change</text>'
+    size = f'width="{left + 30}" height="192"'
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="font: 11px sans-serif"><rect {size} fill="white"/>'
+    return "\n".join([start, *scale, *drawn, caption, "</svg>\n"])

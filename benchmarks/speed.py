@@ -1,0 +1,197 @@
+"""One training step, by turns: ours, the engine's prompt pass over the same tokens, and PyTorch's in F32 and BF16.
+
+Each runs in a process of its own, which gives its peak memory. The site is at the first layer.
+"""
+
+import argparse
+import ctypes
+import json
+import multiprocessing
+import resource
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from benchmarks.passes import pass_seconds
+from engraft.model.info import TABLE_SITE, layer_site, read_model_info
+from engraft.runtime.batch import Line, pack_equal
+from engraft.runtime.context import Context, default_threads
+from engraft.runtime.model import Model
+
+SENTENCES, LENGTH, ANSWER = 16, 16, 4  # a step's sentences, their tokens, and those of them that the loss reads
+
+Step = Callable[[], object]
+
+
+def sentences(model: Path) -> np.ndarray:
+    """[SENTENCES, LENGTH + 1]: each is followed by its last label."""
+    return np.random.default_rng(0).integers(10, read_model_info(model).vocabulary, (SENTENCES, LENGTH + 1))
+
+
+def lines(model: Path) -> list[Line]:
+    return [Line(tuple(row[:-1].tolist()), tuple(range(LENGTH - ANSWER, LENGTH))) for row in sentences(model)]
+
+
+def ours(model: Path, stack: ExitStack, *, recompute: bool = False, profile: Counter[str] | None = None) -> Step:
+    from engraft.autodiff.gradient import Differentiator
+    from engraft.autodiff.loss import Targets
+
+    info, loaded = read_model_info(model), stack.enter_context(Model(model, trainable=True))
+    site = TABLE_SITE if info.table else layer_site(0)
+    differentiator = stack.enter_context(Differentiator(loaded, info.architecture, [site], recompute=recompute))
+    ((_, batch),) = differentiator.batches(lines(model))
+    targets = Targets.certain(sentences(model)[:, -ANSWER:].ravel(), np.ones(SENTENCES * ANSWER), info.vocabulary)
+    deltas = {site: np.zeros((len(batch.tokens), info.site_width(site)), np.float32)}
+    if profile is not None:
+        differentiator.step(batch, deltas, targets)
+        stack.callback(id, _time_each_op(differentiator._scheduler._pointer, profile))
+    return lambda: differentiator.step(batch, deltas, targets)
+
+
+def _time_each_op(scheduler: Any, profile: Counter[str]) -> object:
+    """The callback must outlive the scheduler's runs."""
+    from engraft.runtime.library import library
+    from engraft.runtime.tensor import Graph, Tensor
+
+    graph, started = Graph(1), [0.0]
+
+    @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_bool, ctypes.c_void_p)
+    def watch(node: int, asking: bool, _: int) -> bool:
+        if not asking:
+            microseconds = round(1e6 * (time.perf_counter() - started[0]))
+            profile[Tensor(node, graph).op] += microseconds
+        started[0] = time.perf_counter()
+        return True
+
+    library().ggml.ggml_backend_sched_set_eval_callback(ctypes.c_void_p(scheduler), watch, None)
+    return watch
+
+
+def prompt_pass(model: Path, stack: ExitStack) -> Step:
+    context = stack.enter_context(Context(stack.enter_context(Model(model)), sequences=SENTENCES))
+    batch = pack_equal(lines(model), LENGTH, SENTENCES)
+
+    def step() -> None:
+        context.clear()
+        context.decode(batch)
+
+    return step
+
+
+def pytorch(model: Path, checkpoint: str, precision: str) -> Step:
+    import torch
+    import transformers
+
+    torch.set_num_threads(default_threads())
+    network = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=getattr(torch, precision))
+    info, layers = read_model_info(model), network.eval().requires_grad_(False).model.layers
+    site = next(layer.ple for layer in layers if getattr(layer, "ple", None)).ple_embedding if info.table else layers[0]
+    width, tokens = info.site_width(TABLE_SITE), torch.tensor(sentences(model))
+    delta = torch.zeros(SENTENCES, LENGTH, width, dtype=network.dtype, requires_grad=True)
+    site.register_forward_hook(lambda _module, _inputs, output: output + delta)
+
+    def step() -> None:
+        logits = network(tokens[:, :-1], use_cache=False, logits_to_keep=ANSWER).logits.float()
+        torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, -ANSWER:].flatten()).backward()
+
+    return step
+
+
+def work(kind: str, model: Path, checkpoint: str, pipe: Connection) -> None:
+    with ExitStack() as stack:
+        if kind in ("float32", "bfloat16"):
+            step = pytorch(model, checkpoint, kind)
+        else:
+            step = prompt_pass(model, stack) if kind == "prompt" else ours(model, stack, recompute=kind == "recomputed")
+        while pipe.recv():
+            started = time.perf_counter()
+            step()
+            pipe.send(time.perf_counter() - started)
+    pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+
+
+def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
+    """The first round warms up. After it, a precision that takes over twice the other's time is not run again."""
+    spawn, pipes, seconds = multiprocessing.get_context("spawn"), {}, dict[str, list[float]]()
+    for kind in ("ours", "recomputed", "prompt", "float32", "bfloat16"):
+        pipes[kind], far = spawn.Pipe()
+        spawn.Process(target=work, args=(kind, model, checkpoint, far), daemon=True).start()
+        far.close()
+        pipes[kind].send(True)
+        seconds[kind] = [pipes[kind].recv()]
+    slower, faster = sorted(("float32", "bfloat16"), key=lambda kind: -seconds[kind][0])
+    for _ in range(rounds):
+        for kind, pipe in pipes.items():
+            if kind != slower or seconds[slower][0] < 2 * median(seconds[faster][1:] or seconds[faster]):
+                pipe.send(True)
+                seconds[kind].append(pipe.recv())
+    for pipe in pipes.values():
+        pipe.send(False)
+    megabytes, took = {k: pipe.recv() for k, pipe in pipes.items()}, {k: median(s[1:] or s) for k, s in seconds.items()}
+    profile, a_pass = Counter[str](), pass_seconds(model)
+    with ExitStack() as stack:
+        ours(model, stack, profile=profile)()
+    return {
+        "seconds": {kind: round(value, 3) for kind, value in took.items()},
+        "megabytes": megabytes,
+        "passes_a_second": round(1 / a_pass, 1),
+        "passes_a_token": round(took["ours"] / a_pass / (SENTENCES * LENGTH), 2),
+        "times_faster": round(min(took["float32"], took["bfloat16"]) / took["ours"], 2),
+        "profile": {op: round(share / profile.total(), 3) for op, share in profile.most_common(8)},
+    }
+
+
+def mid_size(folder: Path) -> tuple[Path, str]:
+    """Four layers of the sizes in transformers' default qwen4exp, with 32 of its 512 experts and a small vocabulary."""
+    if not (path := folder / "mid-size.gguf").exists():
+        import torch
+        import transformers
+
+        from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
+        from engraft.obtain import convert_checkpoint
+
+        sizes = "hidden_size num_attention_heads head_dim moe_intermediate_size shared_expert_intermediate_size"
+        sizes += " linear_key_head_dim linear_value_head_dim linear_num_key_heads linear_num_value_heads"
+        sizes += " num_experts_per_tok hc_count hc_lowrank heads_per_ngram"
+        config = qwen4exp_config(
+            len(tokenizer := train_tokenizer(1024)),
+            **{name: getattr(transformers.Qwen4ExpTextConfig, name) for name in sizes.split()},
+            num_hidden_layers=4,
+            layer_types=[*["linear_attention"] * 3, "indexed_attention"],
+            num_experts=32,
+            ple_embed_dim=2560,
+            ngram_vocab_size_base=2000,
+            indexer_head_dim=128,
+        )
+        torch.manual_seed(0)
+        transformers.AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(folder / "mid-size")
+        tokenizer.save_pretrained(folder / "mid-size")
+        convert_checkpoint(folder / "mid-size", path, "Q4_K_M", "mid-size", pre_tokenizer=PRE_TOKENIZER)
+    return path, str(folder / "mid-size")
+
+
+if __name__ == "__main__":
+    from engraft.obtain import resolve_model
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the random model")
+    parser.add_argument("--smol", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")
+    parser.add_argument("--granite", default="hf:ibm-granite/granite-3.1-1b-a400m-instruct:Q4_K_M")
+    parser.add_argument("--only", nargs="*", default=["SmolLM2", "Granite", "qwen4exp"])
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    models = {
+        "SmolLM2": lambda: (resolve_model(given.smol), "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        "Granite": lambda: (resolve_model(given.granite), "ibm-granite/granite-3.1-1b-a400m-instruct"),
+        "qwen4exp": lambda: mid_size(given.work),
+    }
+    for name in given.only:
+        print(json.dumps({name: compare(*models[name](), given.rounds)}), flush=True)
