@@ -37,13 +37,13 @@ class TestLife:
     asked: list[Asked]
 
 
-def seen_life(wordings: str, number: int, *, synonyms: bool) -> TestLife:
+def seen_life(wordings: str, number: int, *, plain: bool) -> TestLife:
     """In the grammar's own wordings, with reserved names and values."""
-    life = invent_life(WORDS, random.Random(f"{wordings} {number}"), 60, reserved=True, synonyms=synonyms)
-    kind, asked = "seen, with synonyms" if synonyms else "seen", []
+    life = invent_life(WORDS, random.Random(f"{wordings} {number}"), 60, reserved=True, plain=plain)
+    kind, asked = "seen" if plain else "seen, noisy", []
     for question in (question for question in life.questions if question.text and question.personal):
         answer = None if question.note is None else life.notes[question.note][question.start : question.end]
-        asked.append(Asked(kind if answer else "seen, unanswerable", question.text, answer))
+        asked.append(Asked(kind if answer else f"{kind}, unanswerable", question.text, answer))
     return TestLife(life.notes, asked)
 
 
@@ -106,7 +106,7 @@ def trials(lives: Sequence[TestLife], wanted: Sequence[str], store: Path, every:
 
 
 def measure(given: argparse.Namespace, store: Path) -> dict[str, object]:
-    lives = [seen_life(given.wordings, n, synonyms=n >= given.seen) for n in range(given.seen + 2)]
+    lives = [seen_life(given.wordings, n, plain=n < given.seen) for n in range(given.seen + 2)]
     lives += [new_life(given.wordings, number) for number in range(4)]
     results = defaultdict(list)
     engraft.add_memories(store, texts="Nothing yet.")

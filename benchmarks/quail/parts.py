@@ -21,10 +21,12 @@ from engraft.facts.read import read_probes
 from engraft.facts.saving import save_records
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
 from engraft.methods.corpus import Corpus
+from engraft.methods.entries import KeyEntries
 from engraft.methods.frequency import Counts
 from engraft.methods.recipe import Recipe, default_recipe
 from engraft.model.info import read_model_info
 from engraft.obtain import resolve_model
+from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.routing.served import served_flips
 from engraft.runtime.context import Context, default_threads
@@ -122,10 +124,17 @@ class Parts:
         return self._both(self.granite, facts, probes, f"granite-{routing}", **ROUTINGS[routing])
 
     def _neutral(self) -> Figures:
+        """A window that holds no key has the base model's logits bit for bit, so only a sample of those is run."""
+        found = {}
         with Model(resolve_model(self.smol)) as model, Context(model) as base, Context(model) as changed:
-            changed.set_overlays([self.work / "seed-0.ovl"])
             lines = windows(model, self.neutral.read_text(encoding="utf-8"))
-            return vars(shift(base, changed, lines, silent)) | {"tokens": sum(len(line.outputs) for line in lines)}
+            tokens = sum(len(line.outputs) for line in lines)
+            for seed in (0, 1):
+                changed.set_overlays([overlay := self.work / f"seed-{seed}.ovl"])
+                keys = KeyEntries(load_overlay(overlay).keys)
+                run = [line for n, line in enumerate(lines) if n % 40 == 0 or len(keys.reads(line.tokens).entries)]
+                found[f"kl_{seed}"] = shift(base, changed, run, silent).kl * sum(len(r.outputs) for r in run) / tokens
+        return found | {"tokens": tokens, "windows": len(lines), "run": len(run)}
 
     def _requantised(self) -> Path:
         if not (path := self.work / "Q4_K_M.gguf").exists():

@@ -78,8 +78,8 @@ def _cell(form: str, figures: Figures) -> str:
 
 
 def _neutral(parts: Parts) -> Iterable[str]:
-    form = "On WikiText's {tokens:,} tokens the KL is {kl:.6f}, "
-    form += "and the perplexity {perplexity:.3f} (base {base_perplexity:.3f})."
+    form = "On WikiText's {tokens:,} tokens the KL is {kl_0:.6f} and {kl_1:.6f} for the two seeds. Of its {windows} "
+    form += "windows, {run} were run."
     yield _cell(form, parts.result("neutral") or {}) or "Not measured: the KL on WikiText."
 
 

@@ -50,13 +50,13 @@ def is_reserved(value: str) -> bool:
 
 
 def invent_life(
-    words: Sequence[str], rng: random.Random, facts: int, *, reserved: bool = False, synonyms: bool = True
+    words: Sequence[str], rng: random.Random, facts: int, *, reserved: bool = False, plain: bool = False
 ) -> Life:
     """`words` are ordinary ones, for things that no list names. The values are all `reserved`, or none is.
 
-    With `synonyms`, a question may call a thing by another word than its note does.
+    A `plain` life lacks what makes training hard: synonyms, stray words, and things that are any word at all.
     """
-    writer = _Writer(Grammar(words, rng), reserved, synonyms)
+    writer = _Writer(Grammar(words, rng), reserved, plain)
     chosen = writer.choose_facts(facts + facts // 4)
     told = [(fact, text) for fact in chosen[:facts] if (text := writer.clause(fact))]
     life = Life([], [Question(writer.question(fact)) for fact in chosen[facts:]])
@@ -102,9 +102,9 @@ def _unmarked(text: str) -> str:
 class _Writer:
     """A life is told in the first person, or of someone by name."""
 
-    def __init__(self, grammar: Grammar, reserved: bool, synonyms: bool) -> None:
-        self._grammar, self._rng, self._reserved, self._synonyms = grammar, grammar.rng, reserved, synonyms
-        self._topics: list[dict[str, Any]] = rules()["topic"]
+    def __init__(self, grammar: Grammar, reserved: bool, plain: bool) -> None:
+        self._grammar, self._rng, self._reserved, self._plain = grammar, grammar.rng, reserved, plain
+        self._topics: list[dict[str, Any]] = [t for t in rules()["topic"] if not plain or t["value"] != "anything"]
         self._general = rules()["general"]
         self._name = (self._value("name") or "Kit") if self._rng.random() < 0.5 else ""
         self._gender = self._rng.choice((("she", "her", "her"), ("he", "him", "his")))
@@ -150,14 +150,14 @@ class _Writer:
     def _worded(self, fact: _Fact, form: str) -> str:
         topic, rng = self._topics[fact.topic], self._rng
         patterns = topic[form] if form in topic and rng.random() < 0.6 else self._general[form]
-        if form == "notes" and topic["value"] in _SELF_EVIDENT and "things" in topic and rng.random() < 0.12:
+        if form == "notes" and topic["value"] in _SELF_EVIDENT and "things" in topic and self._strays(0.12):
             patterns = self._general["hints"]
         text = self._varied(self._grammar.expand(patterns), form).replace("{n}", self._grammar.expand(topic["names"]))
         text = self._otherwise_owned(text, form)
         if "{u}" in "".join(topic["names"]) and "{u}" not in text:
             text = text.replace("{t}", "{t} {u}")
         is_whole = "{T}" in topic["names"][0]  # and so in every wording, where a person's name can stand for it
-        thing = rng.choice(fact.thing.split("=")[: None if self._synonyms else 1])
+        thing = rng.choice(fact.thing.split("=")[: 1 if self._plain else None])
         whole = "{t}" if fact.kind == "Named" else "the {t}" if fact.kind in _UNOWNED else "{my} {t}"
         if fact.kind in _PEOPLE and zlib.crc32(f"{fact.thing} {self._name}".encode()) % 6 == 0 and is_whole:
             whole = Grammar([], random.Random(f"{fact.thing} {self._gender}")).draw("person")
@@ -168,10 +168,13 @@ class _Writer:
         """With a stray word, or a remark on the thing, as real notes have."""
         words, rng = text.split(" "), self._rng
         places = [i for i, word in enumerate(words) if word.isalpha() and i and "{v}" not in words[i - 1]]
-        if places and rng.random() < (0.2 if form == "notes" else 0.05):
+        if places and self._strays(0.2 if form == "notes" else 0.05):
             words.insert(rng.choice(places), self._grammar.draw("word"))
-        aside = self._maybe("asides", 0.12) if form == "notes" else ""
+        aside = self._maybe("asides", 0.12) if form == "notes" and not self._plain else ""
         return re.sub(r"\{[tTn]\}(?= )", lambda found: found[0] + aside, " ".join(words), count=1)
+
+    def _strays(self, chance: float) -> bool:
+        return not self._plain and self._rng.random() < chance
 
     def _otherwise_owned(self, text: str, form: str) -> str:
         chance = self._rng.random()

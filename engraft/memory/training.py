@@ -23,12 +23,14 @@ from engraft.runtime.chat import Prompter
 CASES_IN_A_ROUND = 384
 
 _BATCH, _GATE_BATCH, _TRIED = 24, 8, 200
-_POINTER_RATE, _DECAY, _GATE_RATE = 3e-3, 0.1, 0.01
+_POINTER_RATE, _DECAY, _GATE_RATE = 3.5e-3, 0.1, 0.01
 
 
-class _Adam:
-    def __init__(self, weights: Weights) -> None:
-        self._weights = weights
+class _Optimiser:
+    """Adam, but for `orthogonal` matrices Muon, whose steps are as large in every direction."""
+
+    def __init__(self, weights: Weights, *, orthogonal: bool) -> None:
+        self._weights, self._orthogonal = weights, orthogonal
         self._mean, self._square = ({name: np.zeros_like(w) for name, w in weights.items()} for _ in range(2))
 
     def arrays(self, prefix: str) -> dict[str, np.ndarray]:
@@ -42,7 +44,20 @@ class _Adam:
             mean += 0.1 * (gradient - mean)
             square += 0.02 * (gradient**2 - square)
             direction = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.98**count)) + 1e-9)
+            if self._orthogonal and min(weights.shape) > 1:
+                direction = 0.2 * max(weights.shape) ** 0.5 * _orthogonalised(0.9 * mean + 0.1 * gradient)
             weights -= rate(name) * (direction + decay * weights)
+
+
+def _orthogonalised(matrix: np.ndarray) -> np.ndarray:
+    """Newton-Schulz steps bring all of its singular values near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    x = matrix / (np.linalg.norm(matrix) + np.float32(1e-12))
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return np.asarray(x)
 
 
 def site_size(lexicon: Lexicon, differentiator: Differentiator) -> float:
@@ -64,7 +79,8 @@ class Training:
     progress: Progress
 
     def run(self, rounds: int, gate_steps: int) -> None:
-        of_pointer, of_gates = _Adam(self.pointer.weights), _Adam(self.gates.weights)
+        of_pointer = _Optimiser(self.pointer.weights, orthogonal=True)
+        of_gates = _Optimiser(self.gates.weights, orthogonal=False)
         arrays = of_pointer.arrays("pointer") | of_gates.arrays("gates")
         right = 0.0
         for step in range((self.checkpoint.resume(arrays) or {}).get("step", 0), rounds + gate_steps):
@@ -87,7 +103,7 @@ class Training:
         fit = np.log(chances * shares + (1 - chances) * modelled + 1e-12).sum(1)
         return float(np.mean([right for _, right in tried])), round(float(chances[fit.argmax(), 0]), 2)
 
-    def _round(self, number: int, rounds: int, adam: _Adam) -> float:
+    def _round(self, number: int, rounds: int, optimiser: _Optimiser) -> float:
         rng, noise = random.Random(f"{self.seed} {number}"), np.random.default_rng([self.seed, number])
         cases = [draw_case(asked, rng) for asked in rng.choices(self.asked, k=CASES_IN_A_ROUND)]
         cases.sort(key=lambda case: max(len(pair.features) for pair in case.pairs))  # a batch is padded to its longest
@@ -96,15 +112,17 @@ class Training:
             blur([pair for case in batch for pair in case.pairs], COUNTS, noise)
             gradients, probabilities = self.pointer.gradients(batch)
             rate = _POINTER_RATE * _schedule(step, rounds * len(batches))
-            adam.step(gradients, step, lambda name, rate=rate: rate * (3 if name == "in" else 1), _DECAY)  # type: ignore[misc]
+            optimiser.step(gradients, step, lambda name, rate=rate: rate * (3 if name == "in" else 1), _DECAY)  # type: ignore[misc]
             right += list(probabilities > 0.5)
         return float(np.mean(right))
 
-    def _gate_step(self, number: int, steps: int, adam: _Adam) -> None:
+    def _gate_step(self, number: int, steps: int, optimiser: _Optimiser) -> None:
         rng = random.Random(f"{self.seed} gates {number}")
         replies = [self._reply(asked, rng)[0] for asked in rng.choices(self.asked, k=_GATE_BATCH)]
         rate = _GATE_RATE * _schedule(number + 1, steps)
-        adam.step(self.gates.gradients(replies), number + 1, lambda name: rate * (1 if name in ("up", "down") else 10))
+        optimiser.step(
+            self.gates.gradients(replies), number + 1, lambda name: rate * (1 if name in ("up", "down") else 10)
+        )
 
     def _reply(self, asked: Asked, rng: random.Random) -> tuple[Reply, bool]:
         """The right reply under the pointer's counts, and whether it is the pointer's first choice."""
