@@ -34,8 +34,8 @@ def small_layers(folder: Path) -> Path:
     from demo_model.miniature import qwen4exp_config
     from tests.small_models import VOCABULARY, randomised, save_gguf
 
-    shape = {"heads_per_ngram": HEADS // 2, "ple_embed_dim": HEADS * ROW_WIDTH, "ngram_vocab_size_base": 100}
-    return save_gguf(randomised(qwen4exp_config(VOCABULARY, **shape)), folder)
+    shape = {"heads_per_ngram": HEADS // 2, "hidden_size": HEADS * ROW_WIDTH, "ngram_vocab_size_base": 100}
+    return save_gguf(randomised(qwen4exp_config(VOCABULARY, **shape)), folder, "Q8_0")
 
 
 def with_large_table(small: Path, folder: Path, head_size: int = HEAD_SIZE) -> Path:

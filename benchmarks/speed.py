@@ -149,7 +149,7 @@ def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
 
 
 def mid_size(folder: Path) -> tuple[Path, str]:
-    """Four layers of the sizes in transformers' default qwen4exp, with 32 of its 512 experts and a small vocabulary."""
+    """Four layers as in transformers' default qwen4exp, as wide as 16 rows of 160, with 32 of its 512 experts."""
     if not (path := folder / "mid-size.gguf").exists():
         import torch
         import transformers
@@ -157,7 +157,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
         from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
         from engraft.obtain import convert_checkpoint
 
-        sizes = "hidden_size num_attention_heads head_dim moe_intermediate_size shared_expert_intermediate_size"
+        sizes = "num_attention_heads head_dim moe_intermediate_size shared_expert_intermediate_size"
         sizes += " linear_key_head_dim linear_value_head_dim linear_num_key_heads linear_num_value_heads"
         sizes += " num_experts_per_tok hc_count hc_lowrank heads_per_ngram"
         config = qwen4exp_config(
@@ -166,7 +166,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
             num_hidden_layers=4,
             layer_types=[*["linear_attention"] * 3, "indexed_attention"],
             num_experts=32,
-            ple_embed_dim=2560,
+            hidden_size=2560,
             ngram_vocab_size_base=2000,
             indexer_head_dim=128,
         )

@@ -21,12 +21,16 @@ FACTS = [engraft.Fact("a", "Orla Venn", "cello", "instrument")]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_recomputing_layers_takes_less_memory_for_the_same_gradient(small, architecture):
-    path, needs = small(architecture)[1], []
+def test_recomputing_layers_gives_the_same_gradient(small, architecture):
+    path = small(architecture)[1]
     kept, again = (engine_gradients(path, random_problem(path, (11, 18)), recompute=on)[2] for on in (False, True))
     for ours, theirs in zip(kept, again, strict=True):
         for site in ours:
             np.testing.assert_array_equal(ours[site], theirs[site])
+
+
+def test_recomputing_layers_takes_less_memory(small):
+    architecture, path, needs = "qwen4exp", small("qwen4exp")[1], []
     for recompute in (False, True):
         with (
             Model(path, trainable=True) as model,

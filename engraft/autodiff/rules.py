@@ -40,7 +40,9 @@ def view(dy: Tensor, y: Tensor, x: Tensor) -> Tensor | Scatter:
     strides = tuple(y.strides[axis] if y.shape[axis] > 1 else values.strides[i] for i, axis in enumerate(axes))
     if y.size == x.size and strides == values.strides:
         return values.reshape(*x.shape)
-    return Scatter(values, strides, y.offset - x.offset)
+    # On a GPU, acc finds its places by dividing by the strides, so those of unused dimensions must span everything.
+    spanning = tuple(stride if n > 1 else x.size * _FLOAT for stride, n in zip(strides, values.shape, strict=True))
+    return Scatter(values, spanning, y.offset - x.offset)
 
 
 def mul_mat_left(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
