@@ -11,6 +11,7 @@ from engraft.facts.rewordings import rewording_requests, with_rewordings
 from engraft.facts.sentences import usage_sentences
 from engraft.methods.corpus import Corpus
 from engraft.methods.frequency import Counts
+from engraft.methods.recipe import Recipe
 from engraft.progress import silent
 from engraft.writers import ask, open_writer
 from tests import commands
@@ -80,7 +81,7 @@ def test_every_shape_of_fact_is_stated_whole_to_the_writer():
 def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(miniature):
     probe = usage_sentences(PET, "probe", 0)[0]
     more = with_rewordings(PET, [REPLY, f"{probe.lead}gecko."], [PET])
-    corpus, plain = (Corpus([PET], miniature, 0, Counts(), reworded) for reworded in ({PET: more}, {}))
+    corpus, plain = (Corpus([PET], miniature, Recipe("row", ()), Counts(), reworded) for reworded in ({PET: more}, {}))
     assert len(more.sentences) == 3
     for examples in (corpus.examples([PET], "train"), corpus.expressions(PET)):
         texts = "\n".join(miniature.text(example.tokens) for example in examples)

@@ -1,6 +1,8 @@
 """Measures what is missing from the work folder, and puts the figures into the tables of reports/quail.md."""
 
 import argparse
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.quail.parts import SMOL, Parts
@@ -18,7 +20,8 @@ given = parser.parse_args()
 given.work.mkdir(parents=True, exist_ok=True)
 parts = Parts(given.data, given.neutral, given.work, given.smol, given.granite)
 for name in () if given.as_measured else given.only or parts.table():
-    print(name, parts.run(name), flush=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as own:  # so that each has its own peak memory
+        print(name, own.submit(parts.run, name).result(), flush=True)
 if not given.only:
     from benchmarks.quail.tables import fill_report
 

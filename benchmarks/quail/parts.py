@@ -2,6 +2,7 @@
 
 import json
 import random
+import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -67,7 +68,7 @@ class Parts:
             "LoRA 20": self._lora,
             "keys": lambda: self._demo(24, "released", address="key"),
             "Granite": partial(self._granite, "released"),
-            **{f"capacity {n}": partial(self._demo, n, "released") for n in (24, 100, 300, 1000)},
+            **{f"capacity {n}": partial(self._demo, n, "released") for n in (10, 24, 100, 300, 1000)},
             **{f"routing {way}": partial(self._demo, 24, way) for way in ("pinned", "free")},
             **{f"Granite {way}": partial(self._granite, way) for way in ("pinned", "free")},
         }
@@ -103,6 +104,7 @@ class Parts:
             "passes_a_fact": seconds / min(before, pass_seconds(path)) / len(facts) if timed else None,
             "bytes_a_fact": overlay.stat().st_size / len(facts),
             "epochs": engraft.inspect(overlay)["recipe"]["epochs"],
+            "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
             "weak": len(written.weak),
         }
 
@@ -162,12 +164,13 @@ class Parts:
         """Four facts to a person, each asked in every wording of its world that writing is not given."""
         rng, facts, probes = random.Random(f"capacity {count}"), list[Fact](), list[Probe]()
         people = dict(invent_person(rng) for _ in range(count))
-        for name, values in list(people.items())[: count // 4]:
+        for name, values in list(people.items())[: -(-count // 4)]:
             for relation, answer in rng.sample(list(zip(RELATIONS, values, strict=True)), 4):
                 id, statement = str(len(facts)), f"{relation.stems[0].format(name)} {answer}."
                 facts.append(Fact(id, name, answer, relation.name, statement=statement))
                 probes += [Probe(stem.format(name), (answer,), False, id) for stem in relation.stems[1:]]
                 probes += [Probe(question.format(name), (answer,), True, id) for question in relation.questions]
+        facts, probes = facts[:count], [probe for probe in probes if int(str(probe.id)) < count]
         model = str(DEMO_FILES / "model.gguf")
         return self._both(
             model, facts, probes, "-".join(["demo", str(count), routing, *changes]), **ROUTINGS[routing], **changes

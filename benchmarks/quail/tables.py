@@ -17,6 +17,7 @@ _ROWS = {
     "KL after a subject's name": "{subject_kl:.2f}",
     "Seconds to write": "{seconds:,.0f} on {threads} of the cores",
     "Passes a fact": "{passes_a_fact:,.0f}",
+    "Peak memory of the write, MB": "{megabytes:,}",
     "Bytes a fact": "{bytes_a_fact:,.0f}",
     "Prompt tokens in chat": "{prompt_tokens:.0f}",
     "Seconds a chat reply": "{seconds_a_reply:.2f}",
@@ -41,7 +42,7 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
         "Free": ["routing free"],
         "Keys, not rows": ["keys"],
     },
-    "capacity": {f"{count:,} facts": [f"capacity {count}"] for count in (24, 100, 300, 1000)},
+    "capacity": {f"{count:,} facts": [f"capacity {count}"] for count in (10, 24, 100, 300, 1000)},
 }
 
 

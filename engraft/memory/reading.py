@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import numpy as np
+
 from engraft.autodiff.gradient import Differentiator
 from engraft.memory.candidates import Candidate, candidates
 from engraft.memory.embedder import Embedder
@@ -69,7 +71,7 @@ class ReaderAtWork:
         if (none := 1 - sum(map(shares.__getitem__, answers))) >= _ABSTAINS_FROM:
             return Reading(None, none, (), pointing.personal > 0.5, prompt_tokens)
         best = max(answers, key=shares.__getitem__)
-        latest = _latest(best, items)
+        latest = _latest(best, items, pointing.spans.sum((1, 2)))
         sources = (items[item] for item, _ in latest.places)
         return Reading(latest.text, shares[best], tuple(dict.fromkeys(sources)), True, prompt_tokens)
 
@@ -83,14 +85,16 @@ class ReaderAtWork:
         return note.spans[first][0], note.spans[last][1]
 
 
-def _latest(best: Candidate, items: Sequence[Item]) -> Candidate:
-    """A later item that differs from the answer's in the answer alone is a correction of it."""
+def _latest(best: Candidate, items: Sequence[Item], weights: np.ndarray) -> Candidate:
+    """A later item that differs from the answer's in the answer alone is a correction of it, if the pointer
+    gives it any weight: "My car is broken" does not correct "My car is red"."""
     number, start = best.places[0]
     before, after = items[number].text[:start], items[number].text[start + len(best.text) :]
     alike = [
         i
         for i, item in enumerate(items)
-        if item.text.startswith(before)
+        if weights[i] > weights[number] / 100
+        and item.text.startswith(before)
         and item.text.endswith(after)
         and 0 < len(item.text[start : len(item.text) - len(after)].split()) <= len(best.text.split()) + 1
     ]

@@ -67,7 +67,8 @@ def prepare_lessons(
             )
             for site, stream in base.streams.items():
                 sizes[site].append(np.abs(stream[cells[reads[member].positions]]).mean(1))
-    return lessons, {site: float(np.median(np.concatenate(found))) for site, found in sizes.items()}
+    # Rows that are all zeros have no size of their own to go by.
+    return lessons, {site: float(np.median(np.concatenate(found))) or 1.0 for site, found in sizes.items()}
 
 
 def reply_lesson(example: Example, reader: Reader, vocabulary: int, recipe: Recipe) -> Lesson:

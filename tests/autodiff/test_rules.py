@@ -217,7 +217,7 @@ def test_every_rule_has_a_case(scheduler):
     for function, *shapes in CASES.values():
         graph = Graph(512)
         varying = {graph.input(shape): None for shape in shapes}
-        for node in _in_order(function(*varying)):
+        for node in _in_order(function(*varying), lambda node: node.sources):
             for index, source in enumerate(node.sources):
                 if source in varying:
                     covered.add((node.op, index))
