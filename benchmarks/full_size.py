@@ -18,6 +18,7 @@ import gguf
 import numpy as np
 
 import engraft
+from benchmarks.peak import peak_megabytes
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.runtime.build import engine_tool
@@ -87,12 +88,6 @@ def _multipliers(small: Path, head_size: int) -> list[int]:
     raise AssertionError("no multiplier reaches the last row")
 
 
-def _peak(process: subprocess.Popen[bytes]) -> int:
-    """In MB. The kernel's own record would count what the parent held when it forked."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return next((int(line.split()[1]) // 1024 for line in status.splitlines() if line.startswith("VmHWM")), 0)
-
-
 def write(model: Path, overlay: Path, *options: str) -> int:
     """Gives the peak memory."""
     facts = overlay.with_suffix(".jsonl")
@@ -100,7 +95,7 @@ def write(model: Path, overlay: Path, *options: str) -> int:
     command, peak = [sys.executable, "-m", "engraft", "write", facts, "-m", model, "-o", overlay, *options], 0
     with subprocess.Popen(list(map(str, command)), stdout=sys.stderr) as process:
         while process.poll() is None:
-            peak = max(peak, _peak(process))
+            peak = max(peak, peak_megabytes(process.pid))
             time.sleep(0.05)
     assert process.returncode == 0
     return peak
@@ -116,7 +111,7 @@ def serve(model: Path, overlay: Path, lazy_mode: str) -> tuple[str, int]:
             while process.poll() is None:
                 try:
                     with opener.open(f"http://127.0.0.1:{port}/completion", body, 60) as response:
-                        return json.load(response)["content"], _peak(process)
+                        return json.load(response)["content"], peak_megabytes(process.pid)
                 except OSError:
                     time.sleep(0.1)
             raise AssertionError("the server stopped")

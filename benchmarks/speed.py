@@ -7,7 +7,6 @@ import argparse
 import ctypes
 import json
 import multiprocessing
-import resource
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.passes import pass_seconds
+from benchmarks.peak import peak_megabytes
 from engraft.model.info import TABLE_SITE, layer_site, read_model_info
 from engraft.runtime.batch import Line, pack_equal
 from engraft.runtime.context import Context, default_threads
@@ -110,31 +110,34 @@ def work(kind: str, model: Path, checkpoint: str, pipe: Connection) -> None:
             step = pytorch(model, checkpoint, kind)
         else:
             step = prompt_pass(model, stack) if kind == "prompt" else ours(model, stack, recompute=kind == "recomputed")
+        pipe.send("loaded")
         while pipe.recv():
             started = time.perf_counter()
             step()
             pipe.send(time.perf_counter() - started)
-    pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    pipe.send(peak_megabytes())
 
 
 def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
-    """The first round warms up. After it, a precision that takes over twice the other's time is not run again."""
+    """The first round warms up. BF16 is given up if it then takes three times as long as F32."""
     spawn, pipes, seconds = multiprocessing.get_context("spawn"), {}, dict[str, list[float]]()
     for kind in ("ours", "recomputed", "prompt", "float32", "bfloat16"):
-        pipes[kind], far = spawn.Pipe()
-        spawn.Process(target=work, args=(kind, model, checkpoint, far), daemon=True).start()
+        pipe, far = spawn.Pipe()
+        (process := spawn.Process(target=work, args=(kind, model, checkpoint, far), daemon=True)).start()
         far.close()
-        pipes[kind].send(True)
-        seconds[kind] = [pipes[kind].recv()]
-    slower, faster = sorted(("float32", "bfloat16"), key=lambda kind: -seconds[kind][0])
+        pipe.recv()
+        pipe.send(True)
+        if pipe.poll(3 * seconds["float32"][0] if kind == "bfloat16" else None):
+            pipes[kind], seconds[kind] = pipe, [pipe.recv()]
+        else:
+            process.kill()
     for _ in range(rounds):
         for kind, pipe in pipes.items():
-            if kind != slower or seconds[slower][0] < 2 * median(seconds[faster][1:] or seconds[faster]):
-                pipe.send(True)
-                seconds[kind].append(pipe.recv())
+            pipe.send(True)
+            seconds[kind].append(pipe.recv())
     for pipe in pipes.values():
         pipe.send(False)
-    megabytes, took = {k: pipe.recv() for k, pipe in pipes.items()}, {k: median(s[1:] or s) for k, s in seconds.items()}
+    megabytes, took = {k: pipe.recv() for k, pipe in pipes.items()}, {k: median(s[1:]) for k, s in seconds.items()}
     profile, a_pass = Counter[str](), pass_seconds(model)
     with ExitStack() as stack:
         ours(model, stack, profile=profile)()
@@ -143,7 +146,7 @@ def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
         "megabytes": megabytes,
         "passes_a_second": round(1 / a_pass, 1),
         "passes_a_token": round(took["ours"] / a_pass / (SENTENCES * LENGTH), 2),
-        "times_faster": round(min(took["float32"], took["bfloat16"]) / took["ours"], 2),
+        "times_faster": round(min(took["float32"], took.get("bfloat16", np.inf)) / took["ours"], 2),
         "profile": {op: round(share / profile.total(), 3) for op, share in profile.most_common(8)},
     }
 

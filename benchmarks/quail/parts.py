@@ -2,7 +2,6 @@
 
 import json
 import random
-import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from unittest.mock import patch
 
 import engraft
 from benchmarks.passes import pass_seconds
+from benchmarks.peak import peak_megabytes
 from benchmarks.quail.rivals import lora, retrieval
 from benchmarks.quail.scores import recall_scores
 from demo_model.world import RELATIONS, invent_person
@@ -104,7 +104,7 @@ class Parts:
             "passes_a_fact": seconds / min(before, pass_seconds(path)) / len(facts) if timed else None,
             "bytes_a_fact": overlay.stat().st_size / len(facts),
             "epochs": engraft.inspect(overlay)["recipe"]["epochs"],
-            "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+            "megabytes": peak_megabytes(),
             "weak": len(written.weak),
         }
 
