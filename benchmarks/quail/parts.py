@@ -58,7 +58,7 @@ class Parts:
             "write 1": lambda: self._write(self.smol, self._quail(100)[0], "seed-1", seed=1),
             "score 0": lambda: quail(self.smol, 100, "seed-0"),
             "score 1": lambda: quail(self.smol, 100, "seed-1"),
-            "neutral": self._neutral,
+            **{f"neutral {seed}": partial(self._neutral, seed) for seed in (0, 1)},
             "Q4_K_M": lambda: quail(str(self._requantised()), 100, "seed-0"),
             "write 20": lambda: self._write(self.smol, self._quail(20)[0], "twenty", timed=True),
             "overlay 20": lambda: quail(self.smol, 20, "twenty"),
@@ -125,18 +125,17 @@ class Parts:
         facts, probes = self._quail(20)
         return self._both(self.granite, facts, probes, f"granite-{routing}", **ROUTINGS[routing])
 
-    def _neutral(self) -> Figures:
+    def _neutral(self, seed: int) -> Figures:
         """A window that holds no key has the base model's logits bit for bit, so only a sample of those is run."""
-        found = {}
         with Model(resolve_model(self.smol)) as model, Context(model) as base, Context(model) as changed:
             lines = windows(model, self.neutral.read_text(encoding="utf-8"))
-            tokens = sum(len(line.outputs) for line in lines)
-            for seed in (0, 1):
-                changed.set_overlays([overlay := self.work / f"seed-{seed}.ovl"])
-                keys = KeyEntries(load_overlay(overlay).keys)
-                run = [line for n, line in enumerate(lines) if n % 40 == 0 or len(keys.reads(line.tokens).entries)]
-                found[f"kl_{seed}"] = shift(base, changed, run, silent).kl * sum(len(r.outputs) for r in run) / tokens
-        return found | {"tokens": tokens, "windows": len(lines), "run": len(run)}
+            changed.set_overlays([overlay := self.work / f"seed-{seed}.ovl"])
+            keys = KeyEntries(load_overlay(overlay).keys)
+            read = [len(keys.reads(line.tokens).entries) > 0 for line in lines]
+            run = [line for number, line in enumerate(lines) if number % 40 == 0 or read[number]]
+            tokens, of_run = (sum(len(line.outputs) for line in some) for some in (lines, run))
+            kl = shift(base, changed, run, silent).kl * of_run / tokens
+        return {"wikitext_kl": kl, "windows": [sum(read), len(lines)]}
 
     def _requantised(self) -> Path:
         if not (path := self.work / "Q4_K_M.gguf").exists():

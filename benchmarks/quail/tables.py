@@ -13,9 +13,11 @@ _ROWS = {
     "Chat replies that stop": "{stops:.2f}",
     "Subject spelt right, of replies that repeat it": "{spelt_right[0]} of {spelt_right[1]}",
     "Near misses that get the answer": "{leakage:.3f}",
+    "KL on WikiText": "{wikitext_kl:.6f}",
+    "Its windows that hold a key": "{windows[0]} of {windows[1]}",
     "KL on the built-in neutral text": "{neutral_kl:.4f}",
     "KL after a subject's name": "{subject_kl:.2f}",
-    "Seconds to write": "{seconds:,.0f} on {threads} of the cores",
+    "Seconds to write": "{seconds:,.0f}",
     "Passes a fact": "{passes_a_fact:,.0f}",
     "Peak memory of the write, MB": "{megabytes:,}",
     "Bytes a fact": "{bytes_a_fact:,.0f}",
@@ -25,8 +27,8 @@ _ROWS = {
 _TABLES: dict[str, dict[str, Sequence[str]]] = {
     "hundred": {
         "Base": ["base 100"],
-        "Seed 0": ["score 0", "write 0"],
-        "Seed 1": ["score 1", "write 1"],
+        "Seed 0": ["score 0", "write 0", "neutral 0"],
+        "Seed 1": ["score 1", "write 1", "neutral 1"],
         "Seed 0 on Q4_K_M": ["Q4_K_M"],
     },
     "rivals": {
@@ -48,7 +50,7 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
 
 def fill_report(parts: Parts, report: Path) -> None:
     def table(found: re.Match[str]) -> str:
-        return "\n".join([found[1], *(_neutral(parts) if found[2] == "neutral" else _table(parts, found[2])), found[3]])
+        return "\n".join([found[1], *_table(parts, found[2]), found[3]])
 
     text = re.sub(r"(<!-- table: (\w+) -->).*?(<!-- end -->)", table, report.read_text(), flags=re.DOTALL)
     report.write_text(text)
@@ -76,12 +78,6 @@ def _cell(form: str, figures: Figures) -> str:
         return form.format(**figures)
     except (KeyError, TypeError):
         return ""
-
-
-def _neutral(parts: Parts) -> Iterable[str]:
-    form = "On WikiText's {tokens:,} tokens the KL is {kl_0:.6f} and {kl_1:.6f} for the two seeds. Of its {windows} "
-    form += "windows, {run} were run."
-    yield _cell(form, parts.result("neutral") or {}) or "Not measured: the KL on WikiText."
 
 
 def _drawing(flips: dict[str, dict[str, float]]) -> str:

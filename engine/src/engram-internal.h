@@ -2,13 +2,13 @@
 #pragma once
 
 #include "engram-hash.h"
+#include "engram-index.h"
 #include "llama-engram.h"
 
 #include <map>
 #include <memory>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 struct llm_graph_context;
@@ -29,9 +29,9 @@ struct engram_matrix {
     ggml_type type  = GGML_TYPE_F32;
     int64_t   width = 0;
     int64_t   count = 0;
-    std::vector<uint8_t> data;
+    std::unique_ptr<uint8_t[]> data;
 
-    const int32_t * integers() const { return reinterpret_cast<const int32_t *>(data.data()); }
+    const int32_t * integers() const { return reinterpret_cast<const int32_t *>(data.get()); }
     void add_row(int64_t row, float scale, float * dst) const;
 };
 
@@ -40,13 +40,13 @@ struct engram_overlay {
     std::string path;
 
     // The keys form a trie that is read from the newest token backwards. Node 0 is its root.
-    std::unordered_map<uint64_t, int32_t> key_edges;
-    std::vector<int32_t>                  key_slots = { -1 }; // by node; -1 where no key ends
-    uint32_t                              key_length = 0;
-    std::map<int, engram_matrix>          key_deltas;         // by site, a row for each slot
+    engram_index                 key_edges;
+    std::vector<int32_t>         key_slots = { -1 }; // by node; -1 where no key ends
+    uint32_t                     key_length = 0;
+    std::map<int, engram_matrix> key_deltas;         // by site, a row for each slot
 
-    std::unordered_map<int32_t, int32_t> rows;                // row of the table -> row of row_deltas
-    engram_matrix                        row_deltas;
+    engram_index  rows; // row of the table -> row of row_deltas
+    engram_matrix row_deltas;
 
     static uint64_t edge(int32_t node, llama_token token) { return uint64_t(node) << 32 | uint32_t(token); }
 };

@@ -82,11 +82,10 @@ private:
     void match_keys(const engram_overlay & overlay, float scale, llama_token token, int64_t i, size_t end, std::vector<hit> & hits) const {
         int32_t node = 0;
         for (uint32_t back = 0; back < overlay.key_length; ++back) {
-            const auto edge = overlay.key_edges.find(engram_overlay::edge(node, back == 0 ? token : before[end - back]));
-            if (edge == overlay.key_edges.end()) {
+            node = overlay.key_edges.find(engram_overlay::edge(node, back == 0 ? token : before[end - back]));
+            if (node < 0) {
                 return;
             }
-            node = edge->second;
             if (overlay.key_slots[node] >= 0) {
                 for (const auto & [site, matrix] : overlay.key_deltas) {
                     hits.push_back({ site, &matrix, overlay.key_slots[node], i, scale });
@@ -97,8 +96,8 @@ private:
 
     void match_rows(const engram_overlay & overlay, float scale, int64_t i, int64_t n_heads, std::vector<hit> & hits) const {
         for (int64_t place = i*n_heads; !overlay.rows.empty() && place < (i + 1)*n_heads; ++place) {
-            if (const auto found = overlay.rows.find(gathered[place]); found != overlay.rows.end()) {
-                hits.push_back({ ENGRAM_SITE_TABLE, &overlay.row_deltas, found->second, place, scale });
+            if (const int32_t found = overlay.rows.find(gathered[place]); found >= 0) {
+                hits.push_back({ ENGRAM_SITE_TABLE, &overlay.row_deltas, found, place, scale });
             }
         }
     }

@@ -13,6 +13,7 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <string_view>
 
 std::string engram_site_name(int site) {
     return site == ENGRAM_SITE_TABLE ? "table" : "layer." + std::to_string(site);
@@ -40,12 +41,12 @@ int64_t engram_site_width(const llama_model & model, int site) {
 
 void engram_matrix::add_row(int64_t row, float scale, float * dst) const {
     if (type == GGML_TYPE_F32) {
-        const float * src = reinterpret_cast<const float *>(data.data()) + row*width;
+        const float * src = reinterpret_cast<const float *>(data.get()) + row*width;
         for (int64_t i = 0; i < width; ++i) {
             dst[i] += scale*src[i];
         }
     } else {
-        const ggml_fp16_t * src = reinterpret_cast<const ggml_fp16_t *>(data.data()) + row*width;
+        const ggml_fp16_t * src = reinterpret_cast<const ggml_fp16_t *>(data.get()) + row*width;
         for (int64_t i = 0; i < width; ++i) {
             dst[i] += scale*ggml_fp16_to_fp32(src[i]);
         }
@@ -57,24 +58,30 @@ namespace {
 constexpr uint32_t FORMAT_VERSION = 1;
 constexpr int64_t  MAX_KEY_LENGTH = 16;
 constexpr uint64_t MAX_FILE_BYTES = uint64_t(8) << 30;
+constexpr size_t   CHUNK_BYTES    = 256 << 10; // checked while they are still in the cache
 constexpr double   MIN_SAMPLE_COSINE = 0.8; // two-bit quantisations reach about 0.95, unrelated weights about 0
 
 const std::string KEY_DELTAS = "key_deltas.";
 
-void require(bool holds, const std::string & problem) {
+void require(bool holds, std::string_view problem) {
     if (!holds) {
-        throw std::runtime_error(problem + "; the file is damaged, so copy or write it again");
+        throw std::runtime_error(std::string(problem) + "; the file is damaged, so copy or write it again");
     }
 }
 
 template <typename Bits>
-bool all_finite(const std::vector<uint8_t> & data, Bits exponent) {
-    const Bits * values = reinterpret_cast<const Bits *>(data.data());
-    bool finite = true;
-    for (size_t i = 0; i < data.size()/sizeof(Bits); ++i) {
-        finite &= (values[i] & exponent) != exponent;
+bool all_finite(const uint8_t * data, size_t size, Bits exponent) {
+    const Bits * values = reinterpret_cast<const Bits *>(data);
+    Bits unfit = 0; // a bool would keep the loop from being vectorised
+    for (size_t i = 0; i < size/sizeof(Bits); ++i) {
+        unfit |= (values[i] & exponent) == exponent;
     }
-    return finite;
+    return !unfit;
+}
+
+bool all_finite(ggml_type type, const uint8_t * data, size_t size) {
+    return type == GGML_TYPE_F16 ? all_finite<uint16_t>(data, size, 0x7c00) :
+           type == GGML_TYPE_F32 ? all_finite<uint32_t>(data, size, 0x7f800000) : true;
 }
 
 class overlay_file {
@@ -130,8 +137,6 @@ public:
         engram_matrix matrix = read(name);
         require(matrix.type == GGML_TYPE_F16 || matrix.type == GGML_TYPE_F32, "'" + name + "' is neither F16 nor F32");
         require(matrix.width == width, "'" + name + "' is not as wide as its site");
-        require(matrix.type == GGML_TYPE_F16 ? all_finite<uint16_t>(matrix.data, 0x7c00) : all_finite<uint32_t>(matrix.data, 0x7f800000),
-                "'" + name + "' holds a NaN or an infinity");
         return matrix;
     }
 
@@ -160,9 +165,13 @@ private:
         const size_t size  = ggml_nbytes(tensor);
         require(start <= file.size() && size <= file.size() - start, "it is truncated inside '" + name + "'");
 
-        engram_matrix matrix = { tensor->type, tensor->ne[0], tensor->ne[1], std::vector<uint8_t>(size) };
+        engram_matrix matrix = { tensor->type, tensor->ne[0], tensor->ne[1], std::unique_ptr<uint8_t[]>(new uint8_t[size]) };
         file.seek(start, SEEK_SET);
-        file.read_raw(matrix.data.data(), size);
+        for (size_t done = 0; done < size; done += CHUNK_BYTES) {
+            const size_t part = std::min(CHUNK_BYTES, size - done);
+            file.read_raw(&matrix.data[done], part);
+            require(all_finite(matrix.type, &matrix.data[done], part), "'" + name + "' holds a NaN or an infinity");
+        }
         return matrix;
     }
 
@@ -212,9 +221,10 @@ void read_keys(overlay_file & file, engram_overlay & overlay) {
 
     const llama_token n_vocab = overlay.model->vocab.n_tokens();
     overlay.key_length = keys.width;
-    overlay.key_edges.reserve(2*keys.count);
+    const int32_t * tokens = keys.integers();
+    overlay.key_edges = engram_index(std::count_if(tokens, tokens + keys.count*keys.width, [](int32_t t) { return t >= 0; }));
     for (int64_t k = 0; k < keys.count; ++k) {
-        const int32_t * key = keys.integers() + k*keys.width;
+        const int32_t * key = tokens + k*keys.width;
         int64_t first = 0;
         while (first < keys.width - 1 && key[first] == -1) {
             ++first;
@@ -222,11 +232,8 @@ void read_keys(overlay_file & file, engram_overlay & overlay) {
         int32_t node = 0;
         for (int64_t j = keys.width - 1; j >= first; --j) {
             require(key[j] >= 0 && key[j] < n_vocab, "a key holds a token that the model lacks");
-            const auto [edge, added] = overlay.key_edges.emplace(engram_overlay::edge(node, key[j]), overlay.key_slots.size());
-            if (added) {
-                overlay.key_slots.push_back(-1);
-            }
-            node = edge->second;
+            node = overlay.key_edges.add(engram_overlay::edge(node, key[j]), overlay.key_slots.size());
+            overlay.key_slots.resize(std::max(overlay.key_slots.size(), size_t(node) + 1), -1);
         }
         const int32_t slot = slots.integers()[k];
         require(slot >= 0 && slot < n_slots, "a key points outside the deltas");
@@ -246,11 +253,11 @@ void read_rows(overlay_file & file, engram_overlay & overlay) {
     for (uint32_t head = 0; head < engram_table_readers(model)*model.hparams.ple_n_heads; ++head) {
         n_rows = std::max(n_rows, int64_t(model.hparams.ple_head_offsets[head]) + model.hparams.ple_head_vocab_sizes[head]);
     }
-    overlay.rows.reserve(rows.width);
+    overlay.rows = engram_index(rows.width);
     for (int32_t i = 0; i < rows.width; ++i) {
         const int32_t row = rows.integers()[i];
         require(row >= 0 && row < n_rows, "a row lies outside the model's table");
-        require(overlay.rows.emplace(row, i).second, "a row stands twice");
+        require(overlay.rows.add(row, i) == i, "a row stands twice");
     }
 }
 

@@ -1,5 +1,6 @@
 """Chooses between engraft's CPU kernels and stock ops, and puts the kernels into a forward graph."""
 
+from engraft.autodiff.delta import in_stock_ops
 from engraft.runtime.tensor import Tensor, has_kernel
 
 _FLOAT_TYPES = ("f32", "f16", "bf16")
@@ -19,6 +20,8 @@ def transposed_product(w: Tensor, dy: Tensor, ids: Tensor | None = None) -> Tens
 
 def faster(node: Tensor) -> Tensor:
     """The same values as a node of the engine's, to within rounding, from a kernel if one applies."""
+    if node.op == "GATED_DELTA_NET" and node.graph.accelerated:
+        return in_stock_ops(node) or node  # the gradient of the node itself would have to go to the CPU
     if node.op not in ("MUL_MAT", "MUL_MAT_ID"):
         return node
     w, x, ids = (*node.sources, None)[:3]

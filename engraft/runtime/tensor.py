@@ -232,6 +232,7 @@ class Graph:
         self.capacity, self.accelerated = capacity, accelerated
         self.in_turn: list[Tensor] = []  # nodes that are to be computed in this order, ahead of any other
         self._kernels: dict[tuple[object, ...], int] = {}
+        self._constants: dict[tuple[Shape, bytes], int] = {}
         self.memory = _aligned(
             capacity * ggml.ggml_tensor_overhead() + ggml.ggml_graph_overhead_custom(capacity, False)
         )
@@ -259,6 +260,14 @@ class Graph:
         ggml.ggml_set_input(tensor.address)
         self._values[tensor.address] = memory[: ggml.ggml_nbytes(tensor.address)].view(_DTYPES.get(type, np.uint8))
         return tensor
+
+    def constant(self, values: np.ndarray) -> Tensor:
+        """An input in F32 with these values. Asking twice gives the same one."""
+        key = (values.shape, values.astype(np.float32).tobytes())
+        if key not in self._constants:
+            self.assign(tensor := self.input(values.shape[::-1]), values)
+            self._constants[key] = tensor.address
+        return Tensor(self._constants[key], self)
 
     def assign(self, tensor: Tensor, values: np.ndarray) -> None:
         """`values` has the input's dimensions in NumPy's order; for a quantised input it holds the bytes."""

@@ -212,6 +212,20 @@ def test_the_products_in_stock_ops_match_too(scheduler, case):
     assert worst_error(scheduler, *CASES[case], accelerated=True) < 2e-3
 
 
+@pytest.mark.parametrize("decay", [0.01, 0.3, 30.0])
+@pytest.mark.parametrize("tokens", [1, 3, 16, 70])
+def test_the_delta_rule_in_stock_ops_has_the_kernels_values_and_gradients(scheduler, tokens, decay):
+    rng, anchor = np.random.default_rng(0), Graph(1024, accelerated=True).zeros((1,))
+    sizes = (2, 8), (2, 8), (4, 8), (4, 1), (4, 1)
+    variables = [constant(anchor, 1 + rng.standard_normal((2, tokens, *size))) for size in sizes]  # keys that are alike
+    fused = delta_rule(*variables, decay=decay)
+    stock, dy = faster(fused), noise(anchor, *fused.shape)
+    ours, kernels = ([result, *backward(result, dy, variables)] for result in (stock, fused))
+    scheduler.run(Program(anchor.graph, ours + kernels))
+    assert stock.op == "CONCAT"
+    assert max(relative_error(a.read(), b.read()) for a, b in zip(ours, kernels, strict=True)) < 1e-4
+
+
 def test_every_rule_has_a_case(scheduler):
     covered = set()
     for function, *shapes in CASES.values():

@@ -63,7 +63,7 @@ def test_a_write_over_rpc_is_served_over_rpc(demo, servers, tmp_path):
     facts, rpc = save_facts(tmp_path / "f", demo.written.facts[:1]), ("--rpc", ",".join(servers))
     found = json.loads(commands.engraft("doctor", "-m", demo.model, *rpc, "--json").stdout)
     assert {device["description"] for device in found["devices"]} > set(servers)
-    assert (found["model"]["gpu_layers"], "DELTA_RULE_BACK" in found["model"]["ops_on_cpu"]) == (3, True)
+    assert (found["model"]["gpu_layers"], "DELTA_RULE_BACK" in found["model"]["ops_on_cpu"]) == (3, False)
     assert commands.engraft("write", facts, "-m", demo.model, "-o", tmp_path / "o.ovl", *rpc).returncode == 0
     fact = demo.written.facts[0]
     with commands.server(*commands.ENGRAFT, "serve", "--overlay", tmp_path / "o.ovl", *rpc) as post:
