@@ -62,7 +62,7 @@ class Descent:
         count = len(next(iter(start.values())))
         self._free = np.isin(np.arange(count), list(free))
         self._steps = np.zeros((count, 1), np.float32)
-        self._sizes, self._recipe = sizes, recipe
+        self.sizes, self._recipe = sizes, recipe
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -91,7 +91,7 @@ class Descent:
             )
             direction = mean / (1 - _MOMENTUM**steps) / (np.sqrt(square / (1 - _VARIANCE_MEMORY**steps)) + 1e-12)
             values = self.values[site][rows]
-            move = self._sizes[site] * direction
+            move = self.sizes[site] * direction
             values -= pace * recipe.rate * (move - below + recipe.decay * values)
             below = move if in_sums else below
             self.values[site][rows] = values

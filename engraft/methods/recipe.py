@@ -24,6 +24,7 @@ class Recipe:
     kl_weight: float = 0.1
     # graft
     drills: bool = False  # new sentences in each epoch; curriculum.py has both kinds
+    stream_noise: float = 0.0  # added to every token at the first site, as a share of the typical size there
     pairs: int = 4  # drills with another fact in the same question, for each fact and epoch
     taken_share: float = 0.6  # of its drills are left to a fact that passed all its held-out sentences
     pinned_epochs: int = 1
@@ -36,7 +37,8 @@ class Recipe:
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that its method reads."""
-        of_graft = ("drills", "pairs", "taken_share", "pinned_epochs", "max_epochs", "patience", "enough_success")
+        of_sentences = ("drills", "stream_noise", "pairs", "taken_share")
+        of_graft = (*of_sentences, "pinned_epochs", "max_epochs", "patience", "enough_success")
         unread = ("max_rounds", "enough_loss") if self.method == "graft" else of_graft
         return {name: value for name, value in asdict(self).items() if name not in unread}
 
@@ -72,7 +74,8 @@ def _graft_recipe(model: ModelInfo, address: str | None, seed: int) -> Recipe:
         raise InputError(f"{model.path} has one layer, and so no place for a key's vector. Use a larger model.")
     # Nothing below the first site needs a gradient, and too little is left above the last one to read it.
     sites = _layer_sites(model.layers * 2 // 7, min(model.layers * 11 // 12, model.layers - 2), 20)
-    return Recipe("key", sites, seed, rate=0.25, noise=0.1, kl_weight=0.5, drills=True, max_epochs=6, patience=2)
+    drilled = Recipe("key", sites, seed, drills=True, stream_noise=0.4)
+    return replace(drilled, rate=0.25, noise=0.1, kl_weight=0.5, max_epochs=6, patience=2)
 
 
 def _layer_sites(first: int, last: int, most: int) -> tuple[str, ...]:

@@ -109,9 +109,12 @@ class Trainer:
         self, members: Sequence[Lesson], batch: Batch, rng: np.random.Generator, pace: float, *, pinned: bool
     ) -> None:
         placement = Placement([lesson.reads for lesson in members], batch, self.entries.parts)
+        deltas, first = placement.deltas(self.descent.values, self.recipe.noise, rng), self.recipe.sites[0]
+        if size := self.recipe.stream_noise * self.descent.sizes[first]:  # blurs the wording, as another one would
+            deltas[first] += size * rng.standard_normal(deltas[first].shape, np.float32)
         step = self.differentiator.step(
             batch,
-            placement.deltas(self.descent.values, self.recipe.noise, rng),
+            deltas,
             batch_targets(members, batch, self.differentiator.model.vocabulary_size),
             batch_routing(members, batch, self.differentiator) if pinned else None,
             batch_first_stream(members, batch),

@@ -112,6 +112,20 @@ def test_a_model_without_a_table_gets_keys_at_several_layers(small, facts_file, 
     assert overlay.owners[overlay.facts[0].id].slots == tuple(sorted(set(overlay.keys.values())))
 
 
+def test_drills_blur_every_token_at_the_first_site_alone(small, facts_file, tmp_path, monkeypatch):
+    moved, step = {"layer.0": [], "layer.1": []}, Differentiator.step
+
+    def watched(self, batch, deltas, *rest):
+        for site, shares in moved.items():
+            shares.append(deltas[site].any(axis=-1).mean())
+        return step(self, batch, deltas, *rest)
+
+    monkeypatch.setattr(Differentiator, "step", watched)
+    engraft.write(facts_file, small("llama")[1], tmp_path / "o.ovl")
+    assert min(moved["layer.0"]) == 1
+    assert 0 < max(moved["layer.1"]) < 0.8
+
+
 def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0, max_epochs=2)
