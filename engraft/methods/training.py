@@ -124,5 +124,8 @@ class Trainer:
 
 def require_finite(gradients: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
-        raise EngineError("The gradient is not finite. Check that the model answers sensibly.")
+        raise EngineError(
+            "The gradient is not finite. Check that the model answers sensibly. On a GPU, try --gpu-layers 0, "
+            "or for Vulkan set GGML_VK_DISABLE_COOPMAT=1."
+        )
     return gradients
