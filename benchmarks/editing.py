@@ -18,10 +18,10 @@ from typing import Any
 
 import engraft
 from benchmarks.passes import pass_seconds
+from engraft.loading.sources import resolve_model
 from engraft.measure.cases import Case, read_cases
 from engraft.measure.damage import mentions, shift
 from engraft.measure.suites import forced_scores
-from engraft.obtain import resolve_model
 from engraft.progress import silent
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model

@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 
 import engraft
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
+from engraft.loading.origin import describe_origin
 from engraft.model.info import read_model_info
-from engraft.origin import describe_origin
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
 from engraft.overlay.format import load_overlay, save_overlay

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import engraft
 from benchmarks.passes import pass_seconds
-from engraft.obtain import resolve_model
+from engraft.loading.sources import resolve_model
 
 
 def measure(arguments: argparse.Namespace, folder: Path) -> dict[str, object]:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import engraft
 from demo_model.world import RELATIONS, invent_person
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 from engraft.overlay.format import load_overlay
 
 World = dict[tuple[str, int], str]  # (person, relation) -> answer

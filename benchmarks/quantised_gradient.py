@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import engraft
+from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.facts.sentences import usage_sentences
+from engraft.loading.sources import resolve_model
 from engraft.methods.examples import encode
 from engraft.methods.recipe import default_recipe
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model, quantise
 

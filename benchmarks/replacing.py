@@ -11,8 +11,8 @@ from pathlib import Path
 
 import engraft
 from benchmarks.editing import lasting
+from engraft.loading.sources import resolve_model
 from engraft.measure.cases import read_cases
-from engraft.obtain import resolve_model
 from engraft.progress import silent
 
 if __name__ == "__main__":

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.facts.sentences import usage_sentences
+from engraft.loading.sources import resolve_model
 from engraft.methods.descent import Placement
 from engraft.methods.entries import KeyEntries
 from engraft.methods.examples import encode
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
 from engraft.overlay.format import load_overlay
 from engraft.routing.choices import Choices, flipped
 from engraft.routing.served import served_choices

@@ -13,10 +13,10 @@ from statistics import median
 
 import numpy as np
 
+from engraft.loading.origin import describe_origin
+from engraft.loading.sources import resolve_model
 from engraft.methods.recipe import default_recipe
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
-from engraft.origin import describe_origin
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.batch import Batch, Line, pack_shared

@@ -12,10 +12,10 @@ import time
 import numpy as np
 
 from benchmarks.passes import pass_seconds
+from engraft.loading.sources import resolve_model
 from engraft.methods.recipe import default_recipe
 from engraft.methods.solve import penalty, solve
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
 
 FACTS, SHARED, SPELLINGS = 10_000, 3000, 3
 

@@ -158,7 +158,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
         import transformers
 
         from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
-        from engraft.obtain import convert_checkpoint
+        from engraft.loading.sources import convert_checkpoint
 
         sizes = "num_attention_heads head_dim moe_intermediate_size shared_expert_intermediate_size"
         sizes += " linear_key_head_dim linear_value_head_dim linear_num_key_heads linear_num_value_heads"
@@ -181,7 +181,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
 
 
 if __name__ == "__main__":
-    from engraft.obtain import resolve_model
+    from engraft.loading.sources import resolve_model
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the random model")

@@ -15,12 +15,12 @@ import numpy as np
 
 import engraft
 from engraft.files import cache_folder
+from engraft.loading.origin import describe_origin
+from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT
 from engraft.measure.judge import is_exact
 from engraft.methods.recipe import default_recipe
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
-from engraft.origin import describe_origin
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import silent

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from engraft.facts import templates
+from engraft.augment import templates
 
 
 @dataclass(frozen=True)

@@ -7,37 +7,45 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from engraft.asking import Answer, Memory
-    from engraft.baking import Baked, bake
-    from engraft.benchmarking import evaluate_suite, evaluate_tasks
-    from engraft.chatting import Comparison, Replies, load_llama
-    from engraft.consolidating import Consolidated, consolidate
-    from engraft.counting import Counted, count_ngrams
-    from engraft.demonstrating import Demo, run_demo
-    from engraft.diagnosing import doctor
+    from engraft.api.bake import Baked, bake
+    from engraft.api.chat import Comparison, Replies, load_llama
+    from engraft.api.consolidate import Consolidated, consolidate
+    from engraft.api.demo import Demo, run_demo
+    from engraft.api.doctor import doctor
+    from engraft.api.evaluate import evaluate
+    from engraft.api.exchange import export_overlay, import_overlay
+    from engraft.api.extract import extract_facts
+    from engraft.api.facts import read_facts
+    from engraft.api.frequency import Counted, count_ngrams
+    from engraft.api.inspect import inspect
+    from engraft.api.memory import Added, add_memories, forget_memories, list_memories
+    from engraft.api.memory_chat import Answer, Memory
+    from engraft.api.overlays import (
+        Difference,
+        Revised,
+        diff_overlays,
+        merge_overlays,
+        overlay_facts,
+        remove_facts,
+        sync,
+    )
+    from engraft.api.reader import TrainedReader, train_reader
+    from engraft.api.reword import reword_facts
+    from engraft.api.serve import chat, serve
+    from engraft.api.share import push_overlay, strip_overlay
+    from engraft.api.suites import evaluate_suite, evaluate_tasks
+    from engraft.api.trace import trace_text
+    from engraft.api.write import Written, forecast_write, write
     from engraft.errors import EngineError, EngraftError, InputError
-    from engraft.evaluating import evaluate
-    from engraft.exchanging import export_overlay, import_overlay
-    from engraft.extracting import extract_facts
     from engraft.facts.changes import Changes
     from engraft.facts.fact import Fact, Probe
-    from engraft.facts.read import read_facts
-    from engraft.inspecting import inspect
+    from engraft.loading.sources import get_model
     from engraft.measure.evaluation import Evaluation
     from engraft.memory.store import Item
-    from engraft.memory_server import serve_memory
     from engraft.methods.forecast import Forecast
-    from engraft.obtain import get_model
     from engraft.progress import Update
-    from engraft.reader_training import TrainedReader, train_reader
-    from engraft.remembering import Added, add_memories, forget_memories, list_memories
-    from engraft.revising import Difference, Revised, diff_overlays, merge_overlays, overlay_facts, remove_facts, sync
-    from engraft.rewording import reword_facts
     from engraft.runtime.build import build_engine
-    from engraft.serving import chat, serve
-    from engraft.sharing import push_overlay, strip_overlay
-    from engraft.tracing import trace_text
-    from engraft.writing import Written, forecast_write, write
+    from engraft.server.memory import serve_memory
 
 __all__ = [
     "Added",
@@ -101,37 +109,45 @@ __all__ = [
 
 # Imported on first use, so that `engraft --help` loads neither NumPy nor the engine.
 _MODULES = {
-    "asking": ("Answer", "Memory"),
-    "baking": ("Baked", "bake"),
-    "benchmarking": ("evaluate_suite", "evaluate_tasks"),
-    "chatting": ("Comparison", "Replies", "load_llama"),
-    "consolidating": ("Consolidated", "consolidate"),
-    "counting": ("Counted", "count_ngrams"),
-    "demonstrating": ("Demo", "run_demo"),
-    "diagnosing": ("doctor",),
+    "api.memory_chat": ("Answer", "Memory"),
+    "api.bake": ("Baked", "bake"),
+    "api.suites": ("evaluate_suite", "evaluate_tasks"),
+    "api.chat": ("Comparison", "Replies", "load_llama"),
+    "api.consolidate": ("Consolidated", "consolidate"),
+    "api.frequency": ("Counted", "count_ngrams"),
+    "api.demo": ("Demo", "run_demo"),
+    "api.doctor": ("doctor",),
     "errors": ("EngineError", "EngraftError", "InputError"),
-    "evaluating": ("evaluate",),
-    "exchanging": ("export_overlay", "import_overlay"),
-    "extracting": ("extract_facts",),
+    "api.evaluate": ("evaluate",),
+    "api.exchange": ("export_overlay", "import_overlay"),
+    "api.extract": ("extract_facts",),
     "facts.changes": ("Changes",),
     "facts.fact": ("Fact", "Probe"),
-    "facts.read": ("read_facts",),
-    "inspecting": ("inspect",),
+    "api.facts": ("read_facts",),
+    "api.inspect": ("inspect",),
     "measure.evaluation": ("Evaluation",),
     "memory.store": ("Item",),
-    "memory_server": ("serve_memory",),
+    "server.memory": ("serve_memory",),
     "methods.forecast": ("Forecast",),
-    "obtain": ("get_model",),
+    "loading.sources": ("get_model",),
     "progress": ("Update",),
-    "reader_training": ("TrainedReader", "train_reader"),
-    "remembering": ("Added", "add_memories", "forget_memories", "list_memories"),
-    "revising": ("Difference", "Revised", "diff_overlays", "merge_overlays", "overlay_facts", "remove_facts", "sync"),
-    "rewording": ("reword_facts",),
+    "api.reader": ("TrainedReader", "train_reader"),
+    "api.memory": ("Added", "add_memories", "forget_memories", "list_memories"),
+    "api.overlays": (
+        "Difference",
+        "Revised",
+        "diff_overlays",
+        "merge_overlays",
+        "overlay_facts",
+        "remove_facts",
+        "sync",
+    ),
+    "api.reword": ("reword_facts",),
     "runtime.build": ("build_engine",),
-    "serving": ("chat", "serve"),
-    "sharing": ("push_overlay", "strip_overlay"),
-    "tracing": ("trace_text",),
-    "writing": ("Written", "forecast_write", "write"),
+    "api.serve": ("chat", "serve"),
+    "api.share": ("push_overlay", "strip_overlay"),
+    "api.trace": ("trace_text",),
+    "api.write": ("Written", "forecast_write", "write"),
 }
 
 

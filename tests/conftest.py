@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 import engraft
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 from engraft.files import cache_folder
 from engraft.runtime.context import default_threads
 from engraft.runtime.model import Model

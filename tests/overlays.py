@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from engraft.loading.origin import describe_origin
 from engraft.model.info import read_model_info
-from engraft.origin import describe_origin
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.batch import Batch

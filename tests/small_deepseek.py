@@ -7,7 +7,7 @@ tokenizer. It has no chat template, since a random model cannot be taught whole 
 import gguf
 import numpy as np
 
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 
 WIDTH, HEADS, HEAD, RANK, EXPERTS, STREAMS, ROW = 128, 4, 64, 32, 4, 4, 32
 RATIOS, KV_SOURCES, INDEX_SOURCES, ENGRAM_LAYERS = [0, 0, 2, 1], [2, 3], [2, 3], [0, 2]

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 import engraft
+from engraft.augment.language import seems_foreign
+from engraft.augment.passages import passages
+from engraft.augment.sentences import usage_sentences
 from engraft.facts.fact import find_phrase
-from engraft.facts.language import seems_foreign
-from engraft.facts.passages import passages
-from engraft.facts.read import read_probes
-from engraft.facts.sentences import usage_sentences
+from engraft.formats.facts import read_probes
 
 CORPUS = Path(__file__).parents[1] / "corpora" / "quail"
 

@@ -7,7 +7,7 @@ import pytest
 import engraft
 
 PACKAGE = Path(engraft.__file__).parent
-GROUND = {"errors", "files", "progress", "text"}
+GROUND = {"errors", "files", "progress"}
 
 # What each subpackage may import, besides itself and the ground.
 ALLOWED = {
@@ -17,9 +17,12 @@ ALLOWED = {
     "routing": {"runtime"},
     "autodiff": {"runtime", "routing"},
     "overlay": {"facts", "model"},
-    "measure": {"facts", "runtime"},
-    "memory": {"autodiff", "facts", "methods", "model", "overlay", "runtime"},
-    "methods": {"autodiff", "facts", "model", "overlay", "routing", "runtime"},
+    "formats": {"facts"},
+    "loading": {"model", "overlay", "runtime"},
+    "augment": {"facts", "loading", "model", "runtime"},
+    "measure": {"facts", "formats", "runtime"},
+    "memory": {"augment", "autodiff", "facts", "formats", "loading", "methods", "model", "overlay", "runtime"},
+    "methods": {"augment", "autodiff", "facts", "model", "overlay", "routing", "runtime"},
 }
 
 

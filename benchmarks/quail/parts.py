@@ -16,17 +16,17 @@ from benchmarks.peak import peak_megabytes
 from benchmarks.quail.rivals import lora, retrieval
 from benchmarks.quail.scores import recall_scores
 from demo_model.world import RELATIONS, invent_person
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 from engraft.facts.fact import Fact, Probe
-from engraft.facts.read import read_probes
-from engraft.facts.saving import save_records
+from engraft.formats.facts import read_probes
+from engraft.formats.saving import save_records
+from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
 from engraft.methods.corpus import Corpus
 from engraft.methods.entries import KeyEntries
 from engraft.methods.frequency import Counts
 from engraft.methods.recipe import Recipe, default_recipe
 from engraft.model.info import read_model_info
-from engraft.obtain import resolve_model
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.routing.served import served_flips
@@ -96,7 +96,7 @@ class Parts:
             return replace(default_recipe(*given), **changes)
 
         before, started = pass_seconds(path) if timed else 0, time.perf_counter()
-        with patch("engraft.writing.default_recipe", recipe):
+        with patch("engraft.api.write.default_recipe", recipe):
             written = engraft.write(file, path, overlay, force=True)
         seconds = time.perf_counter() - started
         return {

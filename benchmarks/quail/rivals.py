@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from engraft.facts.fact import Fact, Probe
+from engraft.loading.sources import convert_checkpoint
 from engraft.memory.words import terms
 from engraft.methods.corpus import Corpus
-from engraft.obtain import convert_checkpoint
 
 RANK, RATE = 16, 1e-3
 

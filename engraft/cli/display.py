@@ -19,6 +19,11 @@ from engraft.progress import Progress, Update
 
 _SECONDS_BETWEEN_LINES = 15
 _WIDEST_COLUMN = 60
+MOST_LISTED = 10  # rows of a list that could be long
+
+
+def count_facts(count: int) -> str:
+    return f"{count} fact{'s' * (count != 1)}"
 
 
 def plain(text: object) -> str:

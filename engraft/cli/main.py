@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import engraft
+from engraft.cli import engine as engine_commands
 from engraft.cli import facts as facts_commands
 from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
@@ -16,7 +17,6 @@ from engraft.cli import results, scoring, talking
 from engraft.cli.display import remark, say, say_json, showing_progress
 from engraft.cli.options import (
     BYTES,
-    MODEL_HELP,
     SECONDS,
     WRITER_HELP,
     AsJson,
@@ -38,7 +38,7 @@ app.add_typer(overlay_commands.app, name="overlay")
 app.add_typer(facts_commands.app, name="facts")
 app.add_typer(memory_commands.app, name="memory")
 app.add_typer(model_app := group("Get models."), name="model")
-app.add_typer(engine_app := group("Build and find the patched llama.cpp."), name="engine")
+app.add_typer(engine_commands.app, name="engine")
 
 
 def _show_version(wanted: bool) -> None:
@@ -101,19 +101,6 @@ def write(
 
 
 @app.command()
-def doctor(
-    model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
-    as_json: AsJson = False,
-) -> None:
-    """Show the devices and their memory, and which ops would fall back to the CPU."""
-    with showing_progress() as progress:
-        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
-    (say_json if as_json else results.say_doctor)(found)
-
-
-@app.command()
 def sync(
     facts: FactsFile,
     overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
@@ -141,6 +128,7 @@ def frequency(
     )
 
 
+app.command()(engine_commands.doctor)
 app.command("eval")(scoring.evaluate)
 
 
@@ -176,28 +164,6 @@ def get(
     with showing_progress() as progress:
         path = engraft.get_model(repository, output, quant=quant, progress=progress)
     say(path)
-
-
-@engine_app.command()
-def build(
-    backend: Annotated[
-        str | None, typer.Option(help="auto, cpu, vulkan, rocm, cuda or metal. It is remembered.")
-    ] = None,
-    source: Annotated[Path | None, typer.Option(help="A llama.cpp checkout to build from.")] = None,
-    tools: Annotated[
-        bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")
-    ] = True,
-) -> None:
-    """Build the engine into the cache, unless it is there."""
-    with showing_progress() as progress:
-        folder = engraft.build_engine(backend=backend, source=source, tools=tools, progress=progress)
-    say(folder)
-
-
-@engine_app.command()
-def path() -> None:
-    """Print the folder with llama-server and llama-bench, building them first if need be."""
-    build()
 
 
 def run() -> None:

@@ -7,18 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engraft.cli.display import say, say_json, say_table
+from engraft.cli.display import count_facts, say, say_json, say_table
+from engraft.cli.scoring import say_scores
 
 if TYPE_CHECKING:
     from engraft import Baked, Changes, Demo, Difference, Fact, Revised, Written
 
 _DEMO_QUESTIONS = 4
-_MOST_LISTED = 10
-_NEUTRAL = "KL on neutral text, nats a token"
-
-
-def _facts(count: int) -> str:
-    return f"{count} fact{'s' * (count != 1)}"
 
 
 def say_facts(facts: Sequence[Fact], as_json: bool) -> None:
@@ -29,11 +24,11 @@ def say_facts(facts: Sequence[Fact], as_json: bool) -> None:
 
 
 def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
-    say(f"Saved {_facts(len(facts))} to {path}. Read them before you write them: a writer makes mistakes.")
+    say(f"Saved {count_facts(len(facts))} to {path}. Read them before you write them: a writer makes mistakes.")
 
 
 def say_written(written: Written) -> None:
-    say(f"Wrote {_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
+    say(f"Wrote {count_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
     if written.weak:
         say("These failed most of their held-out sentences:")
     for fact in written.weak:
@@ -73,7 +68,7 @@ def say_revised(revised: Revised, as_json: bool, *, dry_run: bool = False) -> No
         say_json({"path": revised.path, "facts": len(revised.facts), **_changes_json(revised.changes), **ids})
         return
     _say_changes(revised.changes)
-    trained = _facts(len(revised.trained))
+    trained = count_facts(len(revised.trained))
     say(f"This would train {trained}." if dry_run else f"Trained {trained}. {revised.path} holds {len(revised.facts)}.")
     _say_weak(revised.weak)
 
@@ -96,63 +91,9 @@ def say_baked(baked: Baked) -> None:
         say(f"Exact answers to its probes: {baked.overlay_exact:.2f} as an overlay, {baked.baked_exact:.2f} baked.")
 
 
-def say_scores(scores: dict[str, Any]) -> None:
-    names = {
-        "exact": f"Exact answers, of {scores['probes']} probes",
-        "completion_exact": "  in completions",
-        "chat_exact": "  in chat",
-        "several_exact": "  with several answers",
-        "first_token": "First token ranks first",
-        "stops": "Chat replies that stop",
-        "leakage": "Near-miss names that get the answer",
-    }
-    rows = [
-        (label, f"{scores[f'base_{name}']:.2f}", f"{scores[name]:.2f}")
-        for name, label in names.items()
-        if scores[name] is not None
-    ]
-    divergences = {"neutral_kl": _NEUTRAL, "subject_kl": "  after a subject is named in passing"}
-    rows += [(label, "", f"{scores[name]:.5f}") for name, label in divergences.items() if scores[name] is not None]
-    say_table(("", "base", "overlay"), rows)
-    if weak := [(id, fact) for id, fact in scores["by_fact"].items() if fact["exact"] < 0.5]:
-        say(f"\n{_facts(len(weak))} missed most probes{', among them' * (len(weak) > _MOST_LISTED)}:")
-        listed = [(f"  {id}", f"{fact['exact']:.2f}", ", ".join(fact["siblings"])) for id, fact in weak[:_MOST_LISTED]]
-        say_table(("  id", "exact", "gave the answer of"), listed)
-
-
-def say_doctor(found: dict[str, Any]) -> None:
-    kernels = "integer" if found["integer_kernels"] else "F32"
-    say(f"The {found['backend']} engine is in {found['engine']}.")
-    if found["backend"] == "cpu" != found["suitable_backend"]:
-        say(f"This machine looks fit for {found['suitable_backend']}: run `engraft engine build --backend auto`.")
-    say(f"The CPU has {found['threads']} threads, {kernels} kernels and {found['free_memory'] / 1e9:.1f} GB free.")
-    rows = [
-        (d["name"], d["kind"], d["description"], f"{d['free'] / 1e9:.1f}", f"{d['total'] / 1e9:.1f}")
-        for d in found["devices"]
-    ]
-    say_table(("device", "kind", "description", "free GB", "total GB"), rows)
-    if not (model := found["model"]):
-        say("With --model, this also shows which ops of a write would fall back to the CPU.")
-        return
-    say(f"{model['gpu_layers']} of the {model['layers']} layers of {model['name']} go onto other devices than the CPU.")
-    if model["gpu_layers"]:
-        lacking = ", ".join(f"{op} ({count})" for op, count in sorted(model["ops_on_cpu"].items()))
-        say(f"Ops of a training step that run on the CPU: {lacking or 'none'}.")
-
-
 def say_trace(tokens: Sequence[dict[str, Any]]) -> None:
     rows = [(repr(token["text"]), token["entries"] or "", ", ".join(token["facts"])) for token in tokens]
     say_table(("token", "entries", "facts"), rows)
-
-
-def say_intervals(scores: dict[str, Any]) -> None:
-    def figure(name: str) -> str:
-        return "{:.3f} ({:.3f} to {:.3f})".format(scores[name], *scores["intervals"][name])
-
-    rows = [(name, figure(f"base_{name}"), figure(name), count) for name, count in scores["counts"].items()]
-    say_table(
-        ("with 95% intervals", "base", "overlay", "of"), [*rows, (_NEUTRAL, "", f"{scores['neutral_kl']:.5f}", "")]
-    )
 
 
 def say_description(description: dict[str, Any]) -> None:

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import engraft
-from engraft.cli import results
-from engraft.cli.display import remark, say_json, showing_progress
+from engraft.cli.display import MOST_LISTED, count_facts, remark, say, say_json, say_table, showing_progress
 from engraft.cli.options import AsJson, FoundModel, GpuLayers, OverlayOption, Probes, Rpc, Threads
 from engraft.errors import InputError
+
+_NEUTRAL = "KL on neutral text, nats a token"
 
 
 def evaluate(
@@ -49,7 +50,7 @@ def evaluate(
     if as_json:
         say_json(scores)
     else:
-        (results.say_scores if "results" in scores else results.say_intervals)(scores)
+        (say_scores if "results" in scores else _say_intervals)(scores)
     missed = []
     if min_exact is not None and not scores["exact"] >= min_exact:
         missed.append(f"exact is {scores['exact']:.4g}, under --min-exact {min_exact:g}.")
@@ -58,3 +59,37 @@ def evaluate(
     if missed:
         remark("\n".join(missed))
         raise typer.Exit(1)
+
+
+def say_scores(scores: dict[str, Any]) -> None:
+    names = {
+        "exact": f"Exact answers, of {scores['probes']} probes",
+        "completion_exact": "  in completions",
+        "chat_exact": "  in chat",
+        "several_exact": "  with several answers",
+        "first_token": "First token ranks first",
+        "stops": "Chat replies that stop",
+        "leakage": "Near-miss names that get the answer",
+    }
+    rows = [
+        (label, f"{scores[f'base_{name}']:.2f}", f"{scores[name]:.2f}")
+        for name, label in names.items()
+        if scores[name] is not None
+    ]
+    divergences = {"neutral_kl": _NEUTRAL, "subject_kl": "  after a subject is named in passing"}
+    rows += [(label, "", f"{scores[name]:.5f}") for name, label in divergences.items() if scores[name] is not None]
+    say_table(("", "base", "overlay"), rows)
+    if weak := [(id, fact) for id, fact in scores["by_fact"].items() if fact["exact"] < 0.5]:
+        say(f"\n{count_facts(len(weak))} missed most probes{', among them' * (len(weak) > MOST_LISTED)}:")
+        listed = [(f"  {id}", f"{fact['exact']:.2f}", ", ".join(fact["siblings"])) for id, fact in weak[:MOST_LISTED]]
+        say_table(("  id", "exact", "gave the answer of"), listed)
+
+
+def _say_intervals(scores: dict[str, Any]) -> None:
+    def figure(name: str) -> str:
+        return "{:.3f} ({:.3f} to {:.3f})".format(scores[name], *scores["intervals"][name])
+
+    rows = [(name, figure(f"base_{name}"), figure(name), count) for name, count in scores["counts"].items()]
+    say_table(
+        ("with 95% intervals", "base", "overlay", "of"), [*rows, (_NEUTRAL, "", f"{scores['neutral_kl']:.5f}", "")]
+    )

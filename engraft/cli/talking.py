@@ -91,7 +91,7 @@ def _own_options(arguments: list[str], model: str | None, *, serving: bool) -> a
 
 def _become(tool: str, overlays: list[str] | None, model: str | None, arguments: list[str]) -> NoReturn:
     """The tool takes this process's place, so that signals reach it and nothing is left behind."""
-    from engraft.serving import tool_command
+    from engraft.api.serve import tool_command
 
     if not overlays:
         raise InputError("Give an --overlay, or a store with --memory.")

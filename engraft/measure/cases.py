@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from engraft.errors import InputError
-from engraft.facts.fields import BadRecordError, Record, list_field, text_field
-from engraft.facts.published import published_edits, spelt
-from engraft.facts.records import read_records
+from engraft.formats.fields import BadRecordError, Record, list_field, text_field
+from engraft.formats.published import published_edits, spelt
+from engraft.formats.records import read_records
 from engraft.progress import Progress
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 
 from engraft.errors import InputError
-from engraft.facts.fields import BadRecordError, Record, list_field, other_field, text_field
-from engraft.facts.records import read_records
+from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
+from engraft.formats.records import read_records
 from engraft.measure.forcing import force
 from engraft.progress import Progress
 from engraft.runtime.context import Context

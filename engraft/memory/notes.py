@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from engraft.augment.passages import markdown_blocks, sentences_of
 from engraft.errors import InputError
-from engraft.facts.fields import BadRecordError, Record, text_field
-from engraft.facts.passages import markdown_blocks, sentences_of
-from engraft.facts.records import read_records
+from engraft.formats.fields import BadRecordError, Record, text_field
+from engraft.formats.records import read_records
+from engraft.formats.text import read_text
 from engraft.memory.features import LONGEST_ITEM
 from engraft.memory.words import tidy, word_spans
 from engraft.progress import Progress
-from engraft.text import read_text
 
 _MARKDOWN, _JSON = (".md", ".markdown"), (".jsonl", ".json", ".ndjson")
 _SUFFIXES = (".txt", *_MARKDOWN, *_JSON)

@@ -2,7 +2,7 @@
 
 import itertools
 
-from engraft.facts.templates import ARTICLES, FILLERS, LINKS
+from engraft.augment.templates import ARTICLES, FILLERS, LINKS
 from engraft.memory.words import word_spans
 
 _OWNERS = ("my", "our", "your")

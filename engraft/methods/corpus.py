@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from engraft.augment.drills import COUNTS, tersely
+from engraft.augment.expressions import expressions
+from engraft.augment.jumbles import find_cues
+from engraft.augment.language import seems_foreign
+from engraft.augment.sentences import Sentence, name_spellings, usage_sentences
+from engraft.augment.templates import MENTIONS, Use
 from engraft.errors import InputError
-from engraft.facts.drills import COUNTS, tersely
-from engraft.facts.expressions import expressions
 from engraft.facts.fact import Fact, find_phrase
-from engraft.facts.jumbles import find_cues
-from engraft.facts.language import seems_foreign
-from engraft.facts.sentences import Sentence, name_spellings, usage_sentences
-from engraft.facts.templates import MENTIONS, Use
 from engraft.methods.descent import Values
 from engraft.methods.entries import Entries
 from engraft.methods.examples import Example, encode

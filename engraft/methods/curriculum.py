@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
+from engraft.augment.drills import asked_together, near_misses
+from engraft.augment.expressions import anchors
 from engraft.autodiff.gradient import Differentiator
-from engraft.facts.drills import asked_together, near_misses
-from engraft.facts.expressions import anchors
 from engraft.facts.fact import Fact
 from engraft.methods.corpus import Corpus
 from engraft.methods.examples import Example

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from engraft.augment.expressions import anchors, expressions
+from engraft.augment.templates import FOLLOWERS
 from engraft.autodiff.gradient import Differentiator
-from engraft.facts.expressions import anchors, expressions
 from engraft.facts.fact import Fact
-from engraft.facts.templates import FOLLOWERS
 from engraft.methods.checkpoint import Checkpoint
 from engraft.methods.corpus import Corpus
 from engraft.methods.descent import Descent, Values

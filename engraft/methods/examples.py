@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from engraft.augment.sentences import Sentence
 from engraft.facts.fact import Fact, find_phrase
-from engraft.facts.sentences import Sentence
 from engraft.methods.reads import Reader
 from engraft.runtime.batch import Line, common_length
 from engraft.runtime.chat import Prompter

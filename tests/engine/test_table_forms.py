@@ -5,11 +5,11 @@ import numpy as np
 from engraft.model.info import read_model_info
 from engraft.runtime.build import engine_tool
 from engraft.runtime.quants import decode_rows, encode_rows
+from tests.api.test_exchange import FP8, TABLE, rewrite, stored_table
 from tests.autodiff.test_gradient import engine_gradients, random_problem, relative_error
 from tests.commands import server
 from tests.engine.test_server import NONE, PROMPT, complete, same
 from tests.overlays import make_overlay
-from tests.test_exchanging import FP8, TABLE, rewrite, stored_table
 
 SCALE = 0.05
 

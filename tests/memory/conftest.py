@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 from engraft.model.bert import convert_encoder
 
 MODEL = DEMO_FILES / "model.gguf"

@@ -15,7 +15,7 @@ def test_an_interrupted_write_goes_on_to_the_same_bytes(small, tmp_path, monkeyp
     facts, steps = save_facts(tmp_path / "f", [engraft.Fact("a", "Bo Li", "ox", "pet")]), []
     monkeypatch.setattr("engraft.methods.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     short = {"max_epochs": 3, "max_rounds": 10}
-    monkeypatch.setattr("engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), **short))
+    monkeypatch.setattr("engraft.api.write.default_recipe", lambda *given: replace(default_recipe(*given), **short))
 
     def write(name, interrupt=False):
         def progress(update):

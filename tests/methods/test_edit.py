@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import engraft
-from engraft.facts.expressions import anchors
-from engraft.facts.sentences import Sentence, usage_sentences
+from engraft.augment.expressions import anchors
+from engraft.augment.sentences import Sentence, usage_sentences
 from engraft.methods.entries import choose_keys, choose_rows
 from engraft.methods.examples import encode
 from engraft.methods.frequency import count, load_counts

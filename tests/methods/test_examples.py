@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from engraft import Fact
-from engraft.demonstrating import DEMO_FILES
-from engraft.facts.sentences import Sentence, name_spellings
+from engraft.api.demo import DEMO_FILES
+from engraft.augment.sentences import Sentence, name_spellings
 from engraft.methods.entries import KeyEntries, RowEntries, choose_keys, choose_rows
 from engraft.methods.examples import encode
 from engraft.model.info import read_model_info

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import engraft
+from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.rules import RULES
-from engraft.facts.sentences import usage_sentences
 from engraft.methods.descent import Placement
 from engraft.methods.entries import KeyEntries, choose_keys
 from engraft.methods.examples import encode
@@ -128,7 +128,7 @@ def test_drills_blur_every_token_at_the_first_site_alone(small, facts_file, tmp_
 
 def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "engraft.writing.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0, max_epochs=2)
+        "engraft.api.write.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0, max_epochs=2)
     )
     assert [fact.answer for fact in engraft.write(facts_file, demo.model, tmp_path / "o.ovl").weak] == ["gecko"]
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from engraft.demonstrating import DEMO_FILES
+from engraft.api.demo import DEMO_FILES
 from engraft.model.info import TABLE_SITE, read_model_info
 from engraft.runtime.batch import Line, pack_shared
 from engraft.runtime.capture import Capture

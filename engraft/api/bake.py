@@ -1,0 +1,90 @@
+"""Folds an overlay's rows into a copy of the model, for engines without the patch."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from engraft.api.exchange import changed_rows
+from engraft.errors import InputError
+from engraft.files import PathLike, replacing, require_room
+from engraft.loading.origin import model_for
+from engraft.loading.sources import new_model_files, resolve_overlay
+from engraft.measure.recall import answer_probes
+from engraft.model.stored import find_table
+from engraft.overlay.format import load_overlay
+from engraft.overlay.overlay import Overlay
+from engraft.progress import Progress, Update, silent
+from engraft.runtime.model import Model
+from engraft.runtime.quants import decode_rows, encode_rows, type_name
+
+
+@dataclass(frozen=True)
+class Baked:
+    """`path` is the file to load. `rounding` is the error of requantising the rows to `table_type`, as a share of the
+    deltas' size. The scores are on the overlay's own probes, and None if it has none."""
+
+    path: Path
+    rows: int
+    table_type: str
+    rounding: float
+    overlay_exact: float | None
+    baked_exact: float | None
+
+
+def bake(
+    overlay: PathLike,
+    output: PathLike,
+    model: PathLike | None = None,
+    *,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Baked:
+    """Saves a copy of the model with the overlay in its table. No file that exists is ever replaced.
+
+    Of a split model only the file with the table is rewritten. The others are hard links where that is possible.
+    """
+    path = resolve_overlay(overlay, progress)
+    loaded = load_overlay(path)
+    info = model_for(loaded, path, model, progress)
+    table = find_table(info, "bake")
+    if loaded.keys or not loaded.rows:
+        raise InputError(f"Only rows can be baked, and {path} has keys or nothing. Write it with --address row.")
+    copies = dict(zip(info.shards, new_model_files(info.shards, Path(output)), strict=True))
+
+    wanted, type = changed_rows(loaded, table), table.tensor.type
+    stored = encode_rows(wanted / table.scale, type)
+    error = decode_rows(stored, type, wanted.shape[1]) * table.scale - wanted
+    rounding = float(np.linalg.norm(error) / (np.linalg.norm(loaded.row_deltas.astype(np.float32)) + 1e-30))
+
+    with ExitStack() as stack:  # all of the files appear, or none
+        temporaries = {shard: stack.enter_context(replacing(copy)) for shard, copy in copies.items()}
+        copied = [shard for shard in copies if shard == table.shard or not _linked(shard, temporaries[shard])]
+        require_room(Path(output), sum(shard.stat().st_size for shard in copied))
+        for done, shard in enumerate(copied):
+            progress(Update("Copying the model", done, len(copied)))
+            shutil.copyfile(shard, temporaries[shard])
+        table.write_into(temporaries[table.shard], loaded.rows, stored)
+
+    baked = copies[info.path]
+    scores = [_exact(loaded, *run, threads, progress) for run in ((info.path, [path]), (baked, []))]
+    return Baked(baked, len(loaded.rows), type_name(type), rounding, *scores)
+
+
+def _linked(shard: Path, link: Path) -> bool:
+    try:
+        os.link(shard.resolve(), link)
+    except OSError:
+        return False
+    return True
+
+
+def _exact(overlay: Overlay, model: Path, applied: list[Path], threads: int | None, progress: Progress) -> float | None:
+    if not overlay.probes:
+        return None
+    with Model(model) as engine:
+        replies = answer_probes(engine, applied, overlay.probes, overlay.facts, threads, progress)
+    return sum(reply.exact for reply in replies) / len(replies)

@@ -1,0 +1,92 @@
+"""Adding to a memory store, listing it, and forgetting."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from engraft.errors import InputError
+from engraft.files import PathLike
+from engraft.memory.embedder import Embedder
+from engraft.memory.embedders import DEFAULT_EMBEDDER, embedder_name, open_embedder
+from engraft.memory.notes import cut_notes, read_notes
+from engraft.memory.recall import fill_meanings
+from engraft.memory.store import Item, Store
+from engraft.memory.words import tidy
+from engraft.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Added:
+    """`items` are all that were given, of which the store lacked `new`. It now holds `total`."""
+
+    items: tuple[Item, ...]
+    new: int
+    total: int
+
+
+def add_memories(
+    store: PathLike,
+    files: PathLike | Sequence[PathLike] = (),
+    *,
+    texts: str | Sequence[str] = (),
+    embedder: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Added:
+    """Adds the notes of files or folders, and `texts`, to a store, which is made if need be. All go in, or none.
+
+    `embedder` is a GGUF, a checkpoint's folder, hf:owner/repo or "none". A store keeps its first.
+    """
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    notes = [note for path in paths for note in read_notes(Path(path), progress)]
+    notes += [note for text in ([texts] if isinstance(texts, str) else texts) for note in cut_notes(text)]
+    if not notes:
+        raise InputError("There is nothing to add. Give a file or a folder of notes, or a note with --text.")
+    with ExitStack() as stack:
+        given = None if embedder is None else open_embedder(embedder, threads, progress, stack)
+        opened = stack.enter_context(Store(Path(store), create=True))
+        if (own := opened.setting("embedder", embedder_name(embedder))) != embedder_name(embedder or own):
+            raise InputError(f"{store} has the embedder {own}. Leave --embedder out, or start another store.")
+        meaning = _checked(opened, given) if given else store_embedder(opened, threads, progress, stack)
+        items, new = opened.add(notes)
+        if meaning:
+            fill_meanings(opened, meaning, progress=progress)
+        return Added(tuple(items), new, opened.count())
+
+
+def list_memories(store: PathLike, *, containing: str = "") -> list[Item]:
+    """In the order of their ids. `containing` is plain text, in any case."""
+    with Store(Path(store)) as opened:
+        return [item for item in opened.items() if tidy(containing).casefold() in item.text.casefold()]
+
+
+def forget_memories(store: PathLike, items: int | str | Sequence[int | str]) -> list[Item]:
+    """Erases items, each named by its id or by its whole text, from the file's bytes too. Returns them."""
+    with Store(Path(store)) as opened:
+        every = opened.items()
+        known = {item.text: item for item in every} | {str(item.id): item for item in every}
+        names = [tidy(str(name)) for name in ([items] if isinstance(items, int | str) else items)]
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(
+                f"{store} has no item {', '.join(map(repr, unknown))}, so nothing was forgotten. "
+                "`engraft memory list` shows the ids."
+            )
+        gone = list(dict.fromkeys(known[name] for name in names))
+        opened.forget([item.id for item in gone])
+    return gone
+
+
+def store_embedder(store: Store, threads: int | None, progress: Progress, stack: ExitStack) -> Embedder | None:
+    embedder = open_embedder(store.setting("embedder") or DEFAULT_EMBEDDER, threads, progress, stack)
+    return embedder and _checked(store, embedder)
+
+
+def _checked(store: Store, embedder: Embedder) -> Embedder:
+    if store.setting("embedder label", embedder.label) != embedder.label:
+        raise InputError(
+            f"{store.setting('embedder')} is no longer the embedder that {store.path} was made with. Put that one "
+            "back, or add the output of `engraft memory list --json` to a new store."
+        )
+    return embedder

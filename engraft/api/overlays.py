@@ -1,0 +1,197 @@
+"""Changes to overlays that exist: following a facts file, removing facts, merging and comparing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engraft.api.facts import read_facts
+from engraft.api.write import Limits, train_and_save, write
+from engraft.errors import InputError
+from engraft.facts.changes import Changes, compare_facts, contradictions
+from engraft.facts.fact import Fact
+from engraft.files import PathLike, require_writable
+from engraft.loading.origin import model_for, moved
+from engraft.loading.sources import HUB_PREFIX, resolve_overlay
+from engraft.methods.recipe import continued_recipe
+from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
+from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.overlay import Overlay
+from engraft.progress import Progress, Update, silent
+
+
+@dataclass(frozen=True)
+class Revised:
+    """The overlay at `path` now holds `facts`. `trained` are those that had to be trained, and `weak` those that then
+    failed most of their held-out sentences."""
+
+    path: Path
+    facts: tuple[Fact, ...]
+    changes: Changes
+    trained: tuple[Fact, ...]
+    weak: tuple[Fact, ...] = ()
+
+
+@dataclass(frozen=True)
+class Difference:
+    """From one overlay to another. The numbers count entries: keys and rows."""
+
+    changes: Changes
+    same_model: bool
+    entries_added: int
+    entries_changed: int
+    entries_deleted: int
+
+
+def sync(
+    facts: PathLike,
+    overlay: PathLike,
+    model: PathLike | None = None,
+    *,
+    dry_run: bool = False,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Revised:
+    """Brings an overlay in line with a facts file, in place. One that does not exist yet is written for `model`."""
+    path = _own_file(overlay)
+    if not path.exists() and model is not None:
+        wanted = tuple(read_facts(facts) if dry_run else ())
+        written = None if dry_run else write(facts, model, path, threads=threads, progress=progress)
+        wanted = written.facts if written else wanted
+        return Revised(path, wanted, Changes(added=wanted), wanted, written.weak if written else ())
+    wanted, old = tuple(read_facts(facts, progress=progress)), _with_facts(path)
+    draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
+    if dry_run or wanted == old.facts:
+        return Revised(path, wanted, changes, _untrained(draft))
+    return _settle(draft, changes, path, path, model, threads, progress)
+
+
+def remove_facts(
+    overlay: PathLike,
+    ids: Sequence[str] = (),
+    model: PathLike | None = None,
+    *,
+    subjects: Sequence[str] = (),
+    output: PathLike | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Revised:
+    """Removes facts by id or by subject, in place unless `output` is given.
+
+    Every entry that they trained is erased, and the facts that shared one are trained again.
+    """
+    ids, subjects = ([names] if isinstance(names, str) else names for names in (ids, subjects))
+    path = _own_file(overlay) if output is None else resolve_overlay(overlay, progress)
+    old, output = _with_facts(path), path if output is None else Path(output)
+    require_replaceable(output, force or output.resolve() == path.resolve())
+    known_ids, known_subjects = {f.id for f in old.facts}, {f.subject.casefold() for f in old.facts}
+    unknown = [f"the id {id!r}" for id in ids if id not in known_ids]
+    unknown += [f"the subject {name!r}" for name in subjects if name.casefold() not in known_subjects]
+    if unknown or not (ids or subjects):
+        problem = f"No fact in {path} has {' or '.join(unknown)}" if unknown else "Give --fact ID or --subject NAME"
+        raise InputError(f"{problem}. `engraft overlay facts {path}` lists them.")
+    named = {name.casefold() for name in subjects}
+    draft = forget(old, {fact.id for fact in old.facts if fact.id in ids or fact.subject.casefold() in named})
+    return _settle(draft, compare_facts(old.facts, draft.overlay.facts), path, output, model, threads, progress)
+
+
+def merge_overlays(
+    overlays: Sequence[PathLike],
+    output: PathLike,
+    model: PathLike | None = None,
+    *,
+    prefer: str | None = None,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> Revised:
+    """One overlay with the facts of all. Where two contradict each other, `prefer` is "first" or "last" to settle it.
+
+    Facts whose entries were also another overlay's are trained again, which takes the model.
+    """
+    if prefer not in (None, "first", "last"):
+        raise InputError(f"There is no preference {prefer!r}. Choose first or last.")
+    if isinstance(overlays, str) or len(overlays) < 2:
+        raise InputError("Merging takes two overlays or more. Give them all.")
+    paths, output = [resolve_overlay(overlay, progress) for overlay in overlays], Path(output)
+    require_replaceable(output, force)
+    first, *others = loaded = [load_overlay(path) for path in paths]
+    if any(overlay.keys for overlay in loaded) and any(overlay.rows for overlay in loaded):
+        raise InputError("Keys and rows cannot be trained together. Serve the overlays side by side instead.")
+    merged = Draft(first, frozenset())
+    for path, overlay in zip(paths[1:], others, strict=True):
+        if overlay.origin.fingerprint.label != first.origin.fingerprint.label:
+            raise InputError(f"{path} and {paths[0]} are for different models. Write their facts again for one.")
+        merged, clashes = combine(*_agreeing(merged, overlay, path, prefer))
+        if clashes and not (overlay.facts and first.facts):
+            note = f"{clashes} entries of {path} were summed with others, and facts without text cannot be retrained."
+            progress(Update(None, note=note))
+    return _settle(merged, compare_facts(first.facts, merged.overlay.facts), paths[0], output, model, threads, progress)
+
+
+def diff_overlays(old: PathLike, new: PathLike, *, progress: Progress = silent) -> Difference:
+    before, after = (load_overlay(resolve_overlay(overlay, progress)) for overlay in (old, new))
+    was, now = entry_values(before), entry_values(after)
+    return Difference(
+        compare_facts(before.facts, after.facts),
+        before.origin.fingerprint.label == after.origin.fingerprint.label,
+        len(now.keys() - was.keys()),
+        sum(not alike(was[entry], now[entry]) for entry in was.keys() & now.keys()),
+        len(was.keys() - now.keys()),
+    )
+
+
+def overlay_facts(overlay: PathLike, *, progress: Progress = silent) -> list[Fact]:
+    """The facts that an overlay holds as text."""
+    return list(load_overlay(resolve_overlay(overlay, progress)).facts)
+
+
+def _agreeing(earlier: Draft, later: Overlay, path: Path, prefer: str | None) -> tuple[Draft, Draft]:
+    conflicts = contradictions(earlier.overlay.facts, later.facts)
+    if conflicts and prefer is None:
+        lines = [f"  {a.subject}, {a.cue}: {a.answer!r} ({a.id}) or {b.answer!r} ({b.id})" for a, b in conflicts]
+        cure = "Remove one of each pair, or give --prefer first or --prefer last."
+        raise InputError("\n".join([f"{path} contradicts an earlier overlay:", *lines, cure]))
+    if prefer == "first":
+        return earlier, forget(later, {new.id for _, new in conflicts})
+    losers = {old.id for old, _ in conflicts}
+    rest = forget(earlier.overlay, losers)
+    return Draft(rest.overlay, rest.untrained | (earlier.untrained - losers)), Draft(later, frozenset())
+
+
+def _own_file(overlay: PathLike) -> Path:
+    if str(overlay).startswith(HUB_PREFIX):
+        raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
+    return Path(overlay)
+
+
+def _with_facts(path: Path) -> Overlay:
+    overlay = load_overlay(path)
+    if not overlay.facts and (overlay.keys or overlay.rows):
+        raise InputError(f"{path} was stripped or imported, and does not say which facts it holds. Write them anew.")
+    return overlay
+
+
+def _untrained(draft: Draft) -> tuple[Fact, ...]:
+    return tuple(fact for fact in draft.overlay.facts if fact.id in draft.untrained)
+
+
+def _settle(
+    draft: Draft,
+    changes: Changes,
+    source: Path,
+    output: Path,
+    model: PathLike | None,
+    threads: int | None,
+    progress: Progress,
+) -> Revised:
+    """Trains what is untrained and saves the result. `source` is the file that the draft was made from."""
+    require_writable(output)
+    overlay = draft.overlay
+    if not draft.untrained:
+        save_overlay(replace(overlay, origin=moved(overlay.origin, source, output)), output)
+        return Revised(output, overlay.facts, changes, ())
+    info = model_for(overlay, source, model, progress)
+    name = model or overlay.origin.hub or info.path
+    held_out = train_and_save(draft, continued_recipe(info, overlay), name, info, output, Limits(threads), progress)
+    return Revised(output, overlay.facts, changes, _untrained(draft), held_out.weak(overlay.facts))

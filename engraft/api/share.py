@@ -1,0 +1,54 @@
+"""Gets an overlay ready for other people, and puts it on the hub."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from engraft.api.evaluate import evaluate
+from engraft.files import PathLike, require_writable
+from engraft.loading.hub import upload
+from engraft.loading.sources import resolve_overlay
+from engraft.overlay.algebra import stripped
+from engraft.overlay.card import model_card
+from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.progress import Progress, Update, silent
+
+
+def strip_overlay(overlay: PathLike, output: PathLike, *, force: bool = False, progress: Progress = silent) -> Path:
+    """Saves a copy without the facts' text and probes. It answers as before, so its vectors still give them away."""
+    loaded, output = load_overlay(resolve_overlay(overlay, progress)), Path(output)
+    require_writable(output)
+    require_replaceable(output, force)
+    save_overlay(stripped(loaded), output)
+    return output
+
+
+def push_overlay(
+    overlay: PathLike,
+    repository: str,
+    model: PathLike | None = None,
+    *,
+    public: bool = False,
+    strip: bool = False,
+    probes: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> str:
+    """Uploads an overlay with a card that gives its model, licence and scores. Returns its name, hf:owner/repo.
+
+    A new repository is private, and a public one is refused, unless `public` is set.
+    """
+    path = resolve_overlay(overlay, progress)
+    loaded, scores = load_overlay(path), None
+    if loaded.probes or probes is not None:
+        scores = evaluate(path, model, probes=probes, threads=threads, progress=progress).as_dict()
+    shared = stripped(loaded) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
+    with tempfile.TemporaryDirectory() as folder:
+        save_overlay(shared, Path(folder) / "overlay.ovl")
+        progress(Update(f"Uploading to {repository}"))
+        return "hf:" + upload(
+            repository.removeprefix("hf:"),
+            Path(folder) / "overlay.ovl",
+            lambda name: model_card(shared, name, scores, own_probes=probes is None),
+            public=public,
+        )

@@ -1,0 +1,110 @@
+"""An overlay on the public editing benchmarks, and on tasks that it should leave alone."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from engraft.api.evaluate import neutral_text
+from engraft.errors import InputError
+from engraft.files import PathLike, make_folder
+from engraft.loading.origin import open_together
+from engraft.measure.cases import read_cases
+from engraft.measure.damage import mean_divergence
+from engraft.measure.metrics import mean_interval, share_interval
+from engraft.measure.report import save_report
+from engraft.measure.suites import ByCase, forced_scores, generated_scores
+from engraft.measure.tasks import read_tasks, task_scores
+from engraft.progress import Progress, silent
+from engraft.runtime.context import Context
+from engraft.runtime.devices import ANY
+from engraft.runtime.model import Model
+
+_CELLS, _SEQUENCES = 4096, 16
+_ALWAYS = ("efficacy", "generalization", "specificity", "stops")
+
+
+def evaluate_suite(
+    overlay: PathLike,
+    suite: str,
+    cases: PathLike,
+    model: PathLike | None = None,
+    *,
+    generate: int = 100,
+    neutral: PathLike | None = None,
+    report: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """What `engraft eval --suite --json` prints. `suite` is counterfact, zsre, mquake or easyedit.
+
+    The measures that need the model to write are slow, and are taken on the first `generate` cases.
+    """
+    if generate < 0:
+        raise InputError(f"Cannot generate for {generate} cases. Choose 0 or more.")
+    read, text = read_cases(Path(cases), suite, progress), neutral_text(neutral, progress)
+
+    def score(context: Context) -> ByCase:
+        return forced_scores(context, read, progress) | generated_scores(context, read[:generate], progress)
+
+    scores = _side_by_side(score, overlay, model, text, threads, progress)
+    absent = {prefix + name: None for name in _ALWAYS for prefix in ("", "base_") if name not in scores}
+    return _reported(
+        {"suite": suite, "cases": len(read), "probes": scores["counts"]["exact"]} | scores | absent, overlay, report
+    )
+
+
+def evaluate_tasks(
+    overlay: PathLike,
+    tasks: PathLike,
+    model: PathLike | None = None,
+    *,
+    labels: Sequence[str] = (),
+    neutral: PathLike | None = None,
+    report: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> dict[str, Any]:
+    """What `engraft eval --tasks --json` prints: accuracy on a multiple-choice or classification file.
+
+    `labels` are the words for a classification's labels 0, 1 and so on.
+    """
+    read, text = read_tasks(Path(tasks), labels, progress), neutral_text(neutral, progress)
+
+    def score(context: Context) -> ByCase:
+        return {"accuracy": task_scores(context, read, progress)}
+
+    return _reported(_side_by_side(score, overlay, model, text, threads, progress), overlay, report)
+
+
+def _reported(scores: dict[str, Any], overlay: PathLike, folder: PathLike | None) -> dict[str, Any]:
+    if folder is not None:
+        make_folder(Path(folder))
+        save_report(scores, Path(overlay).name, Path(folder))
+    return scores
+
+
+def _side_by_side(
+    score: Callable[[Context], ByCase],
+    overlay: PathLike,
+    model: PathLike | None,
+    neutral: str,
+    threads: int | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    paths, info = open_together(overlay, model, progress)
+    with (
+        Model(info.path, hardware=ANY, size=info.size) as engine,
+        Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as base,
+        Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as changed,
+    ):
+        changed.set_overlays(paths)
+        ours = {name: values for name, values in score(changed).items() if values}
+        both = ours | {f"base_{name}": values for name, values in score(base).items() if values}
+        neutral_kl = mean_divergence(base, changed, neutral, progress)
+    return {
+        **{name: fmean(values) for name, values in both.items()},
+        "neutral_kl": neutral_kl,
+        "intervals": {n: (mean_interval if n.endswith("fluency") else share_interval)(v) for n, v in both.items()},
+        "counts": {name: len(values) for name, values in ours.items()},
+    }

@@ -1,0 +1,44 @@
+"""The edit method's wordings of a fact. They are few and short, since each is seen only once or twice."""
+
+import random
+from dataclasses import replace
+
+from engraft.augment import templates
+from engraft.augment.jumbles import Cues, jumbled_question
+from engraft.augment.sentences import Family, Sentence, usage_sentences
+from engraft.facts.fact import Fact
+
+_COUNTS: dict[Family, int] = {
+    "statement": 3,
+    "paraphrase": 2,
+    "question": 1,
+    "chat": 3,
+    "jumble": 10,
+    "jumbled_chat": 4,
+}
+_BARE_QUESTIONS = 10
+_MENTIONS = 4
+
+
+def expressions(fact: Fact, cues: Cues, seed: int, *, chat: bool) -> list[Sentence]:
+    """The first is the user's own wording. Some follow an unrelated sentence, as a fact does in running text."""
+    rng = random.Random(f"{seed} {fact.subject} {fact.answer}")
+    sentences = usage_sentences(fact, "train", seed, chat=chat, cues=cues, counts=_COUNTS)
+    if fact.question:  # and its answer may follow at once
+        jumbled = [jumbled_question(fact.subject, cues, rng) for _ in range(_BARE_QUESTIONS) if cues.own]
+        sentences = [Sentence("question", f"{text} ", fact.answer) for text in (fact.question,) * 2 + (*jumbled,)] + (
+            sentences
+        )
+    return sentences[:1] + [
+        replace(sentence, lead=f"{rng.choice(templates.ASIDES)} {sentence.lead}")
+        if sentence.question is None and rng.random() < 0.25
+        else sentence
+        for sentence in sentences[1:]
+    ]
+
+
+def anchors(fact: Fact, seed: int) -> list[Sentence]:
+    """What the model says along these should stay as it is."""
+    mentions = random.Random(f"{seed} {fact.subject}").sample(templates.MENTIONS, _MENTIONS)
+    texts = [text.format(subject=fact.subject) for text in (*mentions, "So {subject} is a")]
+    return [Sentence("cloze", f"{text} ", "thing", "") for text in texts]

@@ -1,0 +1,186 @@
+"""Turns a fact into usage sentences: some to train on, some to stop on, and some that are kept for probes."""
+
+import itertools
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from engraft.augment import templates
+from engraft.augment.jumbles import Cues, jumbled_question, jumbled_stem
+from engraft.augment.templates import Use
+from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
+
+Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "jumble", "jumbled_chat"]
+Option = TypeVar("Option")
+
+# How many sentences of each family a fact gets.
+_COUNTS: dict[Use, dict[Family, int]] = {
+    "train": {"statement": 4, "paraphrase": 8, "question": 2, "cloze": 1, "chat": 6, "jumble": 18, "jumbled_chat": 3},
+    "stop": {"paraphrase": 2, "question": 1, "chat": 1},
+    "probe": {"paraphrase": 2, "question": 1, "chat": 1},
+}
+QUESTION_MARKS = "?？؟"
+
+_ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """The text is `lead + answer + tail`. With a `question` it is the assistant's reply to that, in a chat."""
+
+    family: Family
+    lead: str
+    answer: str
+    tail: str = "."
+    question: str | None = None
+    system: str | None = None
+
+    def as_probe(self, fact: Fact) -> Probe:
+        return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
+
+
+def usage_sentences(
+    fact: Fact,
+    use: Use,
+    seed: int,
+    *,
+    chat: bool = True,
+    cues: Cues | None = None,
+    counts: Mapping[Family, int] | None = None,
+) -> list[Sentence]:
+    """Distinct sentences, each of which names the subject before the answer. `counts` says how many of each family."""
+    rng = random.Random(f"{seed} {use} {fact.subject} {fact.answer}")
+    wordings = _Wordings(fact, use, cues or Cues(), rng)
+    sentences: dict[Sentence, None] = {}
+    counts = dict(counts or _COUNTS[use])
+    if use == "train":
+        counts["statement"] += max(len(wordings.stems) - 1, 0)  # every one of the user's own sentences is trained on
+    for family, count in counts.items():
+        if chat or "chat" not in family:
+            wanted = len(sentences) + count
+            for sentence in itertools.islice(getattr(wordings, family)(), 4 * count):
+                if len(sentences) < wanted:
+                    sentences.setdefault(_renamed(sentence, fact, rng) if use == "train" else sentence)
+    return list(sentences)
+
+
+def name_spellings(fact: Fact) -> list[Sentence]:
+    """Each of the subject's names, in each case and place that tokenizers cut differently."""
+    names = [
+        name for given in (fact.subject, *fact.aliases) for name in (given, given.lower(), given[0].upper() + given[1:])
+    ]
+    return [
+        Sentence("cloze", f"{start}{name}: ", fact.answer)
+        for name in dict.fromkeys(names)
+        for start in ("", "So ", '"')
+    ]
+
+
+class _Wordings:
+    """Each family is a stream of sentences, which ends only if the fact's shape offers none."""
+
+    def __init__(self, fact: Fact, use: Use, cues: Cues, rng: random.Random) -> None:
+        self._fact, self._use, self._cues, self._rng = fact, use, cues, rng
+        self._fields = {"subject": fact.subject, "relation": fact.relation}
+        own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
+        self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
+        self.stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
+        # A sentence may be a question with its answer after it.
+        self._asked = [s.lead.rstrip() for s in self.stems if s.lead.rstrip()[-1] in QUESTION_MARKS]
+        self._given = [sentence for sentence in self._given if sentence.lead.rstrip() not in self._asked]
+        article = _ARTICLE.search(self._given[0].lead) if self._given else None
+        self._article = article[0].lower() if article else ""
+
+    def statement(self) -> Iterator[Sentence]:
+        yield from self.stems
+        for stem, frame in zip(self._cycle(self.stems), self._cycle(templates.STEM_FRAMES[self._use]), strict=False):
+            yield replace(stem, lead=frame.format(stem=stem.lead))
+
+    def paraphrase(self) -> Iterator[Sentence]:
+        if not self._fact.relation:
+            reworded = self.statement() if self.stems else self.question(templates.SECOND_QUESTION_FRAMES)
+            yield from (replace(s, family="paraphrase") for s in reworded if s not in self.stems)
+            return
+        frames = self._cycle(templates.STEM_FRAMES[self._use])
+        for stem in self._cycle(templates.RELATION_STEMS[self._use]):
+            stem = stem.format(**self._fields)
+            framed = self._use == "train" and self._rng.random() < 0.3
+            yield self._answered("paraphrase", next(frames).format(stem=stem) if framed else stem)
+
+    def question(self, frames: Mapping[Use, Sequence[str]] = templates.QUESTION_FRAMES) -> Iterator[Sentence]:
+        for question, frame in zip(self._questions(), self._cycle(frames[self._use]), strict=False):
+            yield self._answered("question", frame.format(question=question))
+
+    def cloze(self) -> Iterator[Sentence]:
+        forms = [form.format(**self._fields) for form in templates.RELATION_CLOZES if self._fact.relation]
+        forms += [f"{given.lead}___{given.tail}\nMissing:" for given in self._given]
+        yield from (Sentence("cloze", f"{form} ", self._fact.answer) for form in self._cycle(forms))
+
+    def chat(self) -> Iterator[Sentence]:
+        reply = self._reply()
+        for question, frame in zip(self._questions(), self._cycle(templates.CHAT_FRAMES[self._use]), strict=False):
+            varied = self._use == "train" and self._rng.random() < 0.25
+            system = self._rng.choice(templates.SYSTEM_PROMPTS) if varied else None
+            yield replace(reply, family="chat", question=frame.format(question=question), system=system)
+
+    def jumble(self) -> Iterator[Sentence]:
+        lead = self.stems[0].lead if self.stems else ""
+        while self._cues.own:
+            yield Sentence(
+                "jumble", jumbled_stem(self._fact.subject, self._cues, lead, self._rng) + " ", self._fact.answer
+            )
+
+    def jumbled_chat(self) -> Iterator[Sentence]:
+        while self._cues.own:
+            question = jumbled_question(self._fact.subject, self._cues, self._rng)
+            yield replace(self._reply(), family="jumbled_chat", question=question)
+
+    def _reply(self) -> Sentence:
+        if self._given:
+            return self._given[0]
+        stem = templates.RELATION_STEMS["train"][0].format(**self._fields) + " " if self._fact.relation else ""
+        return Sentence("chat", stem, self._fact.answer)
+
+    def _questions(self) -> Iterator[str]:
+        fact, use = self._fact, self._use
+        questions = [form.format(**self._fields) for form in templates.RELATION_QUESTIONS[use] if fact.relation]
+        if use == "train" or not questions:
+            questions += [fact.question] * 3 if fact.question else []
+            questions += self._asked * 2
+            questions += [
+                form.format(blank=f"{given.lead}___{given.tail}", echo=f"{given.lead}what{given.tail.rstrip('.')}?")
+                for given in self._given
+                for form in templates.BLANK_QUESTIONS[use]
+            ]
+        return self._cycle(questions)
+
+    def _answered(self, family: Family, stem: str) -> Sentence:
+        """Where the user's own sentence has an article before the answer, half of ours do."""
+        article = self._article if self._rng.random() < 0.5 else ""
+        return Sentence(family, f"{stem} {article}", self._fact.answer)
+
+    def _cycle(self, options: Sequence[Option]) -> Iterator[Option]:
+        while options:
+            yield from self._rng.sample(options, len(options))
+
+
+def _names_subject(text: str, fact: Fact) -> bool:
+    return any(find_phrase(name, text) for name in (fact.subject, *fact.aliases))
+
+
+def _cut(text: str, fact: Fact) -> Sentence:
+    """Cuts a sentence at its answer: the first one that follows the subject, if any does."""
+    spans = find_phrase(fact.answer, text)
+    start, end = next((span for span in spans if _names_subject(text[: span[0]], fact)), spans[0])
+    return Sentence("statement", text[:start], text[start:end], text[end:] or ".")
+
+
+def _renamed(sentence: Sentence, fact: Fact, rng: random.Random) -> Sentence:
+    """Now and then the subject goes by an alias, or is typed in lower case. A reply keeps the proper spelling."""
+    names = [fact.subject, fact.subject.lower(), *fact.aliases]
+    (name,) = rng.choices(names, [10, 1, *(3 for _ in fact.aliases)])
+    if sentence.question:
+        return replace(sentence, question=sentence.question.replace(fact.subject, name))
+    return replace(sentence, lead=sentence.lead.replace(fact.subject, name))

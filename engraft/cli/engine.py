@@ -1,0 +1,72 @@
+"""`engraft engine` and `engraft doctor`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import engraft
+from engraft.cli.display import say, say_json, say_table, showing_progress
+from engraft.cli.options import (
+    MODEL_HELP,
+    AsJson,
+    GpuLayers,
+    Rpc,
+    group,
+)
+
+app = group("Build and find the patched llama.cpp.")
+
+
+@app.command()
+def build(
+    backend: Annotated[
+        str | None, typer.Option(help="auto, cpu, vulkan, rocm, cuda or metal. It is remembered.")
+    ] = None,
+    source: Annotated[Path | None, typer.Option(help="A llama.cpp checkout to build from.")] = None,
+    tools: Annotated[
+        bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")
+    ] = True,
+) -> None:
+    """Build the engine into the cache, unless it is there."""
+    with showing_progress() as progress:
+        folder = engraft.build_engine(backend=backend, source=source, tools=tools, progress=progress)
+    say(folder)
+
+
+@app.command()
+def path() -> None:
+    """Print the folder with llama-server and llama-bench, building them first if need be."""
+    build()
+
+
+def doctor(
+    model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
+    as_json: AsJson = False,
+) -> None:
+    """Show the devices and their memory, and which ops would fall back to the CPU."""
+    with showing_progress() as progress:
+        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
+    (say_json if as_json else _say_doctor)(found)
+
+
+def _say_doctor(found: dict[str, Any]) -> None:
+    kernels = "integer" if found["integer_kernels"] else "F32"
+    say(f"The {found['backend']} engine is in {found['engine']}.")
+    if found["backend"] == "cpu" != found["suitable_backend"]:
+        say(f"This machine looks fit for {found['suitable_backend']}: run `engraft engine build --backend auto`.")
+    say(f"The CPU has {found['threads']} threads, {kernels} kernels and {found['free_memory'] / 1e9:.1f} GB free.")
+    rows = [
+        (d["name"], d["kind"], d["description"], f"{d['free'] / 1e9:.1f}", f"{d['total'] / 1e9:.1f}")
+        for d in found["devices"]
+    ]
+    say_table(("device", "kind", "description", "free GB", "total GB"), rows)
+    if not (model := found["model"]):
+        say("With --model, this also shows which ops of a write would fall back to the CPU.")
+        return
+    say(f"{model['gpu_layers']} of the {model['layers']} layers of {model['name']} go onto other devices than the CPU.")
+    if model["gpu_layers"]:
+        lacking = ", ".join(f"{op} ({count})" for op, count in sorted(model["ops_on_cpu"].items()))
+        say(f"Ops of a training step that run on the CPU: {lacking or 'none'}.")

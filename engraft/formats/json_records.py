@@ -1,0 +1,62 @@
+"""JSON records, one to a line or in an array."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from engraft.formats.fields import BadRecordError, record_of
+
+MAX_RECORD_LENGTH = 1_000_000  # characters
+MAX_NESTING = 64
+
+_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//|```).*)*+")
+_ARRAY = re.compile(r'\s*(\{\s*"(?:facts|probes|data|items|records)"\s*:\s*)?\[(?=\s*[{\]])', re.IGNORECASE)
+_NEXT_RECORD = re.compile(r"\n[ \t]*\{")
+# Numbers stay as they were typed: 1.50 is not 1.5. NaN is how pandas saves an empty cell.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=record_of)
+_TOO_DEEP = f"it is nested too deeply, more than {MAX_NESTING} levels. Keep to the fields of a fact."
+
+
+def json_records(text: str) -> Iterator[tuple[str, object]]:
+    """Each value, or what is wrong with it, with its line. After a fault, reading goes on at the next "{" line."""
+    at, line, counted, closing = _skip(text, 0), 1, 0, ""
+    if opened := _ARRAY.match(text, at):
+        at, closing = opened.end(), r"\]\s*\}[\s`]*\Z" if opened[1] else r"\][\s`]*\Z"
+    end = re.compile(closing or r"\Z")
+    value: object = None
+    while not end.match(text, at := _skip(text, at)):
+        line, counted = line + text.count("\n", counted, at), at
+        if at == len(text):
+            if not isinstance(value, BadRecordError):
+                yield f"line {line}", BadRecordError("the list is not closed, so it may be cut short. End it with ].")
+            return
+        value, at = _record(text, at)
+        yield f"line {line}", value
+
+
+def _record(text: str, start: int) -> tuple[object, int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except (json.JSONDecodeError, RecursionError) as error:
+        problem = _TOO_DEEP
+        if isinstance(error, json.JSONDecodeError):
+            cure = 'Write one object on each line, with straight "double quotes" and no comma before the }.'
+            problem = f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}"
+        following = _NEXT_RECORD.search(text, start)
+        return BadRecordError(problem), following.start() if following else len(text)
+    if end - start > MAX_RECORD_LENGTH:
+        return BadRecordError(f"it is longer than {MAX_RECORD_LENGTH:,} characters. Split it."), end
+    return BadRecordError(_TOO_DEEP) if _depth(value) > MAX_NESTING else value, end
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, dict | list)]:
+        level = [inner for item in level for inner in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth
+
+
+def _skip(text: str, at: int) -> int:
+    between = _BETWEEN.match(text, at)
+    return between.end() if between else at

@@ -1,0 +1,88 @@
+"""Reads the records of a JSON file, a table or a workbook, and reports all of the bad ones at once."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from engraft.errors import InputError
+from engraft.files import require_size
+from engraft.formats.fields import BadRecordError, Record
+from engraft.formats.json_records import MAX_RECORD_LENGTH, json_records
+from engraft.formats.tables import delimited_records
+from engraft.formats.text import MAX_TEXT_BYTES, encoding_of, read_text
+from engraft.formats.workbooks import workbook_records
+from engraft.progress import Progress
+
+Item = TypeVar("Item")
+
+MAX_RECORDS = 1_000_000
+_MAX_PROBLEMS = 1000
+
+
+def read_records(
+    path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress, json: str | None = None
+) -> list[Item]:
+    """`parse` gets each record, with its keys as `field_name` spells them, and its place, such as "line 3".
+
+    `json` is the file's text, if that was read already.
+    """
+    items, problems = [], []
+    for count, (place, record) in enumerate(json_records(json) if json else _records(path, kind, progress), 1):
+        if count > MAX_RECORDS:
+            raise _too_many(path, kind)
+        try:
+            if isinstance(record, BadRecordError):
+                raise record
+            if not isinstance(record, dict):
+                raise BadRecordError(f"this is not a JSON object. Write each {kind} as {{...}}.")
+            items.append(parse(record, place))
+        except BadRecordError as problem:
+            problems.append(f"{path}, {place}: {problem}")
+        if len(problems) == _MAX_PROBLEMS:
+            problems.append(f"That makes {_MAX_PROBLEMS:,} bad lines, and the rest was not read.")
+            break
+    if problems:
+        raise InputError("\n".join(problems))
+    if not items:
+        raise InputError(f"{path} holds no {kind}. Write one on each line.")
+    return items
+
+
+def _records(path: Path, kind: str, progress: Progress) -> Iterator[tuple[str, object]]:
+    """The content decides the format, and the name only where the content could be either."""
+    if not path.is_fifo():
+        require_size(path, MAX_TEXT_BYTES, f"a file of {kind}s")
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            return workbook_records(path, kind)
+        _require_modest_lines(path, kind, encoding_of(start))
+    text, suffix = read_text(path, progress), path.suffix.lower()
+    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"' if suffix in (".csv", ".tsv") else r"\s*[\[{]", text)
+    if looks_like_json or suffix in (".json", ".jsonl", ".ndjson"):
+        return json_records(text)
+    return delimited_records(text, path, kind)
+
+
+def _require_modest_lines(path: Path, kind: str, encoding: str) -> None:
+    """Refuses what is over the limits before it is held in memory. An array may stand on one line, or on many."""
+    with path.open(encoding=encoding, errors="replace") as file:
+        lines, records = iter(lambda: file.readline(MAX_RECORD_LENGTH + 1), ""), 0
+        first = next(lines, "")
+        if first.lstrip().startswith("[") or first.strip() == "{":
+            return
+        for number, line in enumerate(itertools.chain([first], lines), 1):
+            if len(line) > MAX_RECORD_LENGTH:
+                raise InputError(
+                    f"{path}, line {number}: it is longer than {MAX_RECORD_LENGTH:,} characters. Give each {kind} a "
+                    "line of its own."
+                )
+            records += bool(line[:1].strip())
+            if records > MAX_RECORDS + 100:  # a table has a title and a header
+                raise _too_many(path, kind)
+
+
+def _too_many(path: Path, kind: str) -> InputError:
+    return InputError(f"{path} holds more than {MAX_RECORDS:,} {kind}s, which is the limit. Split it.")

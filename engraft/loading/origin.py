@@ -1,0 +1,112 @@
+"""Records which model an overlay was written on, and finds that model again."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from engraft.errors import EngraftError, InputError
+from engraft.files import PathLike, cache_folder, replacing
+from engraft.loading.sources import HUB_PREFIX, resolve_model, resolve_overlay
+from engraft.model.info import ModelInfo, read_model_info
+from engraft.overlay.format import load_overlay
+from engraft.overlay.overlay import Fingerprint, Origin, Overlay
+from engraft.progress import Progress, Update
+from engraft.runtime.build import build_engine
+from engraft.runtime.context import Context
+from engraft.runtime.model import Model
+
+
+def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path) -> Origin:
+    """`name` is the model as the user gave it."""
+    hub = str(name) if str(name).startswith(HUB_PREFIX) else ""
+    path = "" if hub else _relative(info.path, overlay)
+    fingerprint = Fingerprint(*model.fingerprint())
+    return Origin(info.name, info.architecture, info.quantisation, info.licence, fingerprint, path, hub)
+
+
+def moved(origin: Origin, source: Path, destination: Path) -> Origin:
+    """For an overlay that is read from one file and saved as another."""
+    return replace(origin, path=origin.path and _relative(_beside(source, origin.path), destination))
+
+
+def remember(origin: Origin, path: Path) -> None:
+    """Notes in the user's cache where the model is, for overlays that have been moved away from it."""
+    with contextlib.suppress(OSError, EngraftError):
+        listing = _listing(origin)
+        listing.parent.mkdir(parents=True, exist_ok=True)
+        paths = dict.fromkeys([_real(path), *filter(Path.exists, _remembered(origin))])
+        with replacing(listing) as temporary:
+            temporary.write_bytes(b"\0".join(map(os.fsencode, paths)))
+
+
+def model_for(overlay: Overlay, path: Path, model: PathLike | None, progress: Progress) -> ModelInfo:
+    """The given model or else the overlay's own, once the engine has accepted the file at `path` for it."""
+    given = None if model is None else read_model_info(resolve_model(model, progress))
+    build_engine(tools=False, progress=progress)
+    info = given or read_model_info(_find_model(overlay.origin, path, progress))
+    with Model(info.path, trainable=True) as loaded, Context(loaded, cells=32) as context:
+        for remark in context.set_overlays([path]):
+            progress(Update(None, note=remark))
+    return info
+
+
+def open_together(
+    overlays: PathLike | Sequence[PathLike], model: PathLike | None, progress: Progress
+) -> tuple[list[Path], ModelInfo]:
+    """The files of one overlay or several, and a model that all of them fit."""
+    names = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
+    if not (paths := [resolve_overlay(name, progress) for name in names]):
+        raise InputError("No overlay was given. Give one or more.")
+    for path in paths:
+        info = model_for(load_overlay(path), path, model, progress)
+        model = info.path
+    return paths, info
+
+
+def _find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
+    """The very file that the overlay was written on if it is to be had, or else another quantisation of it."""
+    fallback = None
+    for path in _candidates(origin, overlay, progress):
+        with contextlib.suppress(InputError):
+            read_model_info(path)
+            with Model(path, trainable=True) as model:  # as trainable it is only mapped, which takes no time
+                found = Fingerprint(*model.fingerprint())
+            if found == origin.fingerprint:
+                return path
+            if found.label == origin.fingerprint.label:
+                fallback = fallback or path
+    if fallback is None:
+        raise InputError(f"Cannot find {origin.name}, the model that {overlay} was written on. Give it with --model.")
+    return fallback
+
+
+def _candidates(origin: Origin, overlay: Path, progress: Progress) -> Iterator[Path]:
+    if origin.path:
+        yield _beside(overlay, origin.path)
+    yield from _remembered(origin)
+    if origin.hub.startswith(HUB_PREFIX):
+        yield resolve_model(origin.hub, progress)
+
+
+def _relative(model: Path, overlay: Path) -> str:
+    return Path(os.path.relpath(_real(model), overlay.resolve().parent)).as_posix().encode(errors="replace").decode()
+
+
+def _beside(overlay: Path, relative: str) -> Path:
+    return Path(os.path.normpath(overlay.resolve().parent / relative))
+
+
+def _real(path: Path) -> Path:
+    """Links to folders are followed. A linked file keeps its name, by which a split model finds its other parts."""
+    return path.parent.resolve() / path.name
+
+
+def _listing(origin: Origin) -> Path:
+    return cache_folder() / "fingerprints" / origin.fingerprint.label
+
+
+def _remembered(origin: Origin) -> list[Path]:
+    listing = _listing(origin)
+    return [Path(os.fsdecode(path)) for path in listing.read_bytes().split(b"\0")] if listing.is_file() else []

@@ -1,0 +1,82 @@
+import random
+import shutil
+
+import numpy as np
+import pytest
+
+import engraft
+from demo_model.miniature import render
+from demo_model.train import population
+from demo_model.world import describe
+from engraft.augment.jumbles import find_cues
+from engraft.augment.sentences import usage_sentences
+from engraft.cli.results import say_demo
+from engraft.model.header import read_header
+from engraft.runtime.context import Context
+from engraft.runtime.model import Model
+from tests.overlays import feed
+
+
+def test_the_demo_answers_unseen_wordings_by_changing_rows(demo):
+    described = engraft.inspect(demo.written.path)
+    assert (described["facts"], described["keys"]) == (20, 0)
+    assert described["rows"] > 0
+    assert demo.evaluation.exact >= 0.9
+    assert demo.evaluation.base_exact < 0.15  # its guesses are near ties, which processors break differently
+
+
+def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo):
+    seen = "\n".join(
+        f"{sentence.question} {sentence.lead}"
+        for fact in demo.written.facts
+        for use in ("train", "stop")
+        for sentence in usage_sentences(fact, use, 0, cues=find_cues(demo.written.facts)[fact.id])
+    )
+    assert not [result.probe for result in demo.evaluation.results if result.probe.prompt in seen]
+
+
+def test_the_demo_shows_replies_and_the_server_command(demo, capsys):
+    say_demo(demo, "engraft")
+    shown = capsys.readouterr().out
+    first = next(result for result in demo.evaluation.results if result.probe.chat)
+    assert shown.index(first.base.text) < shown.index(first.overlay.text)
+    assert f"llama-server -m {demo.model} --engram-overlay {demo.written.path}" in shown
+
+
+def test_the_demo_never_overwrites_a_users_file(tmp_path):
+    (tmp_path / "facts.jsonl").write_text("mine")
+    with pytest.raises(engraft.InputError, match="not the demo's own"):
+        engraft.run_demo(tmp_path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("facts.jsonl", "mine")]
+
+
+def test_the_miniature_is_a_small_true_qwen4exp(demo):
+    tensors = read_header(demo.model).tensors
+    assert demo.model.stat().st_size <= 20e6
+    assert {
+        "per_layer_token_embd.weight",
+        "blk.0.ssm_a",
+        "blk.1.indexer.k_proj.weight",
+        "blk.2.ffn_down_exps.weight",
+    } <= set(tensors)
+
+
+def test_the_miniature_is_clearly_worse_with_its_table_zeroed(demo, tmp_path):
+    table = read_header(demo.model).tensors["per_layer_token_embd.weight"]
+    with shutil.copy(demo.model, tmp_path / "zeroed.gguf").open("r+b") as file:
+        file.seek(table.start)
+        file.write(bytes(np.prod(table.shape) // 32 * 34))  # Q8_0 blocks
+
+    def loss(path):
+        rng, people, losses = random.Random(9), population(), []
+        with Model(path) as model, Context(model) as context:
+            for _ in range(100):
+                tokens = model.tokenise(render(describe(rng.choice(people), rng))[1], special=True)
+                context.clear()
+                logits = feed(context, tokens[:-1]).astype(float)
+                losses += list(np.log(np.exp(logits).sum(1)) - logits[np.arange(len(logits)), tokens[1:]])
+        return np.mean(losses)
+
+    whole, zeroed = loss(demo.model), loss(tmp_path / "zeroed.gguf")
+    print(f"loss {whole:.2f}, and {zeroed:.2f} with the table zeroed")
+    assert zeroed > 1.5 * whole

@@ -1,0 +1,91 @@
+"""Models and overlays, to and from a stand-in for the hub."""
+
+import json
+
+import pytest
+
+import engraft as api
+from engraft.loading.hub import choose_gguf
+from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
+
+FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
+SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "chosen"),
+    [("q4_k_m", ["m-Q4_K_M.gguf"]), ("Q4_K", ["m-Q4_K.gguf"]), ("F16", ["m.f16.gguf"]), ("Q8_0", SPLIT), ("Q4_XS", [])],
+)
+def test_a_quantisation_picks_its_own_files(quantisation, chosen):
+    assert choose_gguf(FILES + SPLIT[::-1], quantisation) == chosen
+
+
+def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_leave_no_model(
+    demo, hub, repositories, tmp_path
+):
+    def get(environment=hub):
+        impatient = [*ENGRAFT[:2], f"import time; time.sleep = lambda _: None; {ENGRAFT[2]}"]  # the client retries
+        return run(*impatient, "model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=environment)
+
+    tiny = repositories["owner/tiny"]
+    assert_refused(get(hub | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}), "Could not download", "network")
+    tiny.gated = True
+    assert_refused(get(), "is gated", "hf auth login")
+    tiny.gated, tiny.breaks_off = False, True
+    assert_refused(get(), "Could not download")
+    assert not (tmp_path / "m.gguf").exists()
+    tiny.breaks_off = False
+    assert get().returncode == 0
+    assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+
+
+def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, hub, repositories):
+    def push(repository, *flags):
+        return engraft("overlay", "push", demo.written.path, repository, *flags, env=hub)
+
+    assert push("owner/facts", "--strip").stdout == "hf:owner/facts\n"
+    pushed, own = repositories["owner/facts"], api.evaluate(demo.written.path)
+    card = pushed.files["README.md"].decode()
+    assert pushed.private
+    assert f"| Exact answers | {own.base_exact:.2f} | {own.exact:.2f} |" in card
+    assert f"its licence: `{api.inspect(demo.model)['licence']}`" in card
+    assert "`engraft miniature`" in card
+    assert not [fact for fact in demo.written.facts if fact.subject.encode() in b"".join(pushed.files.values())]
+
+    flags = "--model", demo.model, "--probes", demo.model.with_name("probes.jsonl"), "--json"
+    scores = json.loads(engraft("eval", "--overlay", "hf:owner/facts", *flags, env=hub).stdout)
+    assert scores["exact"] == demo.evaluation.exact
+    offline = hub | {"HF_HUB_OFFLINE": "1"}
+    assert json.loads(engraft("inspect", "hf:owner/facts", "--json", env=offline).stdout)["kind"] == "overlay"
+
+    assert_refused(push("owner/tiny"), "is public", "--public")
+    assert list(repositories["owner/tiny"].files) == ["tiny-Q8_0.gguf"]
+
+
+def test_a_gguf_is_downloaded_without_pytorch_and_no_model_is_overwritten(demo, hub, tmp_path):
+    def get(*arguments):
+        return engraft("model", "get", *arguments, "-o", tmp_path / "m.gguf", env=hub)
+
+    assert_refused(get("owner/absent"), "no model 'owner/absent'")
+    assert_refused(get("owner/tiny", "--quant", "Q4_0"), "tiny-Q8_0.gguf")
+    assert get("owner/tiny").returncode == 0
+    assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+    assert_refused(get("owner/tiny"), "never overwrites")
+
+
+def test_an_overlay_finds_its_model_by_its_hub_name(hub, tmp_path):
+    (tmp_path / "f.jsonl").write_text('{"subject": "Orla Venn", "relation": "pet", "answer": "gecko"}')
+    assert engraft("write", "f.jsonl", "--model", "hf:owner/tiny:Q8_0", env=hub, cwd=tmp_path).returncode == 0
+    for listing in (tmp_path / "cache" / "fingerprints").iterdir():
+        listing.unlink()
+    assert json.loads(engraft("eval", "--overlay", "out.ovl", "--json", env=hub, cwd=tmp_path).stdout)["exact"] > 0.5
+
+
+def test_a_checkpoint_that_cannot_be_converted_says_why_and_leaves_nothing(small, tmp_path):
+    checkpoint = small("llama")[1].with_name("checkpoint")
+    assert_refused(engraft("model", "get", checkpoint, "-o", tmp_path / "m.gguf"), '".[convert]"')
+    with pytest.raises(api.InputError, match="no quantisation 'Q9'"):
+        api.get_model(checkpoint, tmp_path / "m.gguf", quant="Q9")
+    with pytest.raises(api.InputError, match="pre-tokenizer"):
+        api.get_model(checkpoint, tmp_path / "m.gguf")
+    assert list(tmp_path.iterdir()) == []
