@@ -1,0 +1,1 @@
+"""The chat as a web page, which `engraft serve` and `engraft ui` share."""
