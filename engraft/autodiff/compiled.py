@@ -18,17 +18,19 @@ Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]
 
 @dataclass(frozen=True)
 class Feed:
-    """What a run is given besides its batch. With `targets` it goes backwards too."""
+    """What a run is given besides its batch. With `targets` it goes backwards too, and with `to_sites` no further
+    than the highest site."""
 
     deltas: Deltas
     pinned: Choices
     targets: Targets | None = None
     first_stream: np.ndarray | None = None
+    to_sites: bool = False
 
     @property
     def form(self) -> tuple[bool, ...]:
         """Feeds of one form fit one graph."""
-        return bool(self.pinned), self.targets is None, self.first_stream is None
+        return bool(self.pinned), self.targets is None, self.first_stream is None, self.to_sites
 
 
 class Compiled:
@@ -40,16 +42,17 @@ class Compiled:
         replacements = {
             leaf: graph.input(leaf.shape, leaf.type.replace("i64", "i32")) for leaf in capture.inputs(graph)
         }
-        self._inputs = list(replacements.values())
+        inputs = list(replacements.values())
         additions = {node.source(1).name: node for node in nodes if node.op == "ADD"}
         hooks = {site: additions[f"engram.{site}"] for site in sites}
         self._deltas = {site: replacements[hook.source(1)] for site, hook in hooks.items()}
+        self._inputs = {number: copy for number, copy in enumerate(inputs) if copy not in self._deltas.values()}
 
         self._first_stream, first = None, min(nodes.index(hook) for hook in hooks.values())
         stream = nodes[first].source(0)
         if feed.first_stream is not None and stream.storage == stream:
             self._first_stream = replacements[stream] = graph.input(stream.shape)
-        run = nodes[first:] if self._first_stream else nodes
+        run = [] if feed.to_sites else nodes[first:] if self._first_stream else nodes
         routers = {layer: node for node in run if (layer := router_layer(node)) is not None}
         # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.
         self._rankings = {
@@ -65,7 +68,7 @@ class Compiled:
         self.logits = pure[capture.logits(graph)]
         if feed.targets is None:
             self.streams = {site: pure[hook.source(0)].apply("cont") for site, hook in hooks.items()}
-            results = [self.logits, *self.streams.values()]
+            results = [*([] if feed.to_sites else [self.logits]), *self.streams.values()]
         else:
             rows = self.logits.shape[1]
             self._targets = graph.input((NAMED, rows), "i32"), graph.input((NAMED, rows)), graph.input((1, rows))
@@ -77,10 +80,11 @@ class Compiled:
 
     def fill(self, capture: Capture, outputs: Sequence[int], feed: Feed) -> None:
         assign = self._graph.assign
-        for copy, original in zip(self._inputs, capture.inputs(self._graph), strict=True):
-            assign(copy, original.read())
-        for site, values in feed.deltas.items():
-            assign(self._deltas[site], values)
+        originals = capture.inputs(self._graph)
+        for number, copy in self._inputs.items():
+            assign(copy, originals[number].read())
+        for site, tensor in self._deltas.items():
+            assign(tensor, feed.deltas.get(site, np.zeros(1)))
         for layer, ranking in self._rankings.items():
             experts = feed.pinned[layer]
             experts = experts if len(experts) == ranking.shape[1] else experts[outputs]

@@ -114,9 +114,15 @@ class Differentiator:
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)
 
-    def forward(self, batch: Batch, deltas: Deltas, pinned: Choices | None = None) -> Forward:
-        """Sites that `deltas` lacks get zeros."""
-        compiled = self._run(batch, Feed(deltas, pinned or {}))
+    def streams(self, batch: Batch, deltas: Deltas | None = None) -> dict[str, np.ndarray]:
+        """What each site holds before its deltas are added, as [cells, width]. Nothing above the last site is run."""
+        return _read(self._run(batch, Feed(deltas or {}, {}, to_sites=True)).streams)
+
+    def forward(
+        self, batch: Batch, deltas: Deltas, pinned: Choices | None = None, first_stream: np.ndarray | None = None
+    ) -> Forward:
+        """Sites that `deltas` lacks get zeros. `first_stream` is as for `step`."""
+        compiled = self._run(batch, Feed(deltas, pinned or {}, None, first_stream))
         return Forward(compiled.logits.read(2), _read(compiled.streams), _routing(compiled, batch))
 
     def step(

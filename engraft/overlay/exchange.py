@@ -17,7 +17,7 @@ from engraft.overlay.overlay import Overlay
 PLEO_MAGIC, PLEPATCH_MAGIC = b"PLEO", b"PLEOVLY1"
 
 _PLEO = struct.Struct("<4sII")
-_PLEPATCH = struct.Struct("<8sHHIQQQQ72x")
+_PLEPATCH = struct.Struct("<8sHHIQQQQ80x")
 _F32 = 0
 
 

@@ -75,7 +75,8 @@ def test_safetensors_keeps_all_of_an_overlay(demo, tmp_path):
 
 def plepatch(rows, stored, type, manifest):
     text = json.dumps(manifest).encode()
-    header = struct.pack("<8sHHIQQQQ64s8x", b"PLEOVLY1", 1, 0, type, 32, stored.shape[1], len(rows), len(text), b"t")
+    header = struct.pack("<8sHHIQQQQ8x64s8x", b"PLEOVLY1", 1, 0, type, 32, stored.shape[1], len(rows), len(text), b"t")
+    assert len(header) == 128
     return header + text + b"".join(struct.pack("<Q", row) + b.tobytes() for row, b in zip(rows, stored, strict=True))
 
 
