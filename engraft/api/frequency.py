@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from engraft.errors import InputError
 from engraft.files import PathLike
-from engraft.formats.text import encoding_of
+from engraft.formats.text import text_stream
 from engraft.loading.sources import resolve_model
 from engraft.methods.frequency import count, counts_file, save_counts
 from engraft.model.info import read_model_info
@@ -44,7 +44,7 @@ def count_ngrams(texts: PathLike | Sequence[PathLike], model: PathLike, *, progr
 
         def tokenised() -> Iterator[list[int]]:
             for done, path in enumerate(paths):
-                for passage in _passages(path):
+                for passage in _passages(path, progress):
                     progress(Update("Counting", done, len(paths)))
                     yield loaded.tokenise(passage)
 
@@ -55,16 +55,12 @@ def count_ngrams(texts: PathLike | Sequence[PathLike], model: PathLike, *, progr
     return Counted(path, counts.tokens, len(counts.hashes))
 
 
-def _passages(path: Path) -> Iterator[str]:
-    """A long line comes in pieces. Bytes that are no text are passed over, since they cost only a few counts."""
+def _passages(path: Path, progress: Progress) -> Iterator[str]:
+    """A long line comes in pieces."""
     opener = _OPENERS.get(path.suffix.lower(), open)
     is_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(suffix.lower() for suffix in path.suffixes)
     try:
-        with opener(path, "rb") as raw:
-            start = raw.read(4096)
-        if b"\0" in start and encoding_of(start) == "utf-8":
-            raise InputError(f"{path} is not text. Give plain text or JSONL, as it is or as .gz, .bz2 or .xz.")
-        with opener(path, "rt", encoding=encoding_of(start), errors="ignore") as file:
+        with opener(path, "rb") as raw, text_stream(raw, path, progress) as file:
             lines = iter(lambda: file.readline(_LONGEST_RECORD if is_json else _LONGEST_LINE), "")
             for number, line in enumerate(lines, 1):
                 text = _text_of(line, path, number) if is_json and line.strip() else line

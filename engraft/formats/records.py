@@ -11,7 +11,7 @@ from engraft.files import require_size
 from engraft.formats.fields import BadRecordError, Record
 from engraft.formats.json_records import MAX_RECORD_LENGTH, json_records
 from engraft.formats.tables import delimited_records
-from engraft.formats.text import MAX_TEXT_BYTES, encoding_of, read_text
+from engraft.formats.text import MAX_TEXT_BYTES, read_text, text_stream
 from engraft.formats.workbooks import workbook_records
 from engraft.progress import Progress
 
@@ -58,7 +58,7 @@ def _records(path: Path, kind: str, progress: Progress) -> Iterator[tuple[str, o
             start = file.read(8)
         if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
             return workbook_records(path, kind)
-        _require_modest_lines(path, kind, encoding_of(start))
+        _require_modest_lines(path, kind)
     text, suffix = read_text(path, progress), path.suffix.lower()
     looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"' if suffix in (".csv", ".tsv") else r"\s*[\[{]", text)
     if looks_like_json or suffix in (".json", ".jsonl", ".ndjson"):
@@ -66,9 +66,9 @@ def _records(path: Path, kind: str, progress: Progress) -> Iterator[tuple[str, o
     return delimited_records(text, path, kind)
 
 
-def _require_modest_lines(path: Path, kind: str, encoding: str) -> None:
+def _require_modest_lines(path: Path, kind: str) -> None:
     """Refuses what is over the limits before it is held in memory. An array may stand on one line, or on many."""
-    with path.open(encoding=encoding, errors="replace") as file:
+    with path.open("rb") as raw, text_stream(raw, path) as file:
         lines, records = iter(lambda: file.readline(MAX_RECORD_LENGTH + 1), ""), 0
         first = next(lines, "")
         if first.lstrip().startswith("[") or first.strip() == "{":

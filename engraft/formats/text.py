@@ -1,8 +1,13 @@
-"""Reads a user's text file, in the encodings that editors and spreadsheets save."""
+"""Turns a user's bytes into text. Every reader comes through here."""
 
-import codecs
+import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+import charset_normalizer
 
 from engraft.errors import InputError
 from engraft.files import require_size
@@ -10,44 +15,60 @@ from engraft.progress import Progress, Update, silent
 
 MAX_TEXT_BYTES = 256 << 20
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-# What other code pages, or stretches of UTF-8, look like when they are read as Windows-1252.
-_GARBLED = re.compile(
-    r"\ufffd|[^\0-\x7f]{4}|[a-z][À-ÖØ-ÞŒŠŽŸ¿¡¤¦¨¯¸ƒˆ˜†‡‰‹‚„¬¢]|[£¥¯][a-zà-ÿ]|[a-z][³¹¾¼][a-z]|[ÃÂÅÄ][\x80-\xbf]|â€"
-)
-
-
-def encoding_of(start: bytes) -> str:
-    """From a file's first bytes. UTF-16 without its mark shows by the zero in each Latin letter."""
-    marked = (encoding for mark, encoding in _MARKS.items() if start.startswith(mark))
-    unmarked = "utf-16-le" if re.match(rb"([^\0]\0){2}", start) else "utf-16-be" if start[:1] == b"\0" else "utf-8"
-    return next(marked, unmarked)
+# A few names are too little to tell code pages apart: offered them all, the library takes "Tromsø café" for Urdu.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_SAMPLE_BYTES = 1 << 20
 
 
 def read_text(path: Path, progress: Progress = silent) -> str:
-    """Lines end in a line feed. What is not Unicode is read as Windows-1252, with a remark, if it looks like it."""
-    require_size(path, MAX_TEXT_BYTES, "a text file")
+    """Return a user's text file as a string, with line feeds for line ends.
+
+    Raises InputError if the file is past the size limit or is not text.
+    """
+    return decode_text(read_bytes(path, MAX_TEXT_BYTES, "a text file"), path, progress)
+
+
+def read_bytes(path: Path, limit: int, kind: str) -> bytes:
+    """Return the content of a file or a pipe. Raises InputError, naming its `kind`, if it is larger than `limit`."""
+    require_size(path, limit, kind)
     with path.open("rb") as file:
-        data = file.read(-1 if path.is_file() else MAX_TEXT_BYTES + 1)  # a pipe has no size to check beforehand
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than {MAX_TEXT_BYTES >> 20} MiB, the limit for a text file. Split it.")
-    encoding = encoding_of(data)
+        data = file.read(-1 if path.is_file() else limit + 1)  # a pipe has no size to check beforehand
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than {limit >> 20} MiB, the limit for {kind}. Split it.")
+    return data
+
+
+def decode_text(data: bytes, path: Path, progress: Progress = silent) -> str:
+    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none."""
+    return re.sub(r"\r+\n?", "\n", str(_match(data, path, progress))).removesuffix("\x1a")
+
+
+@contextmanager
+def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iterator[IO[str]]:
+    """Yield the text of a stream that is too large to hold, such as that of `gzip.open(path)`.
+
+    `raw` must be able to seek, and its first megabyte decides the encoding. Raises InputError if it is not text.
+    """
+    sample = raw.read(_SAMPLE_BYTES)
+    if len(sample) == _SAMPLE_BYTES:  # end on a whole character
+        sample = sample[: next((end for end in range(len(sample), 0, -4) if sample[end - 1] < 0x80), None)]
+    match = _match(sample, path, progress)
+    raw.seek(0)
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        text = data.decode("cp1252", errors="replace")
-        if encoding != "utf-8" or _GARBLED.search(text):
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{path}, line {line}: this is not UTF-8 text, and its encoding is unclear. Save the file as UTF-8."
-            ) from None
+        with io.TextIOWrapper(raw, "utf_8_sig" if match.encoding == "utf_8" else match.encoding) as stream:
+            yield stream
+    except UnicodeDecodeError:
+        raise _unclear(path) from None
+
+
+def _match(data: bytes, path: Path, progress: Progress) -> charset_normalizer.CharsetMatch:
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None or "\0" in str(match):
+        raise _unclear(path)
+    if match.encoding == "cp1252":
         progress(Update(None, note=f"{path} is not UTF-8, and was read as Windows-1252."))
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: it holds zero bytes. Save the file as UTF-8.")
-    return re.sub(r"\r+\n?", "\n", text).removesuffix("\x1a")
+    return match
+
+
+def _unclear(path: Path) -> InputError:
+    return InputError(f"{path} is not text, or its encoding is unclear. Save the file as UTF-8.")

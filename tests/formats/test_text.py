@@ -1,0 +1,40 @@
+import gzip
+
+import pytest
+
+from engraft import InputError
+from engraft.formats.text import read_text, text_stream
+
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+def streamed(folder, data):
+    (path := folder / "t.gz").write_bytes(gzip.compress(data, 1))
+    with gzip.open(path) as raw, text_stream(raw, path) as stream:
+        return stream.read()
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("text", ["Tromsø café", "Zoë paid £5\n", "O’Neil said “Go” – to São Paulo\n"])
+def test_a_short_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
+    notes, data = [], text.replace("\n", "\r\n").encode(encoding)
+    (tmp_path / "t").write_bytes(data)
+    assert read_text(tmp_path / "t", notes.append) == streamed(tmp_path, data) == text
+    assert len(notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("start", ["", "a", "ab"])
+def test_a_streams_sample_may_end_inside_a_character(tmp_path, start):
+    text = start + "東京の café は静かです。\n" * 40_000
+    assert streamed(tmp_path, text.encode()) == text
+
+
+def test_a_stream_that_changes_its_encoding_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Save the file as UTF-8"):
+        streamed(tmp_path, b"plain words\n" * 100_000 + "Tromsø".encode("cp1252"))
+
+
+def test_what_is_no_text_is_refused(tmp_path):
+    (tmp_path / "t").write_bytes(bytes(range(256)) * 4)
+    with pytest.raises(InputError, match="is not text"):
+        read_text(tmp_path / "t")
