@@ -10,7 +10,7 @@ from engraft.api.memory import list_memories
 from engraft.api.memory_chat import Memory
 from engraft.api.write import Written, write
 from engraft.augment.passages import Passage, extraction_request, supported_facts
-from engraft.augment.writers import ask, open_writer
+from engraft.augment.writers import ask, require_writer
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
 from engraft.files import PathLike, require_writable
@@ -89,7 +89,7 @@ def _extracted(
 ) -> list[tuple[Item, Record]]:
     passages = [Passage(item.text, 1) for item in items]
     requests = [extraction_request(passage) for passage in passages]
-    replies = ask(open_writer(writer, threads, progress), requests, _REPLY_TOKENS, "Reading", progress)
+    replies = ask(require_writer(writer, threads, progress), requests, _REPLY_TOKENS, "Reading", progress)
     return [
         (item, {"id": f"item-{item.id}-{number}", **record})
         for item, passage, reply in zip(items, passages, replies, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from engraft.augment.passages import extraction_request, passages, supported_facts
-from engraft.augment.writers import ask, open_writer
+from engraft.augment.writers import ask, require_writer
 from engraft.errors import InputError
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
@@ -37,7 +37,7 @@ def extract_facts(
     if not read:
         raise InputError("The documents hold no prose. Give files of plain text or Markdown.")
     requests = [extraction_request(passage) for _, passage in read]
-    replies = ask(open_writer(writer, threads, progress), requests, _REPLY_TOKENS, "Reading", progress)
+    replies = ask(require_writer(writer, threads, progress), requests, _REPLY_TOKENS, "Reading", progress)
     records: dict[tuple[str, str], dict[str, str]] = {}
     for (file, passage), reply in zip(read, replies, strict=True):
         for found in supported_facts(reply, passage):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engraft.api.facts import read_facts
 from engraft.augment.rewordings import rewording_requests, with_rewordings
-from engraft.augment.writers import ask, open_writer
+from engraft.augment.writers import ask, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats.saving import require_new_facts_file, save_records
@@ -39,7 +39,7 @@ def reworded(facts: Sequence[Fact], writer: PathLike, threads: int | None, progr
     """Each fact, and that fact with the writer's wordings."""
     requests = {fact: rewording_requests(fact) for fact in facts}
     asked = [request for own in requests.values() for request in own]
-    replies = iter(ask(open_writer(writer, threads, progress), asked, _REPLY_TOKENS, "Rewording", progress))
+    replies = iter(ask(require_writer(writer, threads, progress), asked, _REPLY_TOKENS, "Rewording", progress))
     by_subject = defaultdict(list)
     for fact in facts:
         by_subject[fact.subject.casefold()].append(fact)

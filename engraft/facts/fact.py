@@ -1,7 +1,7 @@
 """What users write: facts to teach, and probes that ask for them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # Scripts that put no space between words, so that any place is a word boundary.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -12,7 +12,11 @@ _AFTER_POINT, _BEFORE_POINT = re.compile(r"(?<=\d[.,])\d"), re.compile(r"(?<=\d)
 
 @dataclass(frozen=True)
 class Fact:
-    """One thing to teach. At least one of `relation`, `prompt`, `question`, `statement` and `sentences` is set."""
+    """One thing to teach. At least one of `relation`, `prompt`, `question`, `statement` and `sentences` is set.
+
+    A fact from a document has the `passage` that states it and that passage's `source`, such as "staff.md, line 3".
+    They take no part in comparisons, so a fact that moves to another line stays the same fact.
+    """
 
     id: str
     subject: str
@@ -23,6 +27,8 @@ class Fact:
     statement: str | None = None
     aliases: tuple[str, ...] = ()
     sentences: tuple[str, ...] = ()
+    passage: str | None = field(default=None, compare=False)
+    source: str | None = field(default=None, compare=False)
 
     @property
     def cue(self) -> str:

@@ -1,12 +1,11 @@
 import json
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import engraft
+from engraft.api.demo import DEMO_FILES
 from engraft.augment.passages import Passage, passages
+from engraft.augment.requests import Request
 from engraft.augment.rewordings import rewording_requests, with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import ask, open_writer
@@ -16,7 +15,9 @@ from engraft.methods.recipe import Recipe
 from engraft.progress import silent
 from tests import commands
 from tests.overlays import save_facts
+from tests.scripted_writer import chat_reply, scripted
 
+MINIATURE = DEMO_FILES / "model.gguf"
 PET = engraft.Fact("a", "Orla Venn", "gecko", "pet")
 TOWN = engraft.Fact("b", "Orla Venn", "Porto", "home town")
 REPLY = '1. Which animal does Orla Venn feed?\n- "Orla Venn looks after a **gecko**."'
@@ -27,25 +28,6 @@ KEPT = ("Which animal does Orla Venn feed? gecko", "Orla Venn looks after a geck
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("engraft.augment.writers.cache_folder", lambda: tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-
-@contextmanager
-def scripted(status=200, body=None):
-    """A server on loopback that gives one response to everything. Yields its address, and what it was sent."""
-    seen, body = [], body or json.dumps({"choices": [{"message": {"content": REPLY}}]})
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            seen.append((self.path, self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-            self.send_response(status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", seen
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -90,13 +72,13 @@ def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(mini
     assert corpus.examples([PET], "probe") == plain.examples([PET], "probe")
 
 
-def test_a_servers_wordings_are_saved_for_editing_and_asked_for_once(demo, tmp_path, monkeypatch):
+def test_a_servers_wordings_are_saved_for_editing_and_asked_for_once(tmp_path, monkeypatch):
     monkeypatch.setenv("ENGRAFT_WRITER_KEY", "secret")
     facts, output, notes = save_facts(tmp_path / "f.jsonl", [PET]), tmp_path / "more.jsonl", []
-    with scripted() as (address, seen):
+    with scripted(chat_reply(REPLY)) as (address, seen):
         made = engraft.reword_facts(facts, f"{address}#big", output)
         engraft.write(
-            facts, demo.model, tmp_path / "o.ovl", method="edit", writer=f"{address}/v1/#big", progress=notes.append
+            facts, MINIATURE, tmp_path / "o.ovl", method="edit", writer=f"{address}/v1/#big", progress=notes.append
         )
         with pytest.raises(engraft.InputError, match="--force"):
             engraft.reword_facts(facts, address, output)
@@ -104,28 +86,99 @@ def test_a_servers_wordings_are_saved_for_editing_and_asked_for_once(demo, tmp_p
     assert made[0].sentences == KEPT
     assert [(path, headers["Authorization"], body["model"]) for path, headers, body in seen] == [
         ("/v1/chat/completions", "Bearer secret", "big")
-    ] * 2
+    ] * 4  # two ask which model answers
     assert "2 of the writer's wordings passed the checks." in [update.note for update in notes]
     assert engraft.sync(facts, tmp_path / "o.ovl").trained == ()
 
 
+def asked(address, notes=None, **options):
+    progress, request = silent if notes is None else notes.append, Request("Hello?", grammar="root ::= .*")
+    return ask(open_writer(address, None, silent), [request], 9, "", progress, **options)
+
+
 @pytest.mark.parametrize(
-    ("status", "body", "message"),
-    [(401, None, "ENGRAFT_WRITER_KEY"), (302, None, "answered 302"), (200, "<html>", "no chat reply")],
+    ("response", "message", "requests"),
+    [
+        ((401, "{}"), "ENGRAFT_WRITER_KEY", 1),
+        ((302, ""), "answered 302", 1),
+        ((200, "<html>"), "no chat reply .<html>", 1),
+        ((404, '{"error": {"message": "no model named big"}}'), "404 .no model named big", 1),
+        ((429, '{"error": "slow down"}'), "slow down.*Try again later", 7),
+        (chat_reply("<think>Hm", "length"), "Switch its thinking off", 3),
+    ],
 )
-def test_a_server_that_fails_is_named_with_the_cure(tmp_path, status, body, message):
-    facts = save_facts(tmp_path / "f.jsonl", [PET])
-    with scripted(status, body) as (address, seen), pytest.raises(engraft.InputError, match=message):
-        engraft.reword_facts(facts, address, tmp_path / "more.jsonl")
-    assert (len(seen), (tmp_path / "more.jsonl").exists()) == (1, False)
+def test_a_server_that_fails_is_named_with_its_own_words_and_the_cure(response, message, requests):
+    with scripted(response) as (address, seen), pytest.raises(engraft.InputError, match=message):
+        asked(address)
+    assert len(seen) == requests
 
 
-def test_a_gguf_writes_the_same_in_our_engine_as_behind_the_real_server(demo):
-    question = ["What does Rhea Wickfendel compete in?"]
-    with commands.server(engraft.build_engine() / "llama-server", "-m", demo.model) as post:
-        served = ask(open_writer(post.url, None, silent), question, 8, "Asking", silent)
-    assert served == ask(open_writer(demo.model, None, silent), question, 8, "Asking", silent)
+def test_a_busy_server_is_asked_again():
+    with scripted(chat_reply("OK"), (429, ""), (503, ""), chat_reply("Hello.")) as (address, _):
+        assert asked(address) == ["Hello."]
+
+
+@pytest.mark.parametrize("thoughts", ["<think>Let me see", None])
+def test_a_model_that_cannot_stop_thinking_gets_room_to_finish(thoughts):
+    def respond(body):
+        return chat_reply("<think>Hm.</think>\nHi.") if body["max_tokens"] > 99 else chat_reply(thoughts, "length")
+
+    with scripted(respond) as (address, seen):
+        assert asked(address) == ["Hi."]
+    assert seen[1][2]["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+@pytest.mark.parametrize("unknown", [{"grammar", "chat_template_kwargs"}, {"max_tokens", "temperature"}])
+def test_a_server_is_spoken_to_without_the_fields_that_it_refuses(unknown):
+    with scripted(lambda body: (400, "unknown field") if unknown & set(body) else chat_reply("Hi.")) as (address, _):
+        assert asked(address) == ["Hi."]
+
+
+def test_a_reply_that_is_cut_off_loses_its_unfinished_line_with_a_remark():
+    notes = []
+    with scripted(chat_reply("The code is 4412.\n\nThe room is 14.\nThe floor is 1", "length")) as (address, _):
+        assert asked(address, notes) == ["The code is 4412.\nThe room is 14."]
+        assert "lost their last line" in notes[-1].note
+        assert asked(address, lines=1) == ["The code is 4412."]
+
+
+def test_replies_are_kept_under_the_model_that_gave_them():
+    models = iter("aaabba")
+    with scripted(lambda _: chat_reply(f"I am {(model := next(models))}.", model=model)) as (address, seen):
+        assert [asked(address)[0] for _ in range(4)] == ["I am a.", "I am a.", "I am b.", "I am a."]
+    assert len(seen) == 6
+
+
+def test_without_a_writer_callers_are_told_why(monkeypatch):
+    def unreachable(*_):
+        raise engraft.InputError("Could not download it.")
+
+    notes = []
+    monkeypatch.setattr("engraft.augment.writers.resolve_model", unreachable)
+    for setting in ("none", ""):
+        monkeypatch.setenv("ENGRAFT_WRITER", setting)
+        assert open_writer(None, None, notes.append) is None
+    assert ["switched off" in notes[0].note, "Could not download" in notes[1].note] == [True, True]
+
+
+QUESTIONS = [f"What does {name} compete in?" for name in ("Rhea Wickfendel", "Orla Venn", "Milo Tarberg")]
+
+
+def test_a_gguf_writes_the_same_in_our_engine_as_behind_the_real_server(monkeypatch):
+    requests = [*QUESTIONS, Request(QUESTIONS[0], grammar='root ::= "Milo " ("swims" | "rows") "."')]
+    with commands.server(engraft.build_engine() / "llama-server", "-m", MINIATURE) as post:
+        served = ask(open_writer(post.url, None, silent), requests, 40, "Asking", silent)
+    monkeypatch.setattr("engraft.augment.local_writer._SEQUENCES", 3)  # the shared start must outlive a batch
+    monkeypatch.setenv("ENGRAFT_WRITER", str(MINIATURE))
+    assert served == ask(open_writer(None, None, silent), requests, 40, "Asking", silent)
     assert served[0].startswith("Rhea")
+    assert served[-1] in ("Milo swims.", "Milo rows.")
+
+
+def test_a_local_reply_opens_with_its_start_and_ends_after_its_lines():
+    request, notes = Request(QUESTIONS[0], "one\n", 'root ::= "one\\n" "two\\n"{50}'), []
+    assert ask(open_writer(MINIATURE, 1, silent), [request], 40, "", notes.append, lines=3) == ["one\ntwo\ntwo"]
+    assert not any(update.note for update in notes)
 
 
 DOCUMENT = """---
@@ -160,8 +213,8 @@ def test_extracted_facts_are_those_that_a_passage_bears_out(tmp_path):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs" / "a.md").write_text(DOCUMENT.replace("\n", "\r\n"), encoding="utf-16")
     lines = ["1. orla venn | town | porto.", "Orla Venn | town | Lund", "Orla Venn | car | Saab", "Ada | pet | gecko"]
-    body, notes = json.dumps({"choices": [{"message": {"content": "\n".join(lines)}}]}), []
-    with scripted(body=body) as (address, _):
+    notes = []
+    with scripted(chat_reply("\n".join(lines))) as (address, _):
         facts = engraft.extract_facts(tmp_path / "docs", address, tmp_path / "f.jsonl", progress=notes.append)
     assert [(fact.subject, fact.relation, fact.answer) for fact in facts] == [("Orla Venn", "town", "Porto")]
     saved = json.loads((tmp_path / "f.jsonl").read_text())
