@@ -1,0 +1,25 @@
+"""`engraft ui`"""
+
+from typing import Annotated
+
+import typer
+
+from engraft.cli.display import remark, showing_progress
+from engraft.cli.options import Model, Threads
+
+
+def ui(
+    model: Model,
+    overlay: Annotated[str, typer.Option(help="The .ovl file to make or to go on with.")] = "out.ovl",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 is any free one.")] = 8321,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    threads: Threads = None,
+) -> None:
+    """Drop in a document, check its facts, write them and chat, in the browser."""
+    from engraft.server.ui.serving import PageServer
+
+    with showing_progress() as progress:
+        server = PageServer(model, overlay, port=port, threads=threads, progress=progress)
+    with server:
+        remark(f"The page is at {server.address} until you press Ctrl-C.")
+        server.run(browser=browser)

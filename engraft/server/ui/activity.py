@@ -1,0 +1,35 @@
+"""The one long thing that the page is doing, and how far it has got."""
+
+import threading
+import time
+from typing import Any, Literal
+
+from engraft.progress import Update
+
+Kind = Literal["read", "write", "reply"]
+
+_SETTLING = 2  # seconds of a task before its pace is trusted
+
+
+class Activity:
+    """A `Progress` that keeps the latest update and the remarks. Setting `stop` asks the work to end."""
+
+    def __init__(self, kind: Kind, task: str) -> None:
+        self.kind, self.stop, self.remarks = kind, threading.Event(), list[str]()
+        self._first = self._latest = time.monotonic(), Update(task)
+
+    def __call__(self, update: Update) -> None:
+        if update.task is None:
+            self.remarks.append(update.note)
+            return
+        self._latest = time.monotonic(), update
+        if update.task != self._first[1].task or update.done < self._first[1].done:
+            self._first = self._latest
+
+    def view(self) -> dict[str, Any]:
+        """`seconds_left` is for this task at its pace so far. Training may stop sooner."""
+        (started, first), (now, latest) = self._first, self._latest
+        left = None
+        if latest.total and latest.done > first.done and now - started >= _SETTLING:
+            left = round((latest.total - latest.done) * (now - started) / (latest.done - first.done))
+        return vars(latest) | {"kind": self.kind, "seconds_left": left, "stopping": self.stop.is_set()}

@@ -1,0 +1,74 @@
+"""Starts the page's server."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Self
+
+import uvicorn
+from filelock import FileLock, Timeout
+
+from engraft.errors import InputError
+from engraft.files import PathLike, require_writable
+from engraft.loading.origin import open_together
+from engraft.loading.sources import HUB_PREFIX, resolve_model
+from engraft.model.info import read_model_info
+from engraft.progress import Progress, silent
+from engraft.runtime.build import build_engine
+from engraft.server.ui.routes import application
+from engraft.server.ui.state import state_file
+from engraft.server.ui.workspace import Workspace
+
+_HOST = "127.0.0.1"
+
+
+class PageServer:
+    """The page for one model and one overlay, on loopback. The overlay need not exist yet; `port` 0 is any free one.
+
+    Raises InputError if the files do not fit each other, the port is taken or another page has this overlay open.
+    """
+
+    def __init__(
+        self, model: PathLike, overlay: PathLike, *, port: int, threads: int | None = None, progress: Progress = silent
+    ) -> None:
+        if os.fspath(overlay).startswith(HUB_PREFIX):
+            raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
+        require_writable(path := Path(overlay))
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(path.with_name(f".{state_file(path).name}.lock"), timeout=0))
+            except Timeout:
+                raise InputError(f"Another `engraft ui` has {path} open. Use that one, or another --overlay.") from None
+            try:
+                self._listener = stack.enter_context(socket.create_server((_HOST, port)))
+            except OSError as error:
+                reason = os.strerror(error.errno or 0)
+                raise InputError(f"Cannot listen on port {port} ({reason}). Choose another --port.") from error
+            file = read_model_info(resolve_model(model, progress)).path
+            build_engine(tools=False, progress=progress)
+            if path.exists():
+                open_together(path, file, progress)
+            self._workspace = stack.enter_context(contextlib.closing(Workspace(path, os.fspath(model), file, threads)))
+            self._resources = stack.pop_all()
+        self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def run(self, *, browser: bool) -> None:
+        """Serve until interrupted, after opening the page in the user's `browser` if that is wanted."""
+        app = application(self._workspace, is_closing=lambda: server.should_exit)
+        server: uvicorn.Server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
+        if browser:
+            threading.Thread(target=webbrowser.open, args=(self.address,), daemon=True).start()
+        # uvicorn raises the signal again once it has stopped. As an exception, it lets a job be cleared away.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            server.run([self._listener])

@@ -1,0 +1,81 @@
+// The list of facts, by subject.
+
+import { edit } from "./editor.js";
+import { act } from "./requests.js";
+import { byId, element } from "./web/chat.js";
+
+const STATUSES = { new: "New", changed: "Changed", removed: "Removed", written: "Written", weak: "Did not take" };
+const PAGE = 200;
+
+const onlyWeak = byId("only-weak").firstChild;
+let facts = [];
+let limit = PAGE;
+
+function button(label, fact, onclick) {
+  const ariaLabel = `${label} ${fact.subject}, ${fact.cue}`;
+  return element("button", { type: "button", className: "quiet", ariaLabel, onclick }, label);
+}
+
+function row(fact) {
+  const actions =
+    fact.status === "removed"
+      ? [button("Restore", fact, () => act("facts/restore", { id: fact.id }))]
+      : [button("Edit", fact, () => edit(fact)), button("Remove", fact, () => act("facts/remove", { id: fact.id }))];
+  return element(
+    "li",
+    { className: `fact ${fact.status}` },
+    element("span", { className: "cue", dir: "auto" }, fact.cue),
+    element("span", { className: "answer", dir: "auto" }, fact.answer),
+    element("span", { className: "status" }, STATUSES[fact.status]),
+    element("span", { className: "actions" }, ...actions),
+    fact.status === "new" &&
+      fact.passage &&
+      element("q", { className: "below passage faint", title: fact.passage, dir: "auto" }, fact.passage),
+    fact.cause && element("span", { className: "below cause" }, fact.cause),
+  );
+}
+
+function matching() {
+  const words = byId("search").value.toLowerCase().split(/\s+/);
+  return facts.filter((fact) => {
+    const text = [fact.subject, fact.cue, fact.answer, fact.source, STATUSES[fact.status]].join(" ").toLowerCase();
+    return words.every((word) => text.includes(word)) && (!onlyWeak.checked || fact.status === "weak");
+  });
+}
+
+/** Draws the list anew. A button that had the focus passes it to its successor. */
+function draw() {
+  const list = byId("facts");
+  const place = [...list.querySelectorAll("button")].indexOf(document.activeElement);
+  const found = matching();
+  const subjects = Map.groupBy(found.slice(0, limit), (fact) => fact.subject);
+  list.replaceChildren(
+    ...[...subjects].map(([subject, group]) =>
+      element("section", {}, element("h3", { dir: "auto" }, subject), element("ul", {}, ...group.map(row))),
+    ),
+  );
+  const buttons = [...list.querySelectorAll("button")];
+  if (place >= 0) (buttons[place] ?? buttons.at(-1) ?? byId("add")).focus();
+  byId("no-match").hidden = found.length > 0 || !facts.length;
+  Object.assign(byId("more"), { hidden: found.length <= limit, textContent: `Show more (${found.length - limit} left)` });
+}
+
+export function showFacts(listed) {
+  facts = listed;
+  const weak = facts.filter((fact) => fact.status === "weak").length;
+  byId("only-weak").hidden = !weak;
+  byId("only-weak").lastChild.textContent = `Did not take (${weak})`;
+  onlyWeak.checked &&= weak > 0;
+  byId("welcome").hidden = facts.length > 0;
+  byId("finding").hidden = !facts.length;
+  if (byId("editor").open) byId("editor").addEventListener("close", draw, { once: true });
+  else draw();
+}
+
+byId("add").addEventListener("click", () => edit());
+byId("search").addEventListener("input", draw);
+onlyWeak.addEventListener("change", draw);
+byId("more").addEventListener("click", () => {
+  limit += PAGE;
+  draw();
+});
