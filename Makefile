@@ -5,7 +5,7 @@ BIN := .venv/bin
 # llama-cpp-python is wanted for its bindings alone. Left to itself, it would compile a second, unpatched llama.cpp.
 INSTALL := CMAKE_ARGS=-DLLAMA_BUILD=OFF $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo setup test lint fuzz
+.PHONY: demo setup test lint fuzz wheel
 
 demo: .venv/installed
 	$(BIN)/engraft demo
@@ -19,6 +19,10 @@ test: setup
 
 fuzz: setup
 	$(BIN)/python -m benchmarks.fuzz --count 3000
+
+wheel: .venv/installed
+	$(INSTALL) --editable ".[release]"
+	$(BIN)/python -m release.wheel $(if $(BACKEND),--backend $(BACKEND))
 
 lint: .venv/installed-all
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from engraft.files import PathLike
 from engraft.loading.origin import open_together
 from engraft.progress import Progress, silent
 from engraft.runtime.build import engine_tool
+from engraft.web.page import page_arguments
 
 Overlays = PathLike | Sequence[PathLike]
 
@@ -33,4 +34,5 @@ def tool_command(
     """The files are checked first, since building a tool takes minutes."""
     paths, info = open_together(overlays, model, progress)
     flags = [part for path in paths for part in ("--engram-overlay", os.fspath(path))]
+    flags += page_arguments(arguments) if tool == "llama-server" else []
     return [str(engine_tool(tool, progress)), "-m", str(info.path), *flags, *arguments]

@@ -50,8 +50,8 @@ class Compiled:
 
         self._first_stream, first = None, min(nodes.index(hook) for hook in hooks.values())
         stream = nodes[first].source(0)
-        if feed.first_stream is not None and stream.storage == stream:
-            self._first_stream = replacements[stream] = graph.input(stream.shape)
+        if feed.first_stream is not None and stream.is_contiguous and stream.size == stream.storage.size:
+            self._first_stream = replacements[stream.storage] = graph.input(stream.storage.shape)
         run = [] if feed.to_sites else nodes[first:] if self._first_stream else nodes
         routers = {layer: node for node in run if (layer := router_layer(node)) is not None}
         # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.

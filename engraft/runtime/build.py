@@ -11,9 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from engraft.errors import EngineError, InputError
-from engraft.files import PathLike, cache_folder
+from engraft.files import PathLike, cache_folder, make_folder
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.host import suitable_backend
+from engraft.runtime.packaged import packaged_backend, packaged_engine
 from engraft.runtime.source import prepare_source, recipe_digest
 
 LIBRARIES = ("llama", "engraft-kernels")
@@ -49,6 +50,7 @@ def build_engine(
     checkout = None if source is None else Path(source)
     folder = _build(LIBRARIES + TOOLS if tools else LIBRARIES, backend or _chosen_backend(), checkout, progress)
     if backend is not None:
+        make_folder(_backend_file().parent)
         _backend_file().write_text(backend)
     return folder
 
@@ -69,10 +71,12 @@ def _backend_file() -> Path:
 
 def _chosen_backend() -> str:
     chosen = _backend_file().read_text() if _backend_file().is_file() else ""
-    return chosen if chosen in BACKENDS else "cpu"
+    return chosen if chosen in BACKENDS else packaged_backend() or "cpu"
 
 
 def _build(targets: Sequence[str], backend: str, checkout: Path | None, progress: Progress) -> Path:
+    if checkout is None and (packaged := packaged_engine(backend)):
+        return packaged
     home = cache_folder() / "engine" / recipe_digest()
     build = home / backend
 

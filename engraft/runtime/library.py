@@ -12,6 +12,7 @@ from typing import Any
 
 from engraft.errors import EngineError
 from engraft.runtime.build import build_engine
+from engraft.runtime.packaged import open_packaged
 
 _C_TYPES: dict[str, Any] = {
     "p": ctypes.c_void_p,
@@ -164,6 +165,8 @@ def library() -> Library:
         raise EngineError(
             f"The engine does not load ({error}). Remove {folder.parent}, and it is built anew."
         ) from None
+    llama.llama_log_set(_keep_log, None)
+    kernels = open_packaged(folder, loader, kernels)
     bindings = importlib.import_module("llama_cpp")
     for name, signature in _LLAMA.items():
         declare(getattr(llama, name), signature, B=bindings.llama_batch)
@@ -171,6 +174,5 @@ def library() -> Library:
         declare(getattr(ggml, f"ggml_{name}"), signature, I=InitParams)
     for name, signature in _LOADER.items():
         declare(getattr(loader, f"ggml_{name}"), signature)
-    llama.llama_log_set(_keep_log, None)
     bindings.llama_backend_init()
     return Library(bindings, llama, ggml, loader, kernels)

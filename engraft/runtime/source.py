@@ -35,7 +35,7 @@ def recipe_digest() -> str:
 
 def unpack_pinned(destination: Path, progress: Progress = silent) -> None:
     """Puts unpatched llama.cpp into `destination`."""
-    with tarfile.open(_archive(progress)) as archive:
+    with tarfile.open(pinned_archive(progress)) as archive:
         for member in archive:
             if member.isfile() and member.name.startswith(PIN["folder"] + "/"):
                 name = Path(member.name).relative_to(PIN["folder"])
@@ -62,7 +62,7 @@ def prepare_source(destination: Path, checkout: Path | None, progress: Progress)
     partial.rename(destination)
 
 
-def _archive(progress: Progress) -> Path:
+def pinned_archive(progress: Progress) -> Path:
     path = cache_folder() / "downloads" / PIN["archive"]
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
