@@ -12,11 +12,11 @@ from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.loading.sources import resolve_model
-from engraft.methods.examples import encode
-from engraft.methods.recipe import default_recipe
+from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model, quantise
+from engraft.training.examples import encode
 
 FACTS = Path(__file__).with_name("tuning") / "facts.jsonl"
 
@@ -26,7 +26,7 @@ def subject_gradients(path: Path) -> list[np.ndarray]:
     info = read_model_info(path)
     with (
         Model(path, trainable=True) as model,
-        Differentiator(model, info.architecture, default_recipe(info, None, 0).sites) as differentiator,
+        Differentiator(model, info.architecture, default_config(info, None, 0).sites) as differentiator,
     ):
         prompter = Prompter(model)
         examples = [

@@ -10,9 +10,6 @@ from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.loading.sources import resolve_model
-from engraft.methods.descent import Placement
-from engraft.methods.entries import KeyEntries
-from engraft.methods.examples import encode
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.routing.choices import Choices, flipped
@@ -20,6 +17,9 @@ from engraft.routing.served import served_choices
 from engraft.runtime.batch import Line
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
+from engraft.training.entries import KeyEntries
+from engraft.training.examples import encode
+from engraft.training.placement import Placement
 
 
 def measure(model_path: Path, overlay_path: Path) -> dict[str, float]:

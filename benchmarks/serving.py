@@ -15,7 +15,7 @@ import numpy as np
 
 from engraft.loading.origin import describe_origin
 from engraft.loading.sources import resolve_model
-from engraft.methods.recipe import default_recipe
+from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
@@ -48,7 +48,7 @@ def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
     )
     hit = [tuple(text[end - 3 : end]) for end in range(16, len(text), 16)]
     keys = {key: number % SLOTS for number, key in enumerate([*hit, *map(tuple, grams[len(hit) :].tolist())])}
-    sites = default_recipe(info, "key", 0).sites
+    sites = default_config(info, "key", 0).sites
     deltas = {site: rng.standard_normal((SLOTS, info.site_width(site))).astype(np.float16) for site in sites}
     with Model(path) as model, Context(model) as first, Context(model) as second:
         save_overlay(Overlay(describe_origin(path, info, model, overlay), keys, deltas), overlay)

@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.passes import pass_seconds
 from engraft.loading.sources import resolve_model
-from engraft.methods.recipe import default_recipe
-from engraft.methods.solve import penalty, solve
+from engraft.methods.edit.solve import penalty, solve
+from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 
 FACTS, SHARED, SPELLINGS = 10_000, 3000, 3
@@ -23,7 +23,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     info, rng = read_model_info(resolve_model(parser.parse_args().model)), np.random.default_rng(0)
-    sites = default_recipe(info, "key", 0, "edit").sites
+    sites = default_config(info, "key", 0, "edit").sites
     bigrams, first_long = rng.integers(0, SHARED, FACTS).tolist(), SHARED + FACTS
     active = [
         [bigrams[row // SPELLINGS], SHARED + row // SPELLINGS, first_long + row] for row in range(FACTS * SPELLINGS)

@@ -19,7 +19,7 @@ from engraft.loading.origin import describe_origin
 from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT
 from engraft.measure.judge import is_exact
-from engraft.methods.recipe import default_recipe
+from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
@@ -112,7 +112,7 @@ def compare(model_path: Path, libraries: Path, overlay_path: Path) -> dict[str, 
 
         origin = describe_origin(model_path, info, model, overlay_path)
         deltas = {
-            site: np.ones((1, info.site_width(site)), np.float16) for site in default_recipe(info, "key", 0).sites
+            site: np.ones((1, info.site_width(site)), np.float16) for site in default_config(info, "key", 0).sites
         }
         cases: dict[str, dict[tuple[int, ...], int]] = {
             "empty overlay": {},

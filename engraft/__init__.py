@@ -42,10 +42,10 @@ if TYPE_CHECKING:
     from engraft.loading.sources import get_model
     from engraft.measure.evaluation import Evaluation
     from engraft.memory.store import Item
-    from engraft.methods.forecast import Forecast
     from engraft.progress import Update
     from engraft.runtime.build import build_engine
     from engraft.server.memory import serve_memory
+    from engraft.training.forecast import Forecast
 
 __all__ = [
     "Added",
@@ -128,7 +128,7 @@ _MODULES = {
     "measure.evaluation": ("Evaluation",),
     "memory.store": ("Item",),
     "server.memory": ("serve_memory",),
-    "methods.forecast": ("Forecast",),
+    "training.forecast": ("Forecast",),
     "loading.sources": ("get_model",),
     "progress": ("Update",),
     "api.reader": ("TrainedReader", "train_reader"),

@@ -17,6 +17,7 @@ from tests.stand_in_hub import Repository, stand_in_hub
 
 def pytest_configure(config):
     """Each of xdist's workers gets cores of its own, since ggml's threads wait for each other by spinning."""
+    os.environ["ENGRAFT_WRITER"] = "none"
     if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
         cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
         os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)

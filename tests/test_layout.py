@@ -2,28 +2,29 @@ import ast
 import graphlib
 from pathlib import Path
 
-import pytest
-
 import engraft
 
 PACKAGE = Path(engraft.__file__).parent
-GROUND = {"errors", "files", "progress"}
 
-# What each subpackage may import, besides itself and the ground.
-ALLOWED = {
-    "model": set(),
-    "runtime": set(),
-    "facts": set(),
-    "routing": {"runtime"},
-    "autodiff": {"runtime", "routing"},
-    "overlay": {"facts", "model"},
-    "formats": {"facts"},
-    "loading": {"model", "overlay", "runtime"},
-    "augment": {"facts", "loading", "model", "runtime"},
-    "measure": {"facts", "formats", "runtime"},
-    "memory": {"augment", "autodiff", "facts", "formats", "loading", "methods", "model", "overlay", "runtime"},
-    "methods": {"augment", "autodiff", "facts", "model", "overlay", "routing", "runtime"},
-}
+# A part imports from itself and from lower floors alone. Each folder of methods/ is a part of its own.
+FLOORS = [
+    {"errors"},
+    {"files", "progress"},
+    {"facts", "model", "runtime"},
+    {"formats", "overlay", "routing"},
+    {"autodiff"},
+    {"loading"},
+    {"augment"},
+    {"measure", "training"},
+    {"memory", "methods.edit", "methods.gated", "methods.graft"},
+    {"methods"},
+    {"api"},
+    {"server"},
+    {"__init__"},
+    {"cli"},
+    {"__main__"},
+]
+FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts}
 
 
 def imports(path):
@@ -34,22 +35,37 @@ def imports(path):
             yield from (alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize("part", ALLOWED)
-def test_imports_run_one_way_and_ctypes_stays_in_the_runtime(part):
-    found = {name for path in (PACKAGE / part).glob("*.py") for name in imports(path)}
-    assert {name.split(".")[1] for name in found if name.startswith("engraft.")} <= ALLOWED[part] | GROUND | {part}
-    assert ("ctypes" in found) == (part == "runtime")
+GRAPH = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports(path))
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def test_nothing_imports_the_command_line_or_pickle_and_imports_form_no_cycle():
-    graph = {
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): set(imports(path))
-        for path in PACKAGE.rglob("*.py")
-    }
-    below = {name: found for name, found in graph.items() if not name.startswith(("engraft.cli", "engraft.__"))}
-    assert not [name for found in below.values() for name in found if name.startswith("engraft.cli")]
-    assert not {"pickle", "shelve", "marshal", "torch"} & set().union(*graph.values())
-    graphlib.TopologicalSorter(below).prepare()
+def part_of(module):
+    names = module.split(".")[1:] or ["__init__"]
+    return nested if (nested := ".".join(names[:2])) in FLOOR_OF else names[0]
+
+
+def test_every_module_is_on_a_floor_and_imports_only_from_below():
+    assert {part_of(module) for module in GRAPH} <= FLOOR_OF.keys()
+    upward = [
+        (module, name)
+        for module, found in GRAPH.items()
+        for name in found
+        if name.split(".")[0] == "engraft"
+        and part_of(name) != part_of(module)
+        and FLOOR_OF[part_of(name)] >= FLOOR_OF[part_of(module)]
+    ]
+    assert not upward
+
+
+def test_ctypes_stays_in_the_runtime():
+    assert {part_of(module) for module, found in GRAPH.items() if "ctypes" in found} == {"runtime"}
+
+
+def test_nothing_imports_pickle_or_torch_and_imports_form_no_cycle():
+    assert not {"pickle", "shelve", "marshal", "torch"} & set().union(*GRAPH.values())
+    graphlib.TopologicalSorter(GRAPH).prepare()
 
 
 def test_every_public_name_exists():

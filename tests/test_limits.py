@@ -43,7 +43,7 @@ def test_recomputing_layers_takes_less_memory(small):
 
 
 def test_max_memory_turns_recomputing_on_and_then_refuses(demo, tmp_path, monkeypatch):
-    monkeypatch.setattr("engraft.methods.forecast.own_memory", lambda: 0)
+    monkeypatch.setattr("engraft.training.forecast.own_memory", lambda: 0)
     facts = save_facts(tmp_path / "f", FACTS)
     free = engraft.forecast_write(facts, demo.model)
     tight = engraft.forecast_write(facts, demo.model, max_memory=free.memory - 1)
@@ -62,7 +62,7 @@ def test_a_dry_run_writes_nothing_and_amounts_need_units_that_exist(demo, tmp_pa
 @pytest.mark.parametrize("method", ["graft", "edit"])
 def test_when_the_time_is_up_the_overlay_so_far_is_saved(demo, tmp_path, monkeypatch, method):
     checks = itertools.count()
-    monkeypatch.setattr("engraft.methods.means.Means.time_is_up", property(lambda _: next(checks) > 1))
+    monkeypatch.setattr("engraft.loading.session.Resources.time_is_up", property(lambda _: next(checks) > 1))
     overlay = load_overlay(
         engraft.write(save_facts(tmp_path / "f", FACTS), demo.model, tmp_path / "o", method=method).path
     )

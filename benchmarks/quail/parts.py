@@ -4,11 +4,10 @@ import json
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import engraft
 from benchmarks.passes import pass_seconds
@@ -22,16 +21,14 @@ from engraft.formats.facts import read_probes
 from engraft.formats.saving import save_records
 from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
-from engraft.methods.corpus import Corpus
-from engraft.methods.entries import KeyEntries
-from engraft.methods.frequency import Counts
-from engraft.methods.recipe import Recipe, default_recipe
+from engraft.methods.graft.drills import DrillDataset
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.routing.served import served_flips
 from engraft.runtime.context import Context, default_threads
 from engraft.runtime.model import Model, quantise
+from engraft.training.entries import KeyEntries
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUTINGS: dict[str, dict[str, Any]] = {"pinned": {"pinned_epochs": 99}, "free": {"pinned_epochs": 0}, "released": {}}
@@ -92,12 +89,9 @@ class Parts:
         path, overlay, file = resolve_model(model), self.work / f"{name}.ovl", self.work / f"{name}.jsonl"
         save_records([{key: value for key, value in vars(fact).items() if value} for fact in facts], file)
 
-        def recipe(*given: Any) -> Recipe:
-            return replace(default_recipe(*given), **changes)
-
+        options = {name: changes.pop(name) for name in ("seed", "address") if name in changes}
         before, started = pass_seconds(path) if timed else 0, time.perf_counter()
-        with patch("engraft.api.write.default_recipe", recipe):
-            written = engraft.write(file, path, overlay, force=True)
+        written = engraft.write(file, path, overlay, settings=changes, force=True, **options)
         seconds = time.perf_counter() - started
         return {
             "seconds": seconds,
@@ -152,9 +146,7 @@ class Parts:
         (facts, probes), seconds = self._quail(20), self.run("write 20")["seconds"]
         info, merged = read_model_info(resolve_model(self.smol)), self.work / "lora.gguf"
         with Model(info.path) as base:
-            trained = lora(
-                SMOL, Corpus(facts, base, default_recipe(info, None, 0), Counts(), {}), facts, seconds, merged
-            )
+            trained = lora(SMOL, DrillDataset(facts, base, 0, {}), facts, seconds, merged)
             with Model(merged) as model:
                 scores = recall_scores(model, [], probes, facts) | _damage(base, model, [], facts)
         return scores | trained | {"seconds": seconds, "bytes_a_fact": trained["bytes"] / len(facts)}

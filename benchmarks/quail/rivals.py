@@ -10,7 +10,7 @@ from pathlib import Path
 from engraft.facts.fact import Fact, Probe
 from engraft.loading.sources import convert_checkpoint
 from engraft.memory.words import terms
-from engraft.methods.corpus import Corpus
+from engraft.methods.graft.drills import DrillDataset
 
 RANK, RATE = 16, 1e-3
 
@@ -31,7 +31,7 @@ def retrieval(facts: Sequence[Fact]) -> Callable[[Probe], str]:
     return prompted
 
 
-def lora(checkpoint: str, corpus: Corpus, facts: Sequence[Fact], seconds: float, output: Path) -> dict[str, int]:
+def lora(checkpoint: str, dataset: DrillDataset, facts: Sequence[Fact], seconds: float, output: Path) -> dict[str, int]:
     """Trains on the graft's drills for that long, with the loss on their replies, and saves the merged model."""
     import peft
     import torch
@@ -44,7 +44,7 @@ def lora(checkpoint: str, corpus: Corpus, facts: Sequence[Fact], seconds: float,
     optimiser, started, rng = torch.optim.AdamW(trained, RATE), time.perf_counter(), random.Random(0)
 
     def epoch(number: int) -> list[list]:
-        drawn = [example for fact in facts for example in corpus.drill(fact, number)]
+        drawn = [example for fact in facts for example in dataset.drill(fact, number)]
         drawn.sort(key=lambda example: (len(example.tokens) // 4, rng.random()))  # so that little is padding
         batches = [drawn[start : start + _BATCH] for start in range(0, len(drawn), _BATCH)]
         return rng.sample(batches, len(batches))

@@ -9,7 +9,7 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.files import PathLike
 from engraft.loading.sources import resolve_model
-from engraft.methods.recipe import default_recipe
+from engraft.methods.registry import default_config
 from engraft.model.info import ModelInfo, read_model_info
 from engraft.progress import Progress, silent
 from engraft.runtime.batch import Line
@@ -49,7 +49,7 @@ def doctor(
 def _placement(info: ModelInfo, hardware: Hardware) -> dict[str, Any]:
     with (
         Model(info.path, trainable=True, hardware=hardware, size=info.size) as model,
-        Differentiator(model, info.architecture, default_recipe(info, None, 0).sites) as differentiator,
+        Differentiator(model, info.architecture, default_config(info, None, 0).sites) as differentiator,
     ):
         ((_, batch),) = differentiator.batches([Line(tuple(range(32)), (31,))])
         nothing = np.zeros(len(batch.outputs), np.int32)

@@ -15,11 +15,11 @@ from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.formats.text import text_stream
 from engraft.loading.sources import resolve_model
-from engraft.methods.frequency import count, counts_file, save_counts
 from engraft.model.info import read_model_info
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import build_engine
 from engraft.runtime.model import Model
+from engraft.training.frequency import count, counts_file, save_counts
 
 _OPENERS: dict[str, Callable[..., IO[Any] | Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _LONGEST_LINE, _LONGEST_RECORD = 100_000, 16_000_000  # characters

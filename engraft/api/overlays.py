@@ -1,18 +1,20 @@
 """Changes to overlays that exist: following a facts file, removing facts, merging and comparing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engraft.api.facts import read_facts
-from engraft.api.write import Limits, train_and_save, write
+from engraft.api.reword import reworded
+from engraft.api.write import train_and_save, write
 from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, require_writable
-from engraft.loading.origin import model_for, moved
+from engraft.loading.origin import moved
+from engraft.loading.session import Resources, Session
 from engraft.loading.sources import HUB_PREFIX, resolve_overlay
-from engraft.methods.recipe import continued_recipe
+from engraft.methods.registry import continued_config
 from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
@@ -21,19 +23,19 @@ from engraft.progress import Progress, Update, silent
 
 @dataclass(frozen=True)
 class Revised:
-    """The overlay at `path` now holds `facts`. `trained` are those that had to be trained, and `weak` those that then
-    failed most of their held-out sentences."""
+    """An overlay after a change. `weak` are those of the `trained` facts that failed most held-out sentences."""
 
     path: Path
     facts: tuple[Fact, ...]
     changes: Changes
     trained: tuple[Fact, ...]
     weak: tuple[Fact, ...] = ()
+    causes: dict[str, str] = field(default_factory=dict, hash=False)  # of the weak facts, by their ids
 
 
 @dataclass(frozen=True)
 class Difference:
-    """From one overlay to another. The numbers count entries: keys and rows."""
+    """What differs between two overlays. The numbers count entries: keys and rows."""
 
     changes: Changes
     same_model: bool
@@ -48,21 +50,29 @@ def sync(
     model: PathLike | None = None,
     *,
     dry_run: bool = False,
+    writer: PathLike | None = None,
     threads: int | None = None,
+    gpu_layers: int | None = None,
+    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Revised:
-    """Brings an overlay in line with a facts file, in place. One that does not exist yet is written for `model`."""
-    path = _own_file(overlay)
+    """Bring an overlay in line with a facts file, in place. One that does not exist yet is written for `model`.
+
+    With `dry_run` nothing changes. The other arguments, and the errors, are those of `write`.
+    """
+    path, resources = _own_file(overlay), Resources.of(progress, threads, gpu_layers, rpc)
     if not path.exists() and model is not None:
-        wanted = tuple(read_facts(facts) if dry_run else ())
-        written = None if dry_run else write(facts, model, path, threads=threads, progress=progress)
-        wanted = written.facts if written else wanted
-        return Revised(path, wanted, Changes(added=wanted), wanted, written.weak if written else ())
+        if dry_run:
+            return Revised(path, wanted := tuple(read_facts(facts)), Changes(added=wanted), wanted)
+        new = write(
+            facts, model, path, writer=writer, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
+        )
+        return Revised(path, new.facts, Changes(added=new.facts), new.facts, new.weak, new.causes)
     wanted, old = tuple(read_facts(facts, progress=progress)), _with_facts(path)
     draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
     if dry_run or wanted == old.facts:
         return Revised(path, wanted, changes, _untrained(draft))
-    return _settle(draft, changes, path, path, model, threads, progress)
+    return _settle(draft, changes, path, path, model, resources, writer)
 
 
 def remove_facts(
@@ -76,7 +86,7 @@ def remove_facts(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Revised:
-    """Removes facts by id or by subject, in place unless `output` is given.
+    """Remove facts by id or by subject, in place unless `output` is given. Raises InputError for an unknown one.
 
     Every entry that they trained is erased, and the facts that shared one are trained again.
     """
@@ -92,7 +102,8 @@ def remove_facts(
         raise InputError(f"{problem}. `engraft overlay facts {path}` lists them.")
     named = {name.casefold() for name in subjects}
     draft = forget(old, {fact.id for fact in old.facts if fact.id in ids or fact.subject.casefold() in named})
-    return _settle(draft, compare_facts(old.facts, draft.overlay.facts), path, output, model, threads, progress)
+    changes = compare_facts(old.facts, draft.overlay.facts)
+    return _settle(draft, changes, path, output, model, Resources(progress, threads))
 
 
 def merge_overlays(
@@ -105,9 +116,9 @@ def merge_overlays(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Revised:
-    """One overlay with the facts of all. Where two contradict each other, `prefer` is "first" or "last" to settle it.
+    """Save one overlay with the facts of all. Facts that shared entries are trained again, which takes the model.
 
-    Facts whose entries were also another overlay's are trained again, which takes the model.
+    Raises InputError if they are for different models, or contradict each other and `prefer` is not "first" or "last".
     """
     if prefer not in (None, "first", "last"):
         raise InputError(f"There is no preference {prefer!r}. Choose first or last.")
@@ -126,10 +137,12 @@ def merge_overlays(
         if clashes and not (overlay.facts and first.facts):
             note = f"{clashes} entries of {path} were summed with others, and facts without text cannot be retrained."
             progress(Update(None, note=note))
-    return _settle(merged, compare_facts(first.facts, merged.overlay.facts), paths[0], output, model, threads, progress)
+    changes = compare_facts(first.facts, merged.overlay.facts)
+    return _settle(merged, changes, paths[0], output, model, Resources(progress, threads))
 
 
 def diff_overlays(old: PathLike, new: PathLike, *, progress: Progress = silent) -> Difference:
+    """Compare two overlays' facts and entries. Raises InputError if one cannot be read."""
     before, after = (load_overlay(resolve_overlay(overlay, progress)) for overlay in (old, new))
     was, now = entry_values(before), entry_values(after)
     return Difference(
@@ -142,7 +155,7 @@ def diff_overlays(old: PathLike, new: PathLike, *, progress: Progress = silent) 
 
 
 def overlay_facts(overlay: PathLike, *, progress: Progress = silent) -> list[Fact]:
-    """The facts that an overlay holds as text."""
+    """Return the facts that an overlay holds as text. Raises InputError if it cannot be read."""
     return list(load_overlay(resolve_overlay(overlay, progress)).facts)
 
 
@@ -182,16 +195,19 @@ def _settle(
     source: Path,
     output: Path,
     model: PathLike | None,
-    threads: int | None,
-    progress: Progress,
+    resources: Resources,
+    writer: PathLike | None = None,
 ) -> Revised:
-    """Trains what is untrained and saves the result. `source` is the file that the draft was made from."""
+    """Train what is untrained and save the result. `source` is the file that the draft was made from."""
     require_writable(output)
     overlay = draft.overlay
     if not draft.untrained:
         save_overlay(replace(overlay, origin=moved(overlay.origin, source, output)), output)
         return Revised(output, overlay.facts, changes, ())
-    info = model_for(overlay, source, model, progress)
-    name = model or overlay.origin.hub or info.path
-    held_out = train_and_save(draft, continued_recipe(info, overlay), name, info, output, Limits(threads), progress)
-    return Revised(output, overlay.facts, changes, _untrained(draft), held_out.weak(overlay.facts))
+    subjects = {fact.subject.casefold() for fact in _untrained(draft)}
+    related = [fact for fact in overlay.facts if fact.subject.casefold() in subjects]
+    wordings = {} if writer is None else reworded(related, writer, resources.threads, resources.progress)
+    with Session.for_overlay(overlay, source, model, resources) as session:
+        result = train_and_save(draft, continued_config(session.info, overlay), session, output, wordings)
+    every = overlay.facts
+    return Revised(output, every, changes, _untrained(draft), result.weak(every), result.causes(every))

@@ -12,6 +12,7 @@ import numpy as np
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import InputError
 from engraft.files import PathLike, make_folder, require_writable
+from engraft.loading.session import Resources
 from engraft.loading.sources import resolve_model
 from engraft.memory.cases import Asked, prepare
 from engraft.memory.embedders import open_embedder
@@ -22,14 +23,15 @@ from engraft.memory.lives import Life, invent_life, life_from_text
 from engraft.memory.notes import read_notes
 from engraft.memory.pointer import Pointer, random_weights
 from engraft.memory.reader import Reader, load_reader, save_reader, trained_reader_file
-from engraft.memory.training import CASES_IN_A_ROUND, Training, site_size
-from engraft.methods.checkpoint import Checkpoint
+from engraft.memory.training import GateTask, PointerTask, site_size
 from engraft.model.info import ModelInfo, read_model_info
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import build_engine
 from engraft.runtime.devices import ANY
 from engraft.runtime.model import Model
+from engraft.training.checkpoint import Checkpoint
+from engraft.training.loop import train
 
 DEFAULT_LIVES = 440
 FACTS_IN_A_LIFE = 32
@@ -88,9 +90,10 @@ def train_reader(
         gates = Gates(random_gates(lexicon.width, info.site_width(site), rng), size, lexicon, differentiator)
         recipe, partner = {"lives": lives, "seed": seed, "sentences": len(sentences)}, meaning.label if meaning else ""
         checkpoint = Checkpoint(path, (version("engraft-overlay"), label, partner, recipe, sentences), progress)
-        training = Training(pointer, gates, asked, seed, checkpoint, progress)
-        training.run(-(-lives * _CASES_FOR_A_LIFE // CASES_IN_A_ROUND), -(-lives // _LIVES_FOR_A_GATE_STEP))
-        success, copying = training.try_on([one for one in unseen if one.question.text])
+        gating = GateTask(pointer, gates, asked, -(-lives // _LIVES_FOR_A_GATE_STEP), seed)
+        pointing = PointerTask(pointer, asked, lives * _CASES_FOR_A_LIFE, seed)
+        train([pointing, gating], seed, Resources(progress), checkpoint)
+        success, copying = gating.validate([one for one in unseen if one.question.text])
     made = recipe | {"success": success, "licence": info.licence}
     reader = Reader(label, info.name, partner, site, size, copying, made, mean, axes, pointer.weights, gates.weights)
     save_reader(reader, path)

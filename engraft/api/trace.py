@@ -8,11 +8,11 @@ import numpy as np
 from engraft.files import PathLike
 from engraft.loading.origin import model_for
 from engraft.loading.sources import resolve_overlay
-from engraft.methods.entries import Entries, KeyEntries, RowEntries
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
+from engraft.training.entries import Entries, KeyEntries, RowEntries
 
 
 def trace_text(

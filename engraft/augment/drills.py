@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from engraft.augment import templates
-from engraft.augment.jumbles import Cues, jumbled_question
 from engraft.augment.sentences import Family, Sentence, usage_sentences
+from engraft.augment.shuffled import Cues, shuffled_question
 from engraft.facts.fact import Fact
 
 COUNTS: dict[Family, int] = {
@@ -16,8 +16,8 @@ COUNTS: dict[Family, int] = {
     "question": 2,
     "cloze": 1,
     "chat": 5,
-    "jumble": 12,
-    "jumbled_chat": 7,
+    "shuffled": 12,
+    "shuffled_chat": 7,
 }
 
 
@@ -53,9 +53,9 @@ def near_misses(fact: Fact, cues: Cues, seed: int) -> list[Sentence]:
 
 def _question(fact: Fact, cues: Cues, rng: random.Random) -> str:
     if cues.own and rng.random() < 0.6:
-        return jumbled_question(fact.subject, cues, rng)
+        return shuffled_question(fact.subject, cues, rng)
     if fact.relation and not (fact.question and rng.random() < 0.5):
         return rng.choice(templates.RELATION_QUESTIONS["train"][:5]).format(
             subject=fact.subject, relation=fact.relation
         )
-    return fact.question or jumbled_question(fact.subject, Cues(cues.own or cues.shared or ("what",)), rng)
+    return fact.question or shuffled_question(fact.subject, Cues(cues.own or cues.shared or ("what",)), rng)

@@ -8,16 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from engraft.augment import templates
-from engraft.augment.jumbles import Cues, jumbled_question, jumbled_stem
+from engraft.augment.shuffled import Cues, shuffled_question, shuffled_stem
 from engraft.augment.templates import Use
 from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
 
-Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "jumble", "jumbled_chat"]
+Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "shuffled", "shuffled_chat"]
 Option = TypeVar("Option")
 
 # How many sentences of each family a fact gets.
 _COUNTS: dict[Use, dict[Family, int]] = {
-    "train": {"statement": 4, "paraphrase": 8, "question": 2, "cloze": 1, "chat": 6, "jumble": 18, "jumbled_chat": 3},
+    "train": {
+        "statement": 4,
+        "paraphrase": 8,
+        "question": 2,
+        "cloze": 1,
+        "chat": 6,
+        "shuffled": 18,
+        "shuffled_chat": 3,
+    },
     "stop": {"paraphrase": 2, "question": 1, "chat": 1},
     "probe": {"paraphrase": 2, "question": 1, "chat": 1},
 }
@@ -125,17 +133,17 @@ class _Wordings:
             system = self._rng.choice(templates.SYSTEM_PROMPTS) if varied else None
             yield replace(reply, family="chat", question=frame.format(question=question), system=system)
 
-    def jumble(self) -> Iterator[Sentence]:
+    def shuffled(self) -> Iterator[Sentence]:
         lead = self.stems[0].lead if self.stems else ""
         while self._cues.own:
             yield Sentence(
-                "jumble", jumbled_stem(self._fact.subject, self._cues, lead, self._rng) + " ", self._fact.answer
+                "shuffled", shuffled_stem(self._fact.subject, self._cues, lead, self._rng) + " ", self._fact.answer
             )
 
-    def jumbled_chat(self) -> Iterator[Sentence]:
+    def shuffled_chat(self) -> Iterator[Sentence]:
         while self._cues.own:
-            question = jumbled_question(self._fact.subject, self._cues, self._rng)
-            yield replace(self._reply(), family="jumbled_chat", question=question)
+            question = shuffled_question(self._fact.subject, self._cues, self._rng)
+            yield replace(self._reply(), family="shuffled_chat", question=question)
 
     def _reply(self) -> Sentence:
         if self._given:

@@ -19,7 +19,7 @@ from engraft.runtime.model import Model
 
 
 def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path) -> Origin:
-    """`name` is the model as the user gave it."""
+    """Describe a model for the overlay at that path. `name` is the model as the user gave it."""
     hub = str(name) if str(name).startswith(HUB_PREFIX) else ""
     path = "" if hub else _relative(info.path, overlay)
     fingerprint = Fingerprint(*model.fingerprint())
@@ -27,7 +27,7 @@ def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path
 
 
 def moved(origin: Origin, source: Path, destination: Path) -> Origin:
-    """For an overlay that is read from one file and saved as another."""
+    """Correct the model's relative path, for an overlay that is read from one file and saved as another."""
     return replace(origin, path=origin.path and _relative(_beside(source, origin.path), destination))
 
 
@@ -42,20 +42,26 @@ def remember(origin: Origin, path: Path) -> None:
 
 
 def model_for(overlay: Overlay, path: Path, model: PathLike | None, progress: Progress) -> ModelInfo:
-    """The given model or else the overlay's own, once the engine has accepted the file at `path` for it."""
-    given = None if model is None else read_model_info(resolve_model(model, progress))
+    """Describe the given model, or else the overlay's own. Raises InputError unless the file at `path` fits it."""
+    found = find_model(overlay.origin, path, progress) if model is None else resolve_model(model, progress)
+    info = read_model_info(found)
     build_engine(tools=False, progress=progress)
-    info = given or read_model_info(_find_model(overlay.origin, path, progress))
-    with Model(info.path, trainable=True) as loaded, Context(loaded, cells=32) as context:
+    with Model(info.path, trainable=True) as loaded:
+        check_overlay(loaded, path, progress)
+    return info
+
+
+def check_overlay(model: Model, path: Path, progress: Progress) -> None:
+    """Have the engine load an overlay, and pass on its remarks. Raises InputError if it refuses."""
+    with Context(model, cells=32) as context:
         for remark in context.set_overlays([path]):
             progress(Update(None, note=remark))
-    return info
 
 
 def open_together(
     overlays: PathLike | Sequence[PathLike], model: PathLike | None, progress: Progress
 ) -> tuple[list[Path], ModelInfo]:
-    """The files of one overlay or several, and a model that all of them fit."""
+    """Find the files of one overlay or several, and a model that all of them fit."""
     names = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
     if not (paths := [resolve_overlay(name, progress) for name in names]):
         raise InputError("No overlay was given. Give one or more.")
@@ -65,8 +71,9 @@ def open_together(
     return paths, info
 
 
-def _find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
-    """The very file that the overlay was written on if it is to be had, or else another quantisation of it."""
+def find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
+    """Find the very file that an overlay was written on, or else another quantisation of it."""
+    build_engine(tools=False, progress=progress)
     fallback = None
     for path in _candidates(origin, overlay, progress):
         with contextlib.suppress(InputError):
@@ -99,7 +106,7 @@ def _beside(overlay: Path, relative: str) -> Path:
 
 
 def _real(path: Path) -> Path:
-    """Links to folders are followed. A linked file keeps its name, by which a split model finds its other parts."""
+    """Follow links to folders. A linked file keeps its name, by which a split model finds its other parts."""
     return path.parent.resolve() / path.name
 
 

@@ -8,8 +8,8 @@ import engraft
 from demo_model.miniature import render
 from demo_model.train import population
 from demo_model.world import describe
-from engraft.augment.jumbles import find_cues
 from engraft.augment.sentences import usage_sentences
+from engraft.augment.shuffled import find_cues
 from engraft.cli.results import say_demo
 from engraft.model.header import read_header
 from engraft.runtime.context import Context

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from engraft import Fact
-from engraft.augment.jumbles import Cues, find_cues
 from engraft.augment.sentences import usage_sentences
+from engraft.augment.shuffled import Cues, find_cues
 
 SHAPES = {
     "relation": {"relation": "home town"},

@@ -9,10 +9,8 @@ from engraft.augment.requests import Request
 from engraft.augment.rewordings import rewording_requests, with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import ask, open_writer
-from engraft.methods.corpus import Corpus
-from engraft.methods.frequency import Counts
-from engraft.methods.recipe import Recipe
 from engraft.progress import silent
+from engraft.training.dataset import Dataset
 from tests import commands
 from tests.overlays import save_facts
 from tests.scripted_writer import chat_reply, scripted
@@ -63,7 +61,7 @@ def test_every_shape_of_fact_is_stated_whole_to_the_writer():
 def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(miniature):
     probe = usage_sentences(PET, "probe", 0)[0]
     more = with_rewordings(PET, [REPLY, f"{probe.lead}gecko."], [PET])
-    corpus, plain = (Corpus([PET], miniature, Recipe("row", ()), Counts(), reworded) for reworded in ({PET: more}, {}))
+    corpus, plain = (Dataset([PET], miniature, 0, reworded) for reworded in ({PET: more}, {}))
     assert len(more.sentences) == 3
     for examples in (corpus.examples([PET], "train"), corpus.expressions(PET)):
         texts = "\n".join(miniature.text(example.tokens) for example in examples)

@@ -170,8 +170,8 @@ def test_the_server_speaks_to_openais_client(store, reader):
 
 
 def test_an_interrupted_training_goes_on_to_the_same_bytes(tmp_path, embedder, monkeypatch):
-    monkeypatch.setattr("engraft.methods.checkpoint.SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr("engraft.memory.training.CASES_IN_A_ROUND", 24)
+    monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("engraft.memory.training._CASES_IN_A_ROUND", 24)
     (tmp_path / "own.txt").write_text("The mill was built by Ana Lusk.\nThe bridge was opened in 1902 by the mayor.")
     rounds = []
 

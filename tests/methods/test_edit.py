@@ -11,13 +11,13 @@ import pytest
 import engraft
 from engraft.augment.expressions import anchors
 from engraft.augment.sentences import Sentence, usage_sentences
-from engraft.methods.entries import choose_keys, choose_rows
-from engraft.methods.examples import encode
-from engraft.methods.frequency import count, load_counts
-from engraft.methods.names import Names
-from engraft.methods.solve import penalty, solve
+from engraft.methods.edit.names import Names
+from engraft.methods.edit.solve import penalty, solve
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
+from engraft.training.entries import choose_keys, choose_rows
+from engraft.training.examples import encode
+from engraft.training.frequency import count, load_counts
 from tests import commands
 from tests.overlays import save_facts
 
@@ -165,7 +165,7 @@ def test_counts_are_exact_within_their_capacity_and_keep_the_common_ngrams_beyon
 
 
 def test_counted_text_keeps_the_graft_off_common_ngrams_inside_a_name(demo, miniature, tmp_path, monkeypatch):
-    monkeypatch.setattr("engraft.methods.frequency.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("engraft.training.frequency.cache_folder", lambda: tmp_path)
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"text": "Orla Wickfen and Orla Wickfen"}\n\n'))
     (tmp_path / "b.txt").write_text("Some more text.", encoding="utf-16")
     counts = load_counts(engraft.count_ngrams([tmp_path / "a.jsonl.gz", tmp_path / "b.txt"], demo.model).path)

@@ -1,24 +1,24 @@
 import itertools
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import engraft
+from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.rules import RULES
-from engraft.methods.descent import Placement
-from engraft.methods.entries import KeyEntries, choose_keys
-from engraft.methods.examples import encode
-from engraft.methods.lessons import batch_first_stream, batch_targets, prepare_lessons, shuffled_batches
-from engraft.methods.recipe import default_recipe
+from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
+from engraft.training.entries import KeyEntries, choose_keys
+from engraft.training.examples import encode
+from engraft.training.placement import Placement
+from engraft.training.samples import batch_first_stream, batch_targets, record_samples, shuffled_batches
 from tests.autodiff.test_gradient import relative_error
 
 FACTS = [engraft.Fact("a", "Orla Venn", "cello", "instrument"), engraft.Fact("b", "Orla Venn", "Porto", "home town")]
@@ -32,45 +32,45 @@ def facts_file(tmp_path):
 
 @pytest.fixture
 def prepared(small):
-    """Lessons on a model with experts and no table; the second fact has half as many as the first."""
+    """Samples on a model with experts and no table; the second fact has half as many as the first."""
     info = read_model_info(small("granitemoe")[1])
-    recipe = default_recipe(info, None, 0)
-    with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", recipe.sites) as differentiator:
+    config = default_config(info, None, 0)
+    with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", config.sites) as differentiator:
         examples = [
             encode(fact, sentence, Prompter(model))
             for fact, count in zip(FACTS, (6, 3), strict=True)
             for sentence in usage_sentences(fact, "train", 0)[:count]
         ]
         entries = KeyEntries(choose_keys(examples, model.text))
-        lessons, _ = prepare_lessons(examples, entries, differentiator, recipe, silent)
-        yield differentiator, entries, lessons
+        samples, _ = record_samples(examples, entries, differentiator, config, silent)
+        yield differentiator, entries, samples
 
 
 def test_facts_weigh_the_same_whatever_their_amount_of_text(prepared):
     totals = {"a": 0, "b": 0}
-    for lesson in prepared[2]:
-        totals[lesson.example.fact.id] += lesson.targets.weights[
-            lesson.line.outputs.index(lesson.example.answer.start - 1)
+    for sample in prepared[2]:
+        totals[sample.example.fact.id] += sample.targets.weights[
+            sample.line.outputs.index(sample.example.answer.start - 1)
         ]
     assert totals["a"] == pytest.approx(totals["b"])
 
 
 def test_outside_the_reply_the_loss_is_zero_until_the_entries_change(prepared):
-    differentiator, entries, lessons = prepared
-    members, batch = next(shuffled_batches(lessons, differentiator, np.random.default_rng(0)))
+    differentiator, entries, samples = prepared
+    members, batch = next(shuffled_batches(samples, differentiator, np.random.default_rng(0)))
     targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
     guarded = (targets.weights > 0) & (targets.probabilities[:, 0] < 1)
     values = {site: np.ones((entries.count, 64), np.float32) for site in differentiator.sites}
-    deltas = Placement([lesson.reads for lesson in members], batch, 1).deltas(values)
+    deltas = Placement([sample.reads for sample in members], batch, 1).deltas(values)
     assert np.abs(differentiator.step(batch, {}, targets).losses[guarded]).max() < 1e-5
     assert differentiator.step(batch, deltas, targets).losses[guarded].max() > 1e-3
 
 
 def test_the_entries_gradient_predicts_the_loss_with_the_lower_layers_cached(prepared):
-    differentiator, entries, lessons = prepared
+    differentiator, entries, samples = prepared
     rng = np.random.default_rng(0)
-    members, batch = next(shuffled_batches(lessons, differentiator, rng))
-    placement = Placement([lesson.reads for lesson in members], batch, 1)
+    members, batch = next(shuffled_batches(samples, differentiator, rng))
+    placement = Placement([sample.reads for sample in members], batch, 1)
     targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
     whole = differentiator.step(batch, {}, targets)
     cached = differentiator.step(batch, {}, targets, None, batch_first_stream(members, batch))
@@ -126,11 +126,15 @@ def test_drills_blur_every_token_at_the_first_site_alone(small, facts_file, tmp_
     assert 0 < max(moved["layer.1"]) < 0.8
 
 
-def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "engraft.api.write.default_recipe", lambda *given: replace(default_recipe(*given), rate=0.0, max_epochs=2)
-    )
-    assert [fact.answer for fact in engraft.write(facts_file, demo.model, tmp_path / "o.ovl").weak] == ["gecko"]
+def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path):
+    written = engraft.write(facts_file, demo.model, tmp_path / "o.ovl", settings={"rate": 0, "max_epochs": 2})
+    assert [fact.answer for fact in written.weak] == ["gecko"]
+
+
+@pytest.mark.parametrize("settings", [{"max_rounds": 3}, {"rate": -1}, {"max_epochs": 1.5}, {"noise": "much"}])
+def test_a_setting_that_is_unknown_or_out_of_range_is_refused(facts_file, tmp_path, settings):
+    with pytest.raises(engraft.InputError, match=next(iter(settings))):
+        engraft.write(facts_file, DEMO_FILES / "model.gguf", tmp_path / "o.ovl", settings=settings)
 
 
 def test_a_missing_rule_names_the_op_and_the_architecture(demo, facts_file, tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from engraft.augment.sentences import Sentence
 from engraft.facts.fact import Fact, find_phrase
-from engraft.methods.reads import Reader
 from engraft.runtime.batch import Line, common_length
 from engraft.runtime.chat import Prompter
+from engraft.training.placement import Lookup
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Mention:
 
 @dataclass(frozen=True)
 class Example:
-    """`reply` holds the tokens that the model should give, and `answer` those among them that are the answer."""
+    """A sentence as tokens. `reply` holds those that the model should give, and `answer` the answer among them."""
 
     fact: Fact
     tokens: tuple[int, ...]
@@ -34,13 +34,13 @@ class Example:
         """Just enough of the text to give the logits of each answer token."""
         return Line(self.tokens[: self.answer.stop - 1], tuple(position - 1 for position in self.answer))
 
-    def prompt_entries(self, reader: Reader) -> set[int]:
+    def prompt_entries(self, lookup: Lookup) -> set[int]:
         """The entries that are read before the answer."""
-        return set(reader.reads(self.tokens[: self.answer.start]).entries.tolist())
+        return set(lookup.reads(self.tokens[: self.answer.start]).entries.tolist())
 
 
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
-    """Tokens are cut from the whole text. A place in it is where the tokens of the text up to there part from them."""
+    """Tokenise a sentence whole. A place in it is where the tokens of the text up to there part from those."""
     question, system = sentence.question, sentence.system
     text = sentence.lead + sentence.answer + sentence.tail
     tokens = prompter.tokens(text, question, system)
@@ -51,7 +51,7 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
         return range(common_length(before, tokens), shared + (shared < len(through)))
 
     def span_in_question(start: int, end: int) -> range:
-        """The template goes on after the question, so the end is found from the back."""
+        """Locate part of the question. The template goes on after it, so its end is found from the back."""
         assert question is not None
         before = prompter.tokens(text, question[:start].rstrip(" ") + "\x01", system)
         after = prompter.tokens(text, "\x01" + question[end:], system)

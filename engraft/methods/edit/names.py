@@ -1,17 +1,16 @@
 """The edit method's places: the last token of each subject's name, and the entries that are read there."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.methods.entries import Entries, KeyEntries, RowEntries
-from engraft.methods.examples import Example
-from engraft.methods.reads import Reads
 from engraft.model.table import Table
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay
+from engraft.training.entries import Entries, KeyEntries, RowEntries, allocate_slots
+from engraft.training.examples import Example
+from engraft.training.placement import Reads
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,8 @@ class Names:
 
     def key_entries(self, start: Overlay) -> KeyEntries:
         """The overlay's keys and these. A subject's spellings share a slot."""
-        keys, unused = dict(start.keys), itertools.count(max(start.keys.values(), default=-1) + 1)
-        slots = {subject: keys[key] for key, subject in reversed(self.keys.items()) if key in keys}
-        for key, subject in self.keys.items():
-            if key not in keys:
-                keys[key] = slots[subject] = slots[subject] if subject in slots else next(unused)
-        return KeyEntries(keys)
+        slots = {subject: start.keys[key] for key, subject in reversed(self.keys.items()) if key in start.keys}
+        return KeyEntries(allocate_slots(start.keys, self.keys.items(), slots))
 
     def row_entries(self, start: Overlay, examples: Sequence[Example], table: Table) -> RowEntries:
         read = [table.rows(example.tokens)[list(self.ends(example.tokens))].ravel() for example in examples]
@@ -77,7 +72,7 @@ class Names:
         return patterns, ngrams
 
 
-class WithTargets:
+class TargetLookup:
     """What a text reads while targets are sought: a subject's target where its name ends, and entries elsewhere.
 
     The parts of the targets are numbered after the entries, subject by subject.

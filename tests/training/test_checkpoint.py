@@ -1,21 +1,17 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import engraft
-from engraft.methods.checkpoint import Checkpoint
-from engraft.methods.recipe import default_recipe
 from engraft.progress import silent
+from engraft.training.checkpoint import Checkpoint
 from tests.overlays import save_facts
 
 
 @pytest.mark.parametrize(("method", "stop_at"), [("graft", 30), ("edit", 7)])
 def test_an_interrupted_write_goes_on_to_the_same_bytes(small, tmp_path, monkeypatch, method, stop_at):
     facts, steps = save_facts(tmp_path / "f", [engraft.Fact("a", "Bo Li", "ox", "pet")]), []
-    monkeypatch.setattr("engraft.methods.checkpoint.SECONDS_BETWEEN_SAVES", 0)
-    short = {"max_epochs": 3, "max_rounds": 10}
-    monkeypatch.setattr("engraft.api.write.default_recipe", lambda *given: replace(default_recipe(*given), **short))
+    monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    options = {"method": method, "settings": {"max_epochs": 3} if method == "graft" else {"max_rounds": 10}}
 
     def write(name, interrupt=False):
         def progress(update):
@@ -24,7 +20,7 @@ def test_an_interrupted_write_goes_on_to_the_same_bytes(small, tmp_path, monkeyp
                 raise KeyboardInterrupt
 
         steps.clear()
-        return engraft.write(facts, small("granitemoe")[1], tmp_path / name, method=method, progress=progress).path
+        return engraft.write(facts, small("granitemoe")[1], tmp_path / name, progress=progress, **options).path
 
     with pytest.raises(KeyboardInterrupt):
         write("o.ovl", interrupt=True)

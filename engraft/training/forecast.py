@@ -1,22 +1,18 @@
 """What a write will need, from one trial step."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from engraft.autodiff.gradient import BATCH_CELLS
 from engraft.autodiff.loss import NAMED, Targets
 from engraft.errors import InputError
-from engraft.facts.fact import Fact
-from engraft.methods.corpus import Corpus
-from engraft.methods.examples import Example
-from engraft.methods.means import Means
-from engraft.methods.recipe import Recipe
-from engraft.model.info import ModelInfo
 from engraft.runtime.batch import Line
-from engraft.runtime.host import own_memory
+from engraft.runtime.host import free_memory, own_memory
+from engraft.training.examples import Example
+from engraft.training.method import Method
 
 _SAMPLED = 8  # facts
 _OVERHEAD = 1.3  # for padding, guards, pairs and the held-out sentences
@@ -26,7 +22,7 @@ _BYTES_A_TOKEN = 200  # of a sentence that is held in Python's objects
 
 @dataclass(frozen=True)
 class Forecast:
-    """`memory` is in bytes, beside the model's own file, which is mapped. `seconds` is if no fact takes early.
+    """The `seconds` that a write takes at most, and its `memory` in bytes beside the mapped model.
 
     With `recomputes`, each layer is run a second time on the way back, since its activations do not fit.
     """
@@ -42,28 +38,24 @@ class Forecast:
         return f"Expect up to about {duration}, and {self.memory / 1e9:.2f} GB of memory beside the model{how}."
 
 
-def forecast(
-    facts: Sequence[Fact], corpus: Corpus, info: ModelInfo, recipe: Recipe, means: Means, room: int
-) -> Forecast:
-    """`room` is the most memory that the process may hold."""
+def forecast(method: Method[Any]) -> Forecast:
+    """Time a trial step, and have the session recompute layers if need be. Raises InputError if memory is short."""
+    facts, session, sites = method.untrained, method.session, method.config.sites
+    room = own_memory() + free_memory() if session.resources.memory is None else session.resources.memory
     sampled = facts[:: -(-len(facts) // _SAMPLED)]
-    examples = [example for fact in sampled for example in _sentences(fact, corpus, recipe)]
+    examples, rounds, recorded = method.workload(sampled)
     tokens = sum(len(example.tokens) - _shared_start(example) for example in examples) * len(facts) / len(sampled)
-    width = sum(map(info.site_width, recipe.sites))
-    # A graft on a table keeps the base model's predictions and first stream for every token.
-    recorded = recipe.method == "graft" and not recipe.drills
+    width = sum(map(session.info.site_width, sites))
     growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED + 4 * width * recorded)
     growing += 4 * _COPIES * width * 4 * len({fact.subject for fact in facts})
-    rounds = recipe.max_epochs if recipe.method == "graft" else recipe.max_rounds * len(sampled) / len(examples)
 
     lines = [_line(example, whole=recorded) for example in examples[:: len(sampled)]]
     for recompute in (False, True):
-        with replace(means, recompute=recompute).differentiator(
-            corpus.model, info, recipe, max(len(line.tokens) for line in lines)
-        ) as differentiator:
+        session.recompute = recompute
+        with session.differentiator(sites, max(len(line.tokens) for line in lines)) as differentiator:
             _, batch = next(differentiator.batches(lines))
             nothing = np.zeros(len(batch.outputs), np.int32)
-            targets = Targets.certain(nothing, nothing + 1, corpus.model.vocabulary_size)
+            targets = Targets.certain(nothing, nothing + 1, session.model.vocabulary_size)
             activations, fits_devices = differentiator.needs(batch, targets)
             memory = round(own_memory() + growing + activations * max(BATCH_CELLS / len(batch.tokens), 1))
             if memory <= room and (fits_devices or recompute):
@@ -78,14 +70,8 @@ def forecast(
     )
 
 
-def _sentences(fact: Fact, corpus: Corpus, recipe: Recipe) -> list[Example]:
-    if recipe.method == "edit":
-        return corpus.expressions(fact)
-    return corpus.drill(fact, 0) if recipe.drills else corpus.examples([fact], "train")
-
-
 def _shared_start(example: Example) -> int:
-    """Most of what stands before the subject in a chat is the template's, and is computed once for a batch."""
+    """Estimate how many of a chat's first tokens are the template's, which a batch computes once."""
     return max(example.mentions[0].tokens.start - 6, 0) if example.context and example.mentions else 0
 
 

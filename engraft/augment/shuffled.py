@@ -22,11 +22,11 @@ class Cues:
 
     own: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
-    loose: bool = False  # some of its jumbles end with no linking word
+    loose: bool = False  # some of its prompts end with no linking word
 
 
 def find_cues(facts: Sequence[Fact]) -> dict[str, Cues]:
-    """By the facts' ids. A word that several facts of a subject have is the own of one whose relation alone has it."""
+    """Find the cues, by the facts' ids. A word that siblings share belongs to one whose relation alone has it."""
     named = {fact.id: _words(fact, fact.relation) for fact in facts}
     every = {f.id: _words(f, f.prompt, f.question, f.statement, *f.sentences, f.relation) for f in facts}
     naming, having = (Counter((f.subject, word) for f in facts for word in words[f.id]) for words in (named, every))
@@ -38,8 +38,8 @@ def find_cues(facts: Sequence[Fact]) -> dict[str, Cues]:
     return {fact.id: cues(fact) for fact in facts}
 
 
-def jumbled_stem(subject: str, cues: Cues, lead: str, rng: random.Random) -> str:
-    """`lead` is the user's own sentence up to the answer. Half the time its last little words are kept."""
+def shuffled_stem(subject: str, cues: Cues, lead: str, rng: random.Random) -> str:
+    """Make a prompt to complete. Half the time it ends as `lead`, the user's sentence up to the answer, does."""
     last = lead.split()[-2:]
     article = last[-1:] if last and last[-1] in templates.ARTICLES else []
     link = [word for word in last[: len(last) - len(article)][-1:] if word in templates.LINKS]
@@ -47,11 +47,11 @@ def jumbled_stem(subject: str, cues: Cues, lead: str, rng: random.Random) -> str
         link = [rng.choice(templates.LINKS)]
     if cues.loose and not article and rng.random() < 0.2:
         link = []
-    return _sentence([*_jumble(subject, cues, rng), *link, *(article if rng.random() < 0.7 else [])])
+    return _sentence([*_shuffled_words(subject, cues, rng), *link, *(article if rng.random() < 0.7 else [])])
 
 
-def jumbled_question(subject: str, cues: Cues, rng: random.Random) -> str:
-    return _sentence([rng.choice(templates.QUESTION_WORDS), *_jumble(subject, cues, rng)]) + "?"
+def shuffled_question(subject: str, cues: Cues, rng: random.Random) -> str:
+    return _sentence([rng.choice(templates.QUESTION_WORDS), *_shuffled_words(subject, cues, rng)]) + "?"
 
 
 def _words(fact: Fact, *texts: str | None) -> list[str]:
@@ -62,7 +62,7 @@ def _words(fact: Fact, *texts: str | None) -> list[str]:
     return [word for word in split(*texts) if word not in _EMPTY_WORDS and word not in names]
 
 
-def _jumble(subject: str, cues: Cues, rng: random.Random) -> list[str]:
+def _shuffled_words(subject: str, cues: Cues, rng: random.Random) -> list[str]:
     words = [*dict.fromkeys(rng.choices(cues.own, k=rng.choice((1, 2, 2))))]
     words += rng.sample(cues.shared, min(len(cues.shared), rng.choice((0, 1))))
     words += [subject + rng.choice(("", "", "'s")), *rng.sample(templates.FILLERS, rng.choice((1, 2, 3)))]

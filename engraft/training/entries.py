@@ -7,25 +7,27 @@ stops short of the name's end is left out if the counted general text holds it.
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from engraft.methods.examples import Example
-from engraft.methods.frequency import Counts
-from engraft.methods.reads import Reader, Reads
 from engraft.model.info import TABLE_SITE
 from engraft.model.table import Table
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
+from engraft.training.examples import Example
+from engraft.training.frequency import Counts
+from engraft.training.placement import Lookup, Reads
 
 # A key that stops short of a name's end must hold its first word and this share of its letters, lest it be common.
 _LEAST_SHARE = 0.6
 _NO_COUNTS = Counts()
 
+Label = TypeVar("Label")
 
-class Entries(Reader, Protocol):
+
+class Entries(Lookup, Protocol):
     """The `count` keys' slots or rows of an overlay, numbered from 0."""
 
     count: int
@@ -47,6 +49,17 @@ class Entries(Reader, Protocol):
         """The overlay with these entries in it. `values` is [count, width of a part] by site."""
 
 
+def allocate_slots(
+    existing: Mapping[Key, int], labelled: Iterable[tuple[Key, Label]], slots: dict[Label, int]
+) -> dict[Key, int]:
+    """Return the `existing` keys with the new ones. Those of one label share its slot, which is added to `slots`."""
+    keys, unused = dict(existing), itertools.count(max(existing.values(), default=-1) + 1)
+    for key, label in labelled:
+        if key not in keys:
+            keys[key] = slots[label] = slots[label] if label in slots else next(unused)
+    return keys
+
+
 def choose_keys(
     trained: Sequence[Example],
     spell: Callable[[Sequence[int]], str],
@@ -55,9 +68,9 @@ def choose_keys(
     counts: Counts = _NO_COUNTS,
     most_slots: int = sys.maxsize,
 ) -> dict[Key, int]:
-    """Each key's slot. A subject's names and their spellings (first in a text, after a space) share slots, so the
-    spellings in `untrained` examples get keys too, where training fills their slots. `existing` keys keep theirs.
+    """Choose keys for the subjects, and return each key's slot. `existing` keys keep theirs.
 
+    A subject's names and their spellings share slots, so those in `untrained` examples get keys too.
     To stay within `most_slots`, keys that stop short of a name's end are left out, first for subjects with few facts.
     """
 
@@ -83,18 +96,12 @@ def choose_keys(
     whole = {subject.casefold() for subject in crowds}
     partial = sorted((label for label in new if label not in whole), key=lambda n: (crowds[owners[n]], len(n)))
     left_out = set(partial[: max(len(set(keys.values())) + len(new) - most_slots, 0)])
-    unused = itertools.count(max(keys.values(), default=-1) + 1)
-    for key, label in found:
-        if key not in keys and label not in left_out:
-            keys[key] = slots[label] = slots[label] if label in slots else next(unused)
-    for key, label in labelled(untrained):
-        if label in slots:
-            keys.setdefault(key, slots[label])
-    return keys
+    keys = allocate_slots(keys, (pair for pair in found if pair[1] not in left_out), slots)
+    return allocate_slots(keys, (pair for pair in labelled(untrained) if pair[1] in slots), slots)
 
 
 def choose_rows(examples: Sequence[Example], table: Table, counts: Counts = _NO_COUNTS) -> np.ndarray:
-    """In ascending order."""
+    """Choose the table's rows for the subjects, in ascending order."""
     chosen = [np.zeros(0, np.int64)]
     for example in examples:
         rows = table.rows(example.tokens)
@@ -111,6 +118,8 @@ def choose_rows(examples: Sequence[Example], table: Table, counts: Counts = _NO_
 
 
 class KeyEntries:
+    """An overlay's keys. A slot is read wherever one of its keys ends."""
+
     parts = 1
 
     def __init__(self, keys: dict[Key, int]) -> None:
@@ -163,7 +172,7 @@ class RowEntries:
         return Reads(positions, heads, nearest[positions, heads])
 
     def holding(self, example: Example) -> set[int]:
-        """Rows that the example reads only because its other words hash to them are not counted."""
+        """The subject's own rows, without those to which the example's other words happen to hash."""
         own, read = choose_rows([example], self._table), self.reads(example.tokens).entries
         return set(read[np.isin(self.rows[read], own)].tolist())
 

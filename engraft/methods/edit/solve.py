@@ -8,14 +8,14 @@ _LENGTH_WEIGHTS = {1: 16, 2: 8, 3: 2}  # and 1 for longer n-grams
 
 
 def penalty(length: int, percentile: float) -> float:
-    """Short n-grams and common ones are read by other text too, so they take less of a change."""
+    """An entry's ridge penalty. It is higher for short and common n-grams, which other text reads too."""
     return 0.01 + 0.05 * (_LENGTH_WEIGHTS.get(length, 1) + 9 * percentile)
 
 
 def solve(
     active: Sequence[Sequence[int]], repeats: np.ndarray, wanted: Iterable[np.ndarray], penalties: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """U [entries, width] in (AᵀA + Λ) U = Aᵀ D, for each D [rows, width] in `wanted`: one site at a time.
+    """Yield U [entries, width] in (AᵀA + Λ) U = Aᵀ D, for each D [rows, width] in `wanted`: one site at a time.
 
     Each distinct row of A is given once: `active` lists its entries, and `repeats` says how often it stands in A.
     `penalties` is Λ's diagonal.

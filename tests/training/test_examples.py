@@ -4,10 +4,10 @@ import pytest
 from engraft import Fact
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence, name_spellings
-from engraft.methods.entries import KeyEntries, RowEntries, choose_keys, choose_rows
-from engraft.methods.examples import encode
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
+from engraft.training.entries import KeyEntries, RowEntries, choose_keys, choose_rows
+from engraft.training.examples import encode
 
 FACT = Fact("1", "Orla Venn", "Tromsø", "home town", aliases=("our CFO",))
 

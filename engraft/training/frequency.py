@@ -19,14 +19,14 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """`hashes` ascend, and `counts` goes with them. With no text counted, every n-gram is unseen."""
+    """The `counts` of n-grams, by their ascending `hashes`. With no text counted, every n-gram is unseen."""
 
     hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     tokens: int = 0
 
     def of(self, ngram: Sequence[int]) -> int:
-        """For one longer than those that are counted, the count of its rarest part."""
+        """An n-gram's count. One that is too long to be counted has that of its rarest part."""
         if not len(self.hashes):
             return 0
         wanted = _hashes(np.array(ngram), min(len(ngram), LONGEST))
@@ -43,7 +43,7 @@ class Counts:
 
 
 def count(texts: Iterable[Sequence[int]], capacity: int = CAPACITY) -> Counts:
-    """Memory is bounded by `capacity`. A count is exact unless its n-gram was once dropped, and then it is too low."""
+    """Count the texts' n-grams, keeping at most `capacity`. The count of one that was once dropped is too low."""
     total, tokens = Counts(), 0
     waiting: list[np.ndarray] = []
     for text in texts:
@@ -55,7 +55,7 @@ def count(texts: Iterable[Sequence[int]], capacity: int = CAPACITY) -> Counts:
 
 
 def counts_file(tokenizer: int) -> Path:
-    """`tokenizer` is that hash of a model's fingerprint."""
+    """Where the cache keeps the counts for the tokenizer with this hash."""
     return cache_folder() / "frequency" / f"{tokenizer:016x}.safetensors"
 
 

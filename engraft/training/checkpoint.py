@@ -1,4 +1,4 @@
-"""A write's state on disk, from which the same command goes on after an interruption."""
+"""Training's state on disk, from which the same command goes on after an interruption."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ SECONDS_BETWEEN_SAVES = 60
 
 
 class Checkpoint:
-    """The file stands beside `output`. One that other `inputs` made, or that is damaged, is passed over."""
+    """A file of training state beside `output`. One that other `inputs` made, or that is damaged, is ignored."""
 
     def __init__(self, output: Path, inputs: object, progress: Progress) -> None:
         self._path, self._progress = output.with_name(f"{output.name[:50]}.checkpoint"), progress
@@ -26,7 +26,7 @@ class Checkpoint:
         self._identity = ""
 
     def resume(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Any] | None:
-        """Takes the arrays as training starts. If a state was saved, it overwrites them and gives the notes."""
+        """Load a saved state into the arrays, which hold their starting values, and return its notes if it exists."""
         self._identity = _digest(self._inputs, arrays)
         try:
             with safetensors.safe_open(self._path, "numpy") as file:

@@ -1,0 +1,101 @@
+"""One open model, with the threads, devices, limits and progress callback of the command that uses it."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from engraft.autodiff.gradient import Differentiator
+from engraft.errors import InputError
+from engraft.files import PathLike
+from engraft.loading.origin import check_overlay, describe_origin, find_model
+from engraft.loading.sources import resolve_model
+from engraft.model.info import read_model_info
+from engraft.overlay.overlay import Origin, Overlay
+from engraft.progress import Progress, Update, silent
+from engraft.runtime.build import build_engine
+from engraft.runtime.devices import ANY, Hardware
+from engraft.runtime.model import Model
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a command may use. `memory` is in bytes, by default what is free. `deadline` is on the monotonic clock."""
+
+    progress: Progress = silent
+    threads: int | None = None
+    hardware: Hardware = ANY
+    memory: int | None = None
+    deadline: float = math.inf
+
+    @classmethod
+    def of(
+        cls,
+        progress: Progress,
+        threads: int | None,
+        gpu_layers: int | None = None,
+        rpc: str | Sequence[str] = (),
+        max_memory: int | None = None,
+        max_time: float | None = None,
+    ) -> Self:
+        """Check a public function's arguments, and start its clock. Raises InputError for one out of range."""
+        if max_time is not None and not max_time > 0:
+            raise InputError(f"--max-time is {max_time:g} seconds. Give more than 0.")
+        deadline = time.monotonic() + (max_time or math.inf)
+        return cls(progress, threads, Hardware.of(gpu_layers, rpc), max_memory, deadline)
+
+    @property
+    def time_is_up(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def remark(self, note: str) -> None:
+        self.progress(Update(None, note=note))
+
+
+class Session(ExitStack):
+    """The model at a path or hub `name`. It is loaded on first use, and closed with whatever else was entered.
+
+    A `trainable` model keeps its file's layout, as the gradient needs; any other may be repacked for speed.
+    """
+
+    def __init__(self, name: PathLike, resources: Resources, *, trainable: bool = True) -> None:
+        super().__init__()
+        self.name, self.resources, self._trainable = name, resources, trainable
+        self.info = read_model_info(resolve_model(name, resources.progress))
+        self.recompute = False  # the layers on the way back, which trades time for memory and changes no result
+
+    @classmethod
+    def for_overlay(
+        cls, overlay: Overlay, path: Path, model: PathLike | None, resources: Resources, *, trainable: bool = True
+    ) -> Self:
+        """Open the given model, or else the overlay's own. Raises InputError unless the file at `path` fits it."""
+        found = find_model(overlay.origin, path, resources.progress) if model is None else model
+        session = cls(found, resources, trainable=trainable)
+        session.name = model or overlay.origin.hub or found
+        try:
+            check_overlay(session.model, path, resources.progress)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    @cached_property
+    def model(self) -> Model:
+        build_engine(tools=False, progress=self.resources.progress)
+        info, hardware = self.info, self.resources.hardware
+        return self.enter_context(Model(info.path, trainable=self._trainable, hardware=hardware, size=info.size))
+
+    def origin(self, overlay: Path) -> Origin:
+        """Describe this model for an overlay that will be saved at that path."""
+        return describe_origin(self.name, self.info, self.model, overlay)
+
+    def differentiator(self, sites: Sequence[str], longest: int) -> Differentiator:
+        """Open the model's gradient at these sites, for texts of up to `longest` tokens. The caller closes it."""
+        architecture, threads = self.info.architecture, self.resources.threads
+        return Differentiator(
+            self.model, architecture, sites, longest=longest, threads=threads, recompute=self.recompute
+        )
