@@ -11,7 +11,7 @@ FLOORS = [
     {"errors"},
     {"files", "progress"},
     {"facts", "model", "runtime"},
-    {"formats", "overlay", "routing"},
+    {"formats", "overlay", "routing", "web"},
     {"autodiff"},
     {"loading"},
     {"augment"},
