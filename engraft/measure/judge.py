@@ -26,8 +26,13 @@ def siblings_in(probe: Probe, text: str, facts: Sequence[Fact]) -> tuple[str, ..
     given = (
         fact.id
         for fact in facts
-        if fact.subject in subjects and not find_phrase(fact.answer, probe.prompt)
+        if fact.subject in subjects and not find_phrase(fact.answer, probe.prompt) and not _asks_for_part(probe, fact)
         for start, end in find_phrase(fact.answer, text)
         if not any(first <= start and end <= last for first, last in wanted)
     )
     return tuple(dict.fromkeys(given))
+
+
+def _asks_for_part(probe: Probe, fact: Fact) -> bool:
+    """Whether the probe asks for its own fact by pieces of the answer, as suits one that is a list of steps."""
+    return fact.id == probe.id and all(find_phrase(answer, fact.answer) for answer in probe.answers)

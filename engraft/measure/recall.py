@@ -1,6 +1,6 @@
 """Asks the engine the probes, and judges what it says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from engraft.progress import Progress, Update
 from engraft.runtime.batch import common_length
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
-from engraft.runtime.generate import generate
+from engraft.runtime.generate import Choose, Continuation, generate, greedy
 from engraft.runtime.model import Model
 
 REPLY_TOKENS = 64
@@ -65,15 +65,29 @@ def answer_probes(
     """The model's greedy replies under these overlay files. `facts` are those whose answers a reply must not mix in."""
     prompter, replies = Prompter(model), []
     questions = [_question(probe, prompter) for probe in probes]
-    cells = max(_CELLS, *(len(question.prompt) + question.limit for question in questions))
+    made = continuations(model, overlays, [q.prompt for q in questions], [q.limit for q in questions], threads)
+    for question, continuation in zip(questions, made, strict=True):
+        text = model.text(continuation.tokens)
+        first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
+        exact = is_exact(question.probe, text, facts)
+        siblings = () if exact else siblings_in(question.probe, text, facts)
+        replies.append(Reply(text, exact, continuation.stopped, first, siblings))
+        progress(Update("Asking with the overlay" if overlays else "Asking", len(replies), len(questions)))
+    return replies
+
+
+def continuations(
+    model: Model,
+    overlays: Sequence[Path],
+    prompts: Sequence[list[int]],
+    limits: Sequence[int],
+    threads: int | None,
+    choose: Choose = greedy,
+) -> Iterator[Continuation]:
+    """Yield a continuation of each prompt under these overlay files, generating many at a time."""
+    if not prompts:
+        return
+    cells = max(_CELLS, *(len(prompt) + limit for prompt, limit in zip(prompts, limits, strict=True)))
     with Context(model, cells=cells, sequences=_SEQUENCES, threads=threads) as context:
         context.set_overlays(overlays)
-        continuations = generate(context, [q.prompt for q in questions], [q.limit for q in questions])
-        for question, continuation in zip(questions, continuations, strict=True):
-            text = model.text(continuation.tokens)
-            first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
-            exact = is_exact(question.probe, text, facts)
-            siblings = () if exact else siblings_in(question.probe, text, facts)
-            replies.append(Reply(text, exact, continuation.stopped, first, siblings))
-            progress(Update("Asking with the overlay" if overlays else "Asking", len(replies), len(questions)))
-    return replies
+        yield from generate(context, prompts, limits, choose)
