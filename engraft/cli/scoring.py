@@ -17,6 +17,7 @@ def evaluate(
     overlay: OverlayOption,
     model: FoundModel = None,
     probes: Probes = None,
+    conversations: Annotated[Path | None, typer.Option(help="By default, made from the overlay's facts.")] = None,
     suite: Annotated[str | None, typer.Option(help="counterfact, zsre, mquake or easyedit, with --cases.")] = None,
     cases: Annotated[Path | None, typer.Option(help="The suite's file, as it was published.")] = None,
     generate: Annotated[int, typer.Option(min=0, help="For how many of the cases the model writes text.")] = 100,
@@ -34,6 +35,8 @@ def evaluate(
     """Score an overlay in the engine, beside the base model."""
     if (suite is None) != (cases is None) or sum(given is not None for given in (probes, suite, tasks)) > 1:
         raise InputError("Give at most one of --probes, --tasks, and --suite with --cases.")
+    if (suite or tasks) and conversations is not None:
+        raise InputError("--conversations does not go with --suite or --tasks. Score them in a run of their own.")
     if tasks is not None and min_exact is not None:
         raise InputError("Tasks have no exact answers to count. Leave out --min-exact.")
     if (suite or tasks) and (rpc or gpu_layers is not None):
@@ -46,13 +49,16 @@ def evaluate(
             words = [word.strip() for word in labels.split(",") if word.strip()]
             scores = engraft.evaluate_tasks(overlay, tasks, model, labels=words, **shared)
         else:
-            scores = engraft.evaluate(overlay, model, probes=probes, gpu_layers=gpu_layers, rpc=rpc, **shared).as_dict()
+            shared |= {"probes": probes, "conversations": conversations, "gpu_layers": gpu_layers, "rpc": rpc}
+            scores = engraft.evaluate(overlay, model, **shared).as_dict()
     if as_json:
         say_json(scores)
     else:
         (say_scores if "results" in scores else _say_intervals)(scores)
     missed = []
-    if min_exact is not None and not scores["exact"] >= min_exact:
+    if min_exact is not None and scores["exact"] is None:
+        missed.append("No probe was asked, so --min-exact is not met. Give some with --probes.")
+    elif min_exact is not None and not scores["exact"] >= min_exact:
         missed.append(f"exact is {scores['exact']:.4g}, under --min-exact {min_exact:g}.")
     if max_kl is not None and not scores["neutral_kl"] <= max_kl:
         missed.append(f"neutral_kl is {scores['neutral_kl']:.4g}, over --max-kl {max_kl:g}.")
@@ -79,10 +85,24 @@ def say_scores(scores: dict[str, Any]) -> None:
     divergences = {"neutral_kl": _NEUTRAL, "subject_kl": "  after a subject is named in passing"}
     rows += [(label, "", f"{scores[name]:.5f}") for name, label in divergences.items() if scores[name] is not None]
     say_table(("", "base", "overlay"), rows)
+    if scores["behaviour"]:
+        say()
+        say_table(("Good replies in conversation", "base", "overlay", "of"), _behaviour_rows(scores))
+    say("\n" + "\n".join(f"The {name} were {source}." for name, source in scores["sources"].items()))
     if weak := [(id, fact) for id, fact in scores["by_fact"].items() if fact["exact"] < 0.5]:
         say(f"\n{count_facts(len(weak))} missed most probes{', among them' * (len(weak) > MOST_LISTED)}:")
         listed = [(f"  {id}", f"{fact['exact']:.2f}", ", ".join(fact["siblings"])) for id, fact in weak[:MOST_LISTED]]
         say_table(("  id", "exact", "gave the answer of"), listed)
+
+
+def _behaviour_rows(scores: dict[str, Any]) -> list[tuple[str, str, str, int]]:
+    counts = scores["behaviour_counts"]
+    rows = [(f"  {k}", scores["base_behaviour"][k], share, counts[k]) for k, share in scores["behaviour"].items()]
+    rows.append(("Mean of the kinds", scores["base_behaviour_mean"], scores["behaviour_mean"], sum(counts.values())))
+    if (answered := scores["unwritten_answered"]) is not None:
+        label = "Unwritten, but given a written answer"
+        rows.append((label, scores["base_unwritten_answered"], answered, counts["unwritten"]))
+    return [(label, f"{base:.2f}", f"{overlay:.2f}", count) for label, base, overlay, count in rows]
 
 
 def _say_intervals(scores: dict[str, Any]) -> None:

@@ -52,7 +52,8 @@ def _conversation(record: Record) -> Conversation:
     need = record.get("need")
     if need is None and kind != "unwritten":
         raise BadRecordError('it has no "need". List the patterns that a good reply matches, or give [] for none.')
-    return Conversation(kind, messages, tuple(map(_pattern, need if isinstance(need, list) else [need] * bool(need))))
+    patterns = [] if need is None else need if isinstance(need, list) else [need]
+    return Conversation(kind, messages, tuple(map(_pattern, patterns)))
 
 
 def _messages(given: object) -> tuple[Message, ...]:

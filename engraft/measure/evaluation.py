@@ -1,12 +1,14 @@
 """The scores of an overlay, each beside the base model's."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
 from engraft.facts.fact import Probe
+from engraft.formats.conversations import Conversation
+from engraft.measure.behaviour import Behaviour
 from engraft.measure.metrics import share_interval
 from engraft.measure.recall import Reply
 
@@ -47,13 +49,23 @@ class Evaluation:
     counts: dict[str, int]
     by_fact: dict[str, dict[str, Any]]
     results: tuple[Result, ...]
+    behaviour: dict[str, float] = field(default_factory=dict)
+    base_behaviour: dict[str, float] = field(default_factory=dict)
+    behaviour_mean: float | None = None
+    base_behaviour_mean: float | None = None
+    unwritten_answered: float | None = None
+    base_unwritten_answered: float | None = None
+    behaviour_counts: dict[str, int] = field(default_factory=dict)
+    conversations: tuple[dict[str, Any], ...] = ()
+    sources: dict[str, str] = field(default_factory=dict)
 
     def as_dict(self) -> dict[str, Any]:
         """What `engraft eval --json` prints."""
         return asdict(self)
 
 
-def summarise(results: Sequence[Result], near_misses: Sequence[Result], damage: dict[str, Any]) -> Evaluation:
+def summarise(results: Sequence[Result], near_misses: Sequence[Result], others: dict[str, Any]) -> Evaluation:
+    """Return the probes' scores, together with the `others`, which are further fields of an Evaluation."""
     outcomes = {
         prefix + name: [outcome for outcome in found if outcome is not None]
         for prefix, side in (("", "overlay"), ("base_", "base"))
@@ -67,8 +79,24 @@ def summarise(results: Sequence[Result], near_misses: Sequence[Result], damage: 
         by_fact=_by_fact(results),
         results=tuple(results),
         **shares,
-        **damage,
+        **others,
     )
+
+
+def behaviour_scores(conversations: Sequence[Conversation], base: Behaviour, overlay: Behaviour) -> dict[str, Any]:
+    """Return the fields of an Evaluation that come from conversations."""
+    scores: dict[str, Any] = {
+        "behaviour_counts": dict(Counter(conversation.kind for conversation in conversations)),
+        "conversations": tuple(
+            conversation.as_record() | {"base": asdict(before), "overlay": asdict(after)}
+            for conversation, before, after in zip(conversations, base.verdicts, overlay.verdicts, strict=True)
+        ),
+    }
+    for prefix, side in (("base_", base), ("", overlay)):
+        scores[f"{prefix}behaviour"] = side.by_kind
+        scores[f"{prefix}behaviour_mean"] = side.mean
+        scores[f"{prefix}unwritten_answered"] = side.unwritten_answered
+    return scores
 
 
 def _outcomes(results: Sequence[Result], near_misses: Sequence[Result], side: str) -> dict[str, list[bool | None]]:

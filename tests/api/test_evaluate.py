@@ -1,11 +1,16 @@
 """What eval says besides recall, and the report that it saves."""
 
 import json
+from dataclasses import replace
 from html.parser import HTMLParser
+
+import pytest
 
 import engraft
 from engraft import Fact, Probe
+from engraft.formats.conversations import KINDS
 from engraft.measure.leakage import near_misses
+from engraft.overlay.format import load_overlay, save_overlay
 from tests import commands
 
 
@@ -47,6 +52,36 @@ def test_the_report_names_the_sibling_that_answered_and_keeps_text_as_text(demo,
     parser.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
     assert {markup, "<b>none"} <= set(texts)
     assert tags & {"svg", "script", "b", "link", "img"} == {"svg"}
+
+
+def test_the_ten_kinds_are_scored_by_default_and_their_source_is_given(demo):
+    scores = demo.evaluation
+    assert tuple(scores.behaviour) == tuple(scores.base_behaviour) == KINDS
+    assert scores.behaviour_mean == pytest.approx(sum(scores.behaviour.values()) / len(KINDS))
+    assert scores.sources["probes"] == "read from probes.jsonl"
+    assert "overlay's facts" in scores.sources["conversations"]
+
+
+def test_conversations_from_a_file_are_judged_beside_the_base_model_even_with_no_probes(demo, tmp_path):
+    hit = next(r.probe for r in demo.evaluation.results if r.probe.chat and r.overlay.exact and not r.base.exact)
+    messages = [{"role": "user", "content": hit.prompt}]
+    talks = [
+        {"kind": "<b>mine", "messages": messages, "need": hit.answers},
+        {"kind": "unwritten", "messages": messages},
+    ]
+    (tmp_path / "c.json").write_text(json.dumps(talks))
+    save_overlay(replace(load_overlay(demo.written.path), probes=()), tmp_path / "o.ovl")
+    flags = ("--model", demo.model, "--conversations", tmp_path / "c.json", "--report", tmp_path)
+    shown = commands.engraft("eval", "--overlay", tmp_path / "o.ovl", *flags).stdout
+    assert ["<b>mine", "0.00", "1.00", "1"] in [line.split() for line in shown.splitlines()]
+    assert "The conversations were read from c.json." in shown
+
+    saved = json.loads((tmp_path / "report.json").read_text())
+    assert (saved["behaviour"], saved["base_behaviour"]["<b>mine"]) == ({"unwritten": 0, "<b>mine": 1}, 0)
+    assert (saved["behaviour_mean"], saved["unwritten_answered"], saved["exact"]) == (0.5, 1, None)
+    assert saved["conversations"][1]["overlay"]["unasked"] == [hit.id]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ("&lt;b&gt;mine" in page, "<b>" in page, f"gives {hit.id} unasked" in page) == (True, False, True)
 
 
 def test_a_trace_gives_a_subjects_facts_at_its_name_and_nowhere_before(demo):
