@@ -64,11 +64,11 @@ def test_repetition_is_a_loop_and_a_repeated_name_is_not():
     assert not loops("Orla Venn is a cook. Orla Venn is a mother. Orla Venn is a poet.\n" + "-" * 40)
 
 
-def test_facts_are_pasted_once_where_their_subject_first_comes_up():
-    chat = [("user", "Who is Ivo Venn?"), ("assistant", "Ollie knows."), ("user", "And Ivo's planet?")]
-    first, *rest = with_facts_pasted(chat, Subjects(FACTS))
-    assert all(stated(fact) in first[1] for fact in FACTS[3:5])
-    assert ("Mars Hill" not in first[1], rest) == (True, chat[1:])
+def test_the_facts_that_the_user_brings_up_are_pasted_once_after_the_system_prompt():
+    turns = [("user", "Who is Ivo Venn?"), ("assistant", "Ollie knows."), ("user", "And Ivo's planet?")]
+    (role, system), *rest = with_facts_pasted([("system", "Be brief."), *turns], Subjects(FACTS))
+    assert (role, system.startswith("Be brief.\n"), rest) == ("system", True, turns)
+    assert [system.count(stated(fact)) for fact in FACTS] == [0, 0, 0, 1, 1, 0]
     assert "Ivo Venn" in with_facts_pasted([("user", "Who likes Mars?")], Subjects(FACTS))[0][1]
     assert with_facts_pasted([("user", "Hello")], Subjects(FACTS)) == (("user", "Hello"),)
 
