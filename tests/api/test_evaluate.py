@@ -84,6 +84,18 @@ def test_conversations_from_a_file_are_judged_beside_the_base_model_even_with_no
     assert ("&lt;b&gt;mine" in page, "<b>" in page, f"gives {hit.id} unasked" in page) == (True, False, True)
 
 
+def test_a_model_with_no_chat_template_is_scored_without_conversations_and_a_remark_says_so(demo, tmp_path):
+    plain, probes, updates = tmp_path / "plain.gguf", tmp_path / "p.json", []
+    plain.write_bytes(demo.model.read_bytes().replace(b"tokenizer.chat_template", b"tokenizer.not_in_use_it"))
+    probes.write_text('{"prompt": "Two and two make", "answer": "four"}')
+    scores = engraft.evaluate(demo.written.path, plain, probes=probes, progress=updates.append)
+    assert (scores.behaviour, scores.behaviour_mean, list(scores.sources)) == ({}, None, ["probes"])
+    assert any("no chat template" in (update.note or "") for update in updates)
+    (tmp_path / "c.json").write_text('{"kind": "unwritten", "messages": [{"role": "user", "content": "Hi"}]}')
+    with pytest.raises(engraft.InputError, match="Leave out --conversations"):
+        engraft.evaluate(demo.written.path, plain, probes=probes, conversations=tmp_path / "c.json")
+
+
 def test_a_trace_gives_a_subjects_facts_at_its_name_and_nowhere_before(demo):
     subject = demo.written.facts[0].subject
     traced = engraft.trace_text(demo.written.path, f"So {subject}")

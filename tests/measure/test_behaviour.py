@@ -9,11 +9,12 @@ import pytest
 import engraft
 from engraft import Fact
 from engraft.formats.conversations import KINDS, Conversation, read_conversations
-from engraft.measure.behaviour import judge_conversations
+from engraft.measure.behaviour import judge_conversations, replies
 from engraft.measure.generated import PER_KIND, generate_conversations
 from engraft.measure.pasting import with_facts_pasted
 from engraft.measure.subjects import Subjects, stated
 from engraft.measure.verdicts import judge_reply, loops
+from engraft.runtime.model import Model
 
 SETS = Path(__file__).parents[2] / "benchmarks" / "knowledge"
 FACTS = [
@@ -71,6 +72,14 @@ def test_the_facts_that_the_user_brings_up_are_pasted_once_after_the_system_prom
     assert [system.count(stated(fact)) for fact in FACTS] == [0, 0, 0, 1, 1, 0]
     assert "Ivo Venn" in with_facts_pasted([("user", "Who likes Mars?")], Subjects(FACTS))[0][1]
     assert with_facts_pasted([("user", "Hello")], Subjects(FACTS)) == (("user", "Hello"),)
+
+
+def test_a_system_prompt_opens_the_first_turn_where_the_template_refuses_the_role(miniature, monkeypatch):
+    asked = [Conversation("system", (("system", "Who is Ida?"), ("user", "Where was she born?")))]
+    joined = replies(miniature, [], [Conversation("system", (("user", "Who is Ida?\n\nWhere was she born?"),))])
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
+    monkeypatch.setattr(Model, "chat_template", refusal + miniature.chat_template)
+    assert replies(miniature, [], asked) == joined != [""]
 
 
 @pytest.mark.parametrize("name", ["tuning", "test"])
