@@ -174,5 +174,6 @@ def library() -> Library:
         declare(getattr(ggml, f"ggml_{name}"), signature, I=InitParams)
     for name, signature in _LOADER.items():
         declare(getattr(loader, f"ggml_{name}"), signature)
+    llama.llama_log_set(_keep_log, None)  # importing the bindings has set one of theirs
     bindings.llama_backend_init()
     return Library(bindings, llama, ggml, loader, kernels)
