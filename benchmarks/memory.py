@@ -1,4 +1,4 @@
-"""Asks a memory about unseen lives: with its reader, emptied, shuffled, unused, and by retrieval into the prompt."""
+"""Asks a memory about unseen profiles: with its reader, emptied, shuffled, unused, and by retrieval into the prompt."""
 
 import argparse
 import json
@@ -15,11 +15,11 @@ from statistics import fmean, median
 import engraft
 from engraft.facts.fact import find_phrase
 from engraft.measure.damage import NEUTRAL_TEXT
-from engraft.memory.grammar import Grammar
-from engraft.memory.lives import invent_life, is_reserved
+from engraft.memory.synthetic.grammar import Grammar
+from engraft.memory.synthetic.profiles import invent_profile, is_reserved
 from engraft.runtime.conversation import Sampling
 
-WORDINGS = Path(__file__).with_name("lives")
+WORDINGS = Path(__file__).with_name("profiles")
 # Things for the grammar's open slots. Training fills those from the model's vocabulary.
 WORDS = sorted(set(re.findall(r"\b[a-z]{5,}\b", NEUTRAL_TEXT.read_text(encoding="utf-8"))))
 
@@ -32,24 +32,24 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class TestLife:
+class TestProfile:
     notes: list[str]
     asked: list[Asked]
 
 
-def seen_life(wordings: str, number: int, *, plain: bool) -> TestLife:
+def seen_profile(wordings: str, number: int, *, plain: bool) -> TestProfile:
     """In the grammar's own wordings, with reserved names and values."""
-    life = invent_life(WORDS, random.Random(f"{wordings} {number}"), 60, reserved=True, plain=plain)
+    profile = invent_profile(WORDS, random.Random(f"{wordings} {number}"), 60, reserved=True, plain=plain)
     kind, asked = "seen" if plain else "seen, noisy", []
-    for question in (question for question in life.questions if question.text and question.personal):
-        answer = None if question.note is None else life.notes[question.note][question.start : question.end]
+    for question in (question for question in profile.questions if question.text and question.personal):
+        answer = None if question.note is None else profile.notes[question.note][question.start : question.end]
         asked.append(Asked(kind if answer else f"{kind}, unanswerable", question.text, answer))
-    return TestLife(life.notes, asked)
+    return TestProfile(profile.notes, asked)
 
 
-def new_life(wordings: str, number: int) -> TestLife:
+def new_profile(wordings: str, number: int) -> TestProfile:
     """In wordings that the grammar lacks. A quarter of the notes are left out, and still asked for."""
-    grammar, life = Grammar(WORDS, random.Random(f"{wordings} {number}")), TestLife([], [])
+    grammar, profile = Grammar(WORDS, random.Random(f"{wordings} {number}")), TestProfile([], [])
 
     def value(kind: str) -> str:
         drawn = (grammar.draw(kind) for _ in range(10_000))
@@ -59,12 +59,12 @@ def new_life(wordings: str, number: int) -> TestLife:
     for row, line in enumerate((WORDINGS / f"{wordings}.txt").read_text(encoding="utf-8").splitlines()):
         kind, note, question, *italian = line.replace("{n}", name).split(" | ")
         if (row + number) % 4 == 0:
-            life.asked.append(Asked("new, unanswerable", question, None))
+            profile.asked.append(Asked("new, unanswerable", question, None))
             continue
         answer = value(kind)
-        life.notes.append(note.replace("{v}", answer))
-        life.asked.extend([Asked("new", question, answer), *(Asked("Italian", text, answer) for text in italian)])
-    return life
+        profile.notes.append(note.replace("{v}", answer))
+        profile.asked.extend([Asked("new", question, answer), *(Asked("Italian", text, answer) for text in italian)])
+    return profile
 
 
 def is_right(asked: Asked, reply: str | None, *, whole: bool = False) -> bool:
@@ -93,21 +93,23 @@ def conditions(reader: engraft.Memory, prompt: engraft.Memory) -> dict[str, Call
     return asks | {"pointer alone": alone, "prompt": prompt.ask, "no memory": unaided}
 
 
-def trials(lives: Sequence[TestLife], wanted: Sequence[str], store: Path, every: int) -> Iterator[tuple[str, Asked]]:
-    """Fills the store for each. A shuffled memory is another life's, in the same kind of wordings."""
-    for number, life in enumerate(lives):
-        stocks = {"shuffled": lives[number ^ 1].notes, "emptied": []}
+def trials(
+    profiles: Sequence[TestProfile], wanted: Sequence[str], store: Path, every: int
+) -> Iterator[tuple[str, Asked]]:
+    """Fills the store for each. A shuffled memory is another profile's, in the same kind of wordings."""
+    for number, profile in enumerate(profiles):
+        stocks = {"shuffled": profiles[number ^ 1].notes, "emptied": []}
         held = None
         for condition in wanted:
-            if (notes := stocks.get(condition, life.notes)) is not held:
+            if (notes := stocks.get(condition, profile.notes)) is not held:
                 refill(store, held := notes)
             slow = condition in ("prompt", "no memory", "shuffled")
-            yield from ((condition, asked) for asked in life.asked[:: every if slow else 1])
+            yield from ((condition, asked) for asked in profile.asked[:: every if slow else 1])
 
 
 def measure(given: argparse.Namespace, store: Path) -> dict[str, object]:
-    lives = [seen_life(given.wordings, n, plain=n < given.seen) for n in range(given.seen + 2)]
-    lives += [new_life(given.wordings, number) for number in range(4)]
+    profiles = [seen_profile(given.wordings, n, plain=n < given.seen) for n in range(given.seen + 2)]
+    profiles += [new_profile(given.wordings, number) for number in range(4)]
     results = defaultdict(list)
     engraft.add_memories(store, texts="Nothing yet.")
     with (
@@ -115,7 +117,7 @@ def measure(given: argparse.Namespace, store: Path) -> dict[str, object]:
         engraft.Memory(store, given.model, mode="prompt") as prompt,
     ):
         asks = conditions(reader, prompt)
-        for condition, asked in trials(lives, given.conditions.split(","), store, given.every):
+        for condition, asked in trials(profiles, given.conditions.split(","), store, given.every):
             started = time.perf_counter()
             answer = asks[condition](asked.question)
             results[f"{condition}: {asked.kind}"].append((asked, answer, time.perf_counter() - started))
@@ -139,7 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--reader", type=Path)
     parser.add_argument("--wordings", choices=("test", "tuning"), default="test", help="settings are chosen on tuning")
-    parser.add_argument("--seen", type=int, default=6, help="lives in the grammar's wordings; an even number")
+    parser.add_argument("--seen", type=int, default=6, help="profiles in the grammar's wordings; an even number")
     parser.add_argument("--conditions", default="reader,pointer alone,prompt,no memory,shuffled,emptied")
     parser.add_argument("--every", type=int, default=1, help="ask the slow conditions only every so many questions")
     parser.add_argument("--show", action="store_true", help="print the wrong answers")

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 import engraft
-from benchmarks.memory import WORDS, new_life
-from engraft.memory.lives import invent_life
+from benchmarks.memory import WORDS, new_profile
 from engraft.memory.notes import Note
 from engraft.memory.store import Store
+from engraft.memory.synthetic.profiles import invent_profile
 from tests.commands import server
 
 _WIDTH = 384
@@ -50,7 +50,7 @@ def crowded(store: Path, model: str, reader: Path | None, questions: list[str], 
     rng = random.Random(0)
     with Store(store) as opened:
         while opened.count() < items:
-            opened.add(Note(text) for _ in range(20) for text in invent_life(WORDS, rng, 50).notes)
+            opened.add(Note(text) for _ in range(20) for text in invent_profile(WORDS, rng, 50).notes)
         ids = opened.without_meaning()
         opened.set_meanings(ids, list(np.random.default_rng(0).standard_normal((len(ids), _WIDTH), np.float32)))
         count = opened.count()
@@ -71,9 +71,9 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--reader", type=Path)
     parser.add_argument("--items", type=int, default=100_000)
-    given, life = parser.parse_args(), new_life("test", 0)
-    asked = [one.question for one in life.asked if one.kind == "new"][:40]
+    given, profile = parser.parse_args(), new_profile("test", 0)
+    asked = [one.question for one in profile.asked if one.kind == "new"][:40]
     with tempfile.TemporaryDirectory() as folder:
-        engraft.add_memories(path := Path(folder) / "store", texts=life.notes)
+        engraft.add_memories(path := Path(folder) / "store", texts=profile.notes)
         print(json.dumps(served(path, given.model, [f"--reader={given.reader}"] * bool(given.reader), asked)))
         print(json.dumps(crowded(path, given.model, given.reader, asked, given.items)))

@@ -19,8 +19,8 @@ FLOORS = [
     {"memory", "methods.edit", "methods.gated", "methods.graft"},
     {"methods"},
     {"api"},
-    {"server"},
     {"__init__"},
+    {"server"},
     {"cli"},
     {"__main__"},
 ]

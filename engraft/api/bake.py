@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +13,22 @@ from engraft.api.exchange import changed_rows
 from engraft.errors import InputError
 from engraft.files import PathLike, replacing, require_room
 from engraft.loading.origin import model_for
+from engraft.loading.session import Resources, Session
 from engraft.loading.sources import new_model_files, resolve_overlay
 from engraft.measure.recall import answer_probes
 from engraft.model.stored import find_table
 from engraft.overlay.format import load_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.model import Model
 from engraft.runtime.quants import decode_rows, encode_rows, type_name
 
 
 @dataclass(frozen=True)
 class Baked:
-    """`path` is the file to load. `rounding` is the error of requantising the rows to `table_type`, as a share of the
-    deltas' size. The scores are on the overlay's own probes, and None if it has none."""
+    """A model with an overlay in its table. The scores are on the overlay's own probes, and None if it has none.
+
+    `rounding` is the error of requantising the rows to `table_type`, as a share of the deltas' size.
+    """
 
     path: Path
     rows: int
@@ -41,13 +44,16 @@ def bake(
     model: PathLike | None = None,
     *,
     threads: int | None = None,
+    gpu_layers: int | None = None,
+    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Baked:
-    """Saves a copy of the model with the overlay in its table. No file that exists is ever replaced.
+    """Save a copy of the model with the overlay in its table, and score both on the devices, as `write` takes them.
 
     Of a split model only the file with the table is rewritten. The others are hard links where that is possible.
+    Raises InputError if the overlay has keys, or the output exists.
     """
-    path = resolve_overlay(overlay, progress)
+    resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     info = model_for(loaded, path, model, progress)
     table = find_table(info, "bake")
@@ -70,7 +76,7 @@ def bake(
         table.write_into(temporaries[table.shard], loaded.rows, stored)
 
     baked = copies[info.path]
-    scores = [_exact(loaded, *run, threads, progress) for run in ((info.path, [path]), (baked, []))]
+    scores = [_exact(loaded, *run, resources) for run in ((info.path, [path]), (baked, []))]
     return Baked(baked, len(loaded.rows), type_name(type), rounding, *scores)
 
 
@@ -82,9 +88,10 @@ def _linked(shard: Path, link: Path) -> bool:
     return True
 
 
-def _exact(overlay: Overlay, model: Path, applied: list[Path], threads: int | None, progress: Progress) -> float | None:
+def _exact(overlay: Overlay, model: Path, applied: list[Path], resources: Resources) -> float | None:
     if not overlay.probes:
         return None
-    with Model(model) as engine:
-        replies = answer_probes(engine, applied, overlay.probes, overlay.facts, threads, progress)
+    with Session(model, resources, trainable=False) as session:
+        asked = overlay.probes, overlay.facts
+        replies = answer_probes(session.model, applied, *asked, resources.threads, resources.progress)
     return sum(reply.exact for reply in replies) / len(replies)

@@ -1,18 +1,22 @@
 """A model with overlays inside this process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
+from engraft.api.reader import instruct_session
 from engraft.api.serve import Overlays
-from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
+from engraft.loading.session import Resources
 from engraft.progress import Progress, silent
-from engraft.runtime.context import attach_overlays, default_threads
+from engraft.runtime.chat import Prompter
+from engraft.runtime.context import Context, attach_overlays
+from engraft.runtime.conversation import Conversation, Sampling
 from engraft.runtime.library import library
 
-_CONTEXT, _REPLY = 4096, 256  # tokens
+_CONTEXT = 4096  # tokens
 
 
 def load_llama(overlay: Overlays, model: PathLike | None = None, *, progress: Progress = silent, **options: Any) -> Any:
@@ -30,7 +34,10 @@ class Replies:
 
 
 class Comparison:
-    """Two greedy chats on one loaded model, one without the overlays and one with them. Each has its own history."""
+    """Two greedy chats on one loaded model, one without the overlays and one with them. Each has its own history.
+
+    It takes the devices as `write` does. Raises InputError if an overlay does not fit, or there is no chat template.
+    """
 
     def __init__(
         self,
@@ -38,34 +45,33 @@ class Comparison:
         model: PathLike | None = None,
         *,
         threads: int | None = None,
+        gpu_layers: int | None = None,
+        rpc: str | Sequence[str] = (),
         progress: Progress = silent,
     ) -> None:
+        resources = Resources.of(progress, threads, gpu_layers, rpc)
         self._paths, info = open_together(overlay, model, progress)
-        if not info.has_chat_template:
-            raise InputError(f"{info.path} has no chat template. Use an instruct model.")
-        threads = threads or default_threads()
-        self._llama = load_llama(self._paths, info.path, n_ctx=_CONTEXT, n_threads=threads, n_threads_batch=threads)
-        self._histories: tuple[list[dict[str, str]], ...] = ([], [])
+        with ExitStack() as stack:
+            session = stack.enter_context(instruct_session(info.path, resources, trainable=False))
+            self._context = stack.enter_context(Context(session.model, cells=_CONTEXT, threads=threads))
+            self._stack = stack.pop_all()
+        self._histories: tuple[list[tuple[str, str]], ...] = ([], [])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._llama.close()
+        self._stack.close()
 
     def ask(self, question: str) -> Iterator[Replies]:
-        """Both replies so far, each time that one of them grows."""
-        texts, asked = ["", ""], {"role": "user", "content": question}
+        """Yield both replies so far, each time that one grows. Raises InputError once the chat is too long."""
+        texts = ["", ""]
         for side, history in enumerate(self._histories):
-            attach_overlays(self._llama.model, self._llama.ctx, self._paths if side else [])
-            self._llama.reset()
-            try:
-                for chunk in self._llama.create_chat_completion(
-                    [*history, asked], temperature=0, max_tokens=_REPLY, stream=True
-                ):
-                    texts[side] += chunk["choices"][0]["delta"].get("content") or ""
-                    yield Replies(*texts)
-            except ValueError as error:
-                raise InputError(f"The chat cannot go on ({error}). Start a new one.") from None
+            self._context.set_overlays(self._paths if side else [])
+            prompt = Prompter(self._context.model).conversation([*history, ("user", question)])
+            yield Replies(*texts)
+            for piece in Conversation(self._context).reply(prompt, Sampling()):
+                texts[side] += piece
+                yield Replies(*texts)
         for history, text in zip(self._histories, texts, strict=True):
-            history += [asked, {"role": "assistant", "content": text}]
+            history += [("user", question), ("assistant", text)]

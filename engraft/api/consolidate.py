@@ -27,7 +27,7 @@ Record = dict[str, str]
 
 @dataclass(frozen=True)
 class Consolidated:
-    """`skipped` are the items that gave no fact, or whose fact a later item corrects."""
+    """The overlay of a store. `skipped` are the items that gave no fact, or whose fact a later item corrects."""
 
     written: Written
     skipped: tuple[Item, ...]
@@ -46,9 +46,10 @@ def consolidate(
     force: bool = False,
     progress: Progress = silent,
 ) -> Consolidated:
-    """Writes a store's items into an overlay. The store stays as it is.
+    """Write a store's items into an overlay. The store stays as it is.
 
     The reader finds each item's answer, unless a `writer` is to extract its facts. `facts` is a file to keep them in.
+    Raises InputError if no item gives a fact, and whatever `write` raises.
     """
     items = sorted(list_memories(store), key=lambda item: (item.added, item.id))
     require_writable(Path(output))
@@ -57,7 +58,7 @@ def consolidate(
         require_new_facts_file(Path(facts), force)
     if writer is None:
         with Memory(store, model, reader=reader, threads=threads, progress=progress) as memory:
-            found = [(item, record) for item in items for record in _pointed_at(item, memory._value(item.text))]
+            found = [(item, record) for item in items for record in _pointed_at(item, memory.answer_span(item.text))]
     else:
         found = _extracted(items, writer, threads, progress)
     latest = {_topic(record): (item, record) for item, record in found}

@@ -23,7 +23,7 @@ class Demo:
 
 
 def run_demo(folder: PathLike = "demo", *, progress: Progress = silent) -> Demo:
-    """Leaves model.gguf, facts.jsonl, probes.jsonl and out.ovl in `folder`. Writing never sees the probes."""
+    """Write and score the demo's facts in `folder`. Raises InputError if a file of yours there would be lost."""
     folder = Path(folder)
     make_folder(folder)
     model, facts, probes = copies = [folder / name for name in ("model.gguf", "facts.jsonl", "probes.jsonl")]

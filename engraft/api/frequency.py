@@ -14,11 +14,9 @@ from typing import IO, Any
 from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.formats.text import text_stream
-from engraft.loading.sources import resolve_model
-from engraft.model.info import read_model_info
+from engraft.loading.session import Resources, Session
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.build import build_engine
-from engraft.runtime.model import Model
+from engraft.runtime.devices import CPU
 from engraft.training.frequency import count, counts_file, save_counts
 
 _OPENERS: dict[str, Callable[..., IO[Any] | Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -27,7 +25,7 @@ _LONGEST_LINE, _LONGEST_RECORD = 100_000, 16_000_000  # characters
 
 @dataclass(frozen=True)
 class Counted:
-    """`path` is the file in the cache that later writes use."""
+    """What was counted. `path` is the file in the cache that later writes use."""
 
     path: Path
     tokens: int
@@ -35,20 +33,20 @@ class Counted:
 
 
 def count_ngrams(texts: PathLike | Sequence[PathLike], model: PathLike, *, progress: Progress = silent) -> Counted:
-    """Counts the n-grams in plain or JSONL files, which may be compressed. The counts replace any earlier ones for
-    the model's tokenizer, and every later write on a model with that tokenizer uses them."""
+    """Count the n-grams in plain or JSONL files, which may be compressed. Raises InputError for one with no text.
+
+    The counts replace any earlier ones for the model's tokenizer, and every later write with it uses them.
+    """
     paths = [Path(text) for text in ([texts] if isinstance(texts, str | os.PathLike) else texts)]
-    info = read_model_info(resolve_model(model, progress))
-    build_engine(tools=False, progress=progress)
-    with Model(info.path, trainable=True) as loaded:
+    with Session(model, Resources(progress, hardware=CPU)) as session:
 
         def tokenised() -> Iterator[list[int]]:
             for done, path in enumerate(paths):
                 for passage in _passages(path, progress):
                     progress(Update("Counting", done, len(paths)))
-                    yield loaded.tokenise(passage)
+                    yield session.model.tokenise(passage)
 
-        counts, path = count(tokenised()), counts_file(loaded.fingerprint()[1])
+        counts, path = count(tokenised()), counts_file(session.model.fingerprint()[1])
     if not counts.tokens:
         raise InputError("There is no text in what was given. Give files of ordinary text.")
     save_counts(counts, path)
@@ -56,7 +54,7 @@ def count_ngrams(texts: PathLike | Sequence[PathLike], model: PathLike, *, progr
 
 
 def _passages(path: Path, progress: Progress) -> Iterator[str]:
-    """A long line comes in pieces."""
+    """Yield a file's lines, long ones in pieces."""
     opener = _OPENERS.get(path.suffix.lower(), open)
     is_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(suffix.lower() for suffix in path.suffixes)
     try:

@@ -14,7 +14,7 @@ from engraft.progress import Progress, silent
 
 
 def inspect(file: PathLike, *, progress: Progress = silent) -> dict[str, Any]:
-    """What `engraft inspect --json` prints. Its "kind" is "model" or "overlay"."""
+    """Describe a file, whose "kind" is "model" or "overlay". Raises InputError if it is neither."""
     path = (resolve_overlay if _is_hub_overlay(str(file)) else resolve_model)(file, progress)
     version = read_header(path).metadata.get("engraft.version")
     return _model(path) if version is None else _overlay(path, version)

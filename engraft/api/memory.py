@@ -19,7 +19,7 @@ from engraft.progress import Progress, silent
 
 @dataclass(frozen=True)
 class Added:
-    """`items` are all that were given, of which the store lacked `new`. It now holds `total`."""
+    """The `items` that were added, of which the store lacked `new`. It now holds `total`."""
 
     items: tuple[Item, ...]
     new: int
@@ -35,9 +35,10 @@ def add_memories(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Added:
-    """Adds the notes of files or folders, and `texts`, to a store, which is made if need be. All go in, or none.
+    """Add the notes of files or folders, and `texts`, to a store, which is made if need be. All go in, or none.
 
     `embedder` is a GGUF, a checkpoint's folder, hf:owner/repo or "none". A store keeps its first.
+    Raises InputError for a bad file, no notes, or another embedder.
     """
     paths = [files] if isinstance(files, str | os.PathLike) else files
     notes = [note for path in paths for note in read_notes(Path(path), progress)]
@@ -57,13 +58,13 @@ def add_memories(
 
 
 def list_memories(store: PathLike, *, containing: str = "") -> list[Item]:
-    """In the order of their ids. `containing` is plain text, in any case."""
+    """Return the items `containing` a text, in any case, by id. Raises InputError if the file is no store."""
     with Store(Path(store)) as opened:
         return [item for item in opened.items() if tidy(containing).casefold() in item.text.casefold()]
 
 
 def forget_memories(store: PathLike, items: int | str | Sequence[int | str]) -> list[Item]:
-    """Erases items, each named by its id or by its whole text, from the file's bytes too. Returns them."""
+    """Erase items, by id or whole text, from the file's bytes too, and return them. Raises InputError for others."""
     with Store(Path(store)) as opened:
         every = opened.items()
         known = {item.text: item for item in every} | {str(item.id): item for item in every}

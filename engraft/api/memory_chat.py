@@ -11,26 +11,24 @@ from typing import Any, Self
 import numpy as np
 
 from engraft.api.memory import store_embedder
-from engraft.api.reader import instruct_model
+from engraft.api.reader import instruct_session
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
-from engraft.memory.candidates import NO_ANSWER
+from engraft.loading.session import Resources, Session
 from engraft.memory.embedder import Embedder
-from engraft.memory.reader import Reader, find_reader, load_reader
-from engraft.memory.reading import ReaderAtWork
+from engraft.memory.reader.candidates import NO_ANSWER
+from engraft.memory.reader.file import Reader, find_reader, load_reader
+from engraft.memory.reader.inference import LoadedReader
 from engraft.memory.recall import Recall, fill_meanings
 from engraft.memory.store import Item, Store
 from engraft.memory.words import tidy
-from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, silent
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
 from engraft.runtime.conversation import Conversation, Sampling
-from engraft.runtime.devices import ANY
-from engraft.runtime.model import Model
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -40,7 +38,7 @@ _WITH_NOTES = "Notes:\n{notes}\n\nAnswer from the notes in a few words. If they 
 
 @dataclass(frozen=True)
 class Answer:
-    """`answer` is None where the memory abstains. `sources` are the items that it came from, among those `recalled`.
+    """A memory's `answer`, or None where it abstains, with its `sources` among the items that were `recalled`.
 
     A reader gives its `confidence`, from 0 to 1. `prompt_tokens` counts what the model was given.
     """
@@ -70,6 +68,7 @@ class Memory:
 
     With `mode` "reader" the prompt holds the question alone; with "prompt" it holds the recalled items too.
     `overlay` applies wherever the model writes the reply itself. Use it from one thread at a time.
+    Raises InputError if the store or the model cannot be opened, or the reader is not for them.
     """
 
     def __init__(
@@ -86,16 +85,13 @@ class Memory:
         if mode not in ("reader", "prompt"):
             raise InputError(f"There is no mode {mode!r}. Choose reader or prompt.")
         with ExitStack() as stack:
-            self._store, info = stack.enter_context(Store(Path(store))), instruct_model(model, progress)
-            self._overlays = open_together(overlay, info.path, progress)[0] if overlay else []
-            self._model = stack.enter_context(
-                Model(info.path, trainable=mode == "reader", hardware=ANY, size=info.size)
-            )
-            trained = _reader_for(self._model, info, reader) if mode == "reader" else None
+            self._store, resources = stack.enter_context(Store(Path(store))), Resources(progress, threads)
+            session = stack.enter_context(instruct_session(model, resources, trainable=mode == "reader"))
+            self._overlays = open_together(overlay, session.info.path, progress)[0] if overlay else []
+            self._model, info = session.model, session.info
+            trained = _reader_for(session, reader) if mode == "reader" else None
             self._embedder = store_embedder(self._store, threads, progress, stack)
-            self._reader = trained and ReaderAtWork(
-                trained, self._model, info, _partner(trained, self._embedder, store), threads, stack
-            )
+            self._reader = trained and LoadedReader(trained, session, _partner(trained, self._embedder, store))
             self._recall = Recall(self._store, self._embedder.width if self._embedder else 0)
             self._threads, self._prompter, self.model_name = threads, Prompter(self._model), info.name
             self._filled_at, self._stack = (-1, -1), stack.pop_all()
@@ -118,6 +114,7 @@ class Memory:
         return self._recall.recall(question, next(self._embedder.meanings([question])).whole)
 
     def ask(self, question: str) -> Answer:
+        """Answer one question from the store. Raises InputError if it is empty."""
         if not (question := tidy(question)):
             raise InputError("The question is empty. Ask one.")
         if not (recalled := tuple(self.recall(question))):
@@ -133,27 +130,39 @@ class Memory:
 
     def chat(self, messages: Messages, *, streamed: Callable[[str], object] | None = None) -> Answer:
         """The next reply in a chat, greedily. Each message has a "role" and a "content". The answer is never None."""
-        turn, said = self._turn(messages, Sampling()), ""
+        turn, said = self.stream(messages), ""
         for piece in turn.pieces:
             said += piece
             if streamed:
                 streamed(piece)
         return Answer(said, turn.sources, prompt_tokens=turn.prompt_tokens)
 
-    def _value(self, note: str) -> tuple[int, int]:
-        assert self._reader
+    def answer_span(self, note: str) -> tuple[int, int]:
+        """Where the part of a note lies that a question would ask for. Raises InputError in the mode "prompt"."""
+        if not self._reader:
+            raise InputError("Only a reader can find a note's answer. Open the memory in the mode reader.")
         return self._reader.value(note)
 
-    def _turn(self, messages: Messages, sampling: Sampling) -> Turn:
-        """The memory is asked the last message. What is not for a memory at all, the model answers unaided."""
+    def stream(
+        self,
+        messages: Messages,
+        *,
+        max_tokens: int = Sampling.max_tokens,
+        temperature: float = 0,
+        seed: int | None = None,
+    ) -> Turn:
+        """Start the next reply in a chat. The model answers unaided what is no question for a memory at all.
+
+        Raises InputError unless the roles are system, user and assistant, and the last is the user's.
+        """
         roles = [message["role"] for message in messages]
         if roles[-1:] != ["user"] or not {"system", "user", "assistant"}.issuperset(roles):
             raise InputError("A chat's roles are system, user and assistant, and its last message is the user's.")
         question = tidy(messages[-1]["content"])
         recalled = tuple(self.recall(question))
         if self._reader and recalled and (read := self._reader.read(question, recalled)).personal:
-            return Turn(self._spelt(read.text or NO_ANSWER, sampling.max_tokens), read.sources, read.prompt_tokens)
-        return self._generated(messages, () if self._reader else recalled, sampling)
+            return Turn(self._spelt(read.text or NO_ANSWER, max_tokens), read.sources, read.prompt_tokens)
+        return self._generated(messages, () if self._reader else recalled, Sampling(max_tokens, temperature, seed))
 
     def _spelt(self, text: str, limit: int) -> Generator[str, None, bool]:
         tokens = self._model.tokenise(text)
@@ -176,8 +185,8 @@ class Memory:
         return Conversation(context)
 
 
-def _reader_for(model: Model, info: ModelInfo, given: PathLike | None) -> Reader:
-    label = Fingerprint(*model.fingerprint()).label
+def _reader_for(session: Session, given: PathLike | None) -> Reader:
+    info, label = session.info, Fingerprint(*session.model.fingerprint()).label
     if (path := find_reader(label) if given is None else Path(given)) is None:
         raise InputError(
             f"There is no reader for {info.path} yet. Train one with `engraft memory train`, or use --mode prompt."

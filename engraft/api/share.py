@@ -15,7 +15,7 @@ from engraft.progress import Progress, Update, silent
 
 
 def strip_overlay(overlay: PathLike, output: PathLike, *, force: bool = False, progress: Progress = silent) -> Path:
-    """Saves a copy without the facts' text and probes. It answers as before, so its vectors still give them away."""
+    """Save a copy without the facts' text and probes. It answers as before, so its vectors still give them away."""
     loaded, output = load_overlay(resolve_overlay(overlay, progress)), Path(output)
     require_writable(output)
     require_replaceable(output, force)
@@ -34,9 +34,9 @@ def push_overlay(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> str:
-    """Uploads an overlay with a card that gives its model, licence and scores. Returns its name, hf:owner/repo.
+    """Upload an overlay with a card that gives its model, licence and scores. Return its name, hf:owner/repo.
 
-    A new repository is private, and a public one is refused, unless `public` is set.
+    A new repository is private, and a public one raises InputError, unless `public` is set.
     """
     path = resolve_overlay(overlay, progress)
     loaded, scores = load_overlay(path), None

@@ -1,28 +1,38 @@
 """Which of an overlay's entries a text reads, and whose they are."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from engraft.files import PathLike
-from engraft.loading.origin import model_for
+from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model
 from engraft.training.entries import Entries, KeyEntries, RowEntries
 
 
 def trace_text(
-    overlay: PathLike, text: str, model: PathLike | None = None, *, progress: Progress = silent
+    overlay: PathLike,
+    text: str,
+    model: PathLike | None = None,
+    *,
+    threads: int | None = None,
+    gpu_layers: int | None = None,
+    rpc: str | Sequence[str] = (),
+    progress: Progress = silent,
 ) -> list[dict[str, Any]]:
-    """For each token of the text: its `text`, how many `entries` it reads, and the ids of the `facts` that own them."""
+    """For each token of the text: its `text`, how many `entries` it reads, and the ids of the `facts` that own them.
+
+    No layer is run, so the model goes onto a device only if `gpu_layers` or `rpc` asks. Raises as `write` does.
+    """
+    resources = Resources.of(progress, threads, gpu_layers if rpc else gpu_layers or 0, rpc)
     loaded = load_overlay(path := resolve_overlay(overlay, progress))
-    info = model_for(loaded, path, model, progress)
-    with Model(info.path) as engine:
-        tokens = Prompter(engine).tokens(text)
+    with Session.for_overlay(loaded, path, model, resources) as session:
+        info, engine, tokens = session.info, session.model, Prompter(session.model).tokens(text)
         traced: list[dict[str, Any]] = [{"text": engine.text([token]), "entries": 0, "facts": []} for token in tokens]
     kinds: list[Entries] = [KeyEntries(loaded.keys)]
     if loaded.rows and info.table:

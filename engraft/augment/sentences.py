@@ -36,7 +36,7 @@ _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Sentence:
-    """The text is `lead + answer + tail`. With a `question` it is the assistant's reply to that, in a chat."""
+    """A training text, `lead + answer + tail`. With a `question` it is the assistant's reply to that."""
 
     family: Family
     lead: str
@@ -87,7 +87,7 @@ def name_spellings(fact: Fact) -> list[Sentence]:
 
 
 class _Wordings:
-    """Each family is a stream of sentences, which ends only if the fact's shape offers none."""
+    """A fact's sentences, as a stream for each family. One ends only if the fact's shape offers none."""
 
     def __init__(self, fact: Fact, use: Use, cues: Cues, rng: random.Random) -> None:
         self._fact, self._use, self._cues, self._rng = fact, use, cues, rng
@@ -165,7 +165,7 @@ class _Wordings:
         return self._cycle(questions)
 
     def _answered(self, family: Family, stem: str) -> Sentence:
-        """Where the user's own sentence has an article before the answer, half of ours do."""
+        """Put the answer after a stem, half the time with the article that the user's own sentence has."""
         article = self._article if self._rng.random() < 0.5 else ""
         return Sentence(family, f"{stem} {article}", self._fact.answer)
 
@@ -186,7 +186,7 @@ def _cut(text: str, fact: Fact) -> Sentence:
 
 
 def _renamed(sentence: Sentence, fact: Fact, rng: random.Random) -> Sentence:
-    """Now and then the subject goes by an alias, or is typed in lower case. A reply keeps the proper spelling."""
+    """Now and then give the subject an alias, or lower case. A reply keeps the proper spelling."""
     names = [fact.subject, fact.subject.lower(), *fact.aliases]
     (name,) = rng.choices(names, [10, 1, *(3 for _ in fact.aliases)])
     if sentence.question:

@@ -13,7 +13,7 @@ from engraft.cli import engine as engine_commands
 from engraft.cli import facts as facts_commands
 from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
-from engraft.cli import results, scoring, talking
+from engraft.cli import results, scoring, talking, ui
 from engraft.cli.display import remark, say, say_json, showing_progress
 from engraft.cli.options import (
     BYTES,
@@ -39,6 +39,8 @@ app.add_typer(facts_commands.app, name="facts")
 app.add_typer(memory_commands.app, name="memory")
 app.add_typer(model_app := group("Get models."), name="model")
 app.add_typer(engine_commands.app, name="engine")
+
+Rewriter = Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It adds wordings to train on.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -73,7 +75,7 @@ def write(
     address: Annotated[str | None, typer.Option(help="row or key. By default rows, if the model has a table.")] = None,
     seed: int = 0,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
-    writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It adds wordings to train on.")] = None,
+    writer: Rewriter = None,
     threads: Threads = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
@@ -83,6 +85,7 @@ def write(
     max_time: Annotated[str | None, typer.Option(help="Such as 90s, 10m or 2h. The best by then is saved.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the expected time and memory, and stop.")] = False,
     force: Force = False,
+    as_json: AsJson = False,
 ) -> None:
     """Write facts into an overlay."""
     memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
@@ -91,13 +94,13 @@ def write(
     if dry_run:
         with showing_progress() as progress:
             expected = engraft.forecast_write(facts, model, progress=progress, **shared)
-        say(expected)
+        say_json(vars(expected)) if as_json else say(expected)
         return
     with showing_progress() as progress:
         written = engraft.write(
             facts, model, output, seed=seed, writer=writer, max_time=seconds, force=force, progress=progress, **shared
         )
-    results.say_written(written)
+    results.say_written(written, as_json)
 
 
 @app.command()
@@ -106,12 +109,16 @@ def sync(
     overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
     model: FoundModel = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and stop.")] = False,
+    writer: Rewriter = None,
     threads: Threads = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
     """Bring an overlay in line with an edited facts file."""
     with showing_progress() as progress:
-        revised = engraft.sync(facts, overlay, model, dry_run=dry_run, threads=threads, progress=progress)
+        devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
+        revised = engraft.sync(facts, overlay, model, dry_run=dry_run, writer=writer, progress=progress, **devices)
     results.say_revised(revised, as_json, dry_run=dry_run)
 
 
@@ -137,12 +144,17 @@ def inspect(
     file: Annotated[str, typer.Argument(help="A model or an overlay.")],
     text: Annotated[str | None, typer.Option(help="Show which facts' entries each token of this text reads.")] = None,
     model: FoundModel = None,
+    threads: Threads = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
     """Describe a model or an overlay."""
     if text is not None:
         with showing_progress() as progress:
-            tokens = engraft.trace_text(file, text, model, progress=progress)
+            tokens = engraft.trace_text(
+                file, text, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
+            )
         (say_json if as_json else results.say_trace)(tokens)
         return
     with showing_progress() as progress:
@@ -152,6 +164,7 @@ def inspect(
 
 app.command(context_settings=talking.PASSING_ON)(talking.serve)
 app.command(context_settings=talking.PASSING_ON)(talking.chat)
+app.command()(ui.ui)
 
 
 @model_app.command()

@@ -108,7 +108,7 @@ def train(
     model: Model,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, the cache.")] = None,
     text: Annotated[list[Path] | None, typer.Option(help="Notes or prose to train on too. May be repeated.")] = None,
-    lives: Annotated[int | None, typer.Option(min=1, help="Invented lives; the time grows with them.")] = None,
+    lives: Annotated[int | None, typer.Option("--profiles", "--lives", min=1, help="How many to invent.")] = None,
     embedder: Embedder = None,
     seed: int = 0,
     threads: Threads = None,
@@ -127,7 +127,7 @@ def train(
             force=force,
             progress=progress,
         )
-    say(f"Saved the reader as {trained.path}. On other lives in its own wordings, {trained.success:.0%} were right.")
+    say(f"Saved the reader as {trained.path}. On new notes in its own wordings, {trained.success:.0%} were right.")
 
 
 @app.command()

@@ -9,7 +9,19 @@ import typer
 import engraft
 from engraft.cli import results
 from engraft.cli.display import remark, say, say_json, showing_progress
-from engraft.cli.options import MODEL_HELP, AsJson, Force, FoundModel, Output, OverlayArgument, Probes, Threads, group
+from engraft.cli.options import (
+    MODEL_HELP,
+    AsJson,
+    Force,
+    FoundModel,
+    GpuLayers,
+    Output,
+    OverlayArgument,
+    Probes,
+    Rpc,
+    Threads,
+    group,
+)
 
 app = group("Combine, change, compare and share overlays.")
 
@@ -76,11 +88,17 @@ def diff(old: OverlayArgument, new: OverlayArgument, as_json: AsJson = False) ->
 
 @app.command()
 def bake(
-    overlay: OverlayArgument, output: Output, model: FoundModel = None, threads: Threads = None, as_json: AsJson = False
+    overlay: OverlayArgument,
+    output: Output,
+    model: FoundModel = None,
+    threads: Threads = None,
+    gpu_layers: GpuLayers = None,
+    rpc: Rpc = "",
+    as_json: AsJson = False,
 ) -> None:
     """Save a copy of the model with the overlay in its table, which stock llama.cpp can run."""
     with showing_progress() as progress:
-        baked = engraft.bake(overlay, output, model, threads=threads, progress=progress)
+        baked = engraft.bake(overlay, output, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
     if as_json:
         say_json(asdict(baked))
     else:

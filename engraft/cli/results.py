@@ -27,18 +27,19 @@ def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
     say(f"Saved {count_facts(len(facts))} to {path}. Read them before you write them: a writer makes mistakes.")
 
 
-def say_written(written: Written) -> None:
+def say_written(written: Written, as_json: bool = False) -> None:
+    if as_json:
+        say_json(vars(written) | {"facts": len(written.facts), "weak": [fact.id for fact in written.weak]})
+        return
     say(f"Wrote {count_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
-    if written.weak:
+    _say_weak(written)
+
+
+def _say_weak(result: Written | Revised) -> None:
+    if result.weak:
         say("These failed most of their held-out sentences:")
-    for fact in written.weak:
-        say(f"  {fact.id}  {fact.subject}, {fact.cue}: {fact.answer}\n      {written.causes[fact.id]}")
-
-
-def _say_weak(weak: Sequence[Fact]) -> None:
-    if weak:
-        say('These failed most of their held-out sentences. Give each more wordings, under "sentences":')
-        say_table(("", "", "", ""), [(f"  {f.id}", f.subject, f.cue, f.answer) for f in weak])
+    for fact in result.weak:
+        say(f"  {fact.id}  {fact.subject}, {fact.cue}: {fact.answer}\n      {result.causes[fact.id]}")
 
 
 def _changes_json(changes: Changes) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def say_revised(revised: Revised, as_json: bool, *, dry_run: bool = False) -> No
     _say_changes(revised.changes)
     trained = count_facts(len(revised.trained))
     say(f"This would train {trained}." if dry_run else f"Trained {trained}. {revised.path} holds {len(revised.facts)}.")
-    _say_weak(revised.weak)
+    _say_weak(revised)
 
 
 def say_difference(difference: Difference, as_json: bool) -> None:

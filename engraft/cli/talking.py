@@ -36,7 +36,7 @@ def serve(
     """
     if store is None:
         _become("llama-server", overlays, model, context.args)
-    given = _own_options(context.args, model, serving=True)
+    given = _own_options(context.args, model, "--memory", serving=True)
     memory = memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads)
     with memory, showing_progress() as progress:
         engraft.serve_memory(memory, host=given.host, port=given.port, api_key=given.api_key, progress=progress)
@@ -51,29 +51,34 @@ def chat(
     mode: Mode = "reader",
     reader: Reader = None,
 ) -> None:
-    """Chat in the terminal. Other options are passed on to llama-cli, which --compare and --memory do not use."""
+    """Chat in the terminal. Other options are passed on to llama-cli.
+
+    With --compare they are --threads, --gpu-layers and --rpc alone, and with --memory --threads.
+    """
     if store is not None:
-        given = _own_options([*context.args, *["--compare"] * compare], model, serving=False)
+        given = _own_options([*context.args, *["--compare"] * compare], model, "--memory")
         with memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads) as memory:
             memory_commands.converse(memory)
         return
     if not compare or not overlays:
         _become("llama-cli", overlays, model, context.args)
-    if context.args:
-        raise InputError(f"--compare takes no options of llama-cli. Leave out {' '.join(context.args)}.")
+    given = _own_options(context.args, model, "--compare")
     from engraft.cli.comparing import converse
 
     with showing_progress() as progress:
-        comparison = engraft.Comparison(overlays, model, progress=progress)
+        comparison = engraft.Comparison(overlays, progress=progress, **vars(given))
     with comparison:
         converse(comparison)
 
 
-def _own_options(arguments: list[str], model: str | None, *, serving: bool) -> argparse.Namespace:
-    """Those of the engine's tools that still apply with a memory."""
+def _own_options(arguments: list[str], model: str | None, mode: str, *, serving: bool = False) -> argparse.Namespace:
+    """Parse those of the engine's options that still apply in a `mode` that does not run its tools."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-m", dest="model", default=model)
     parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
+    if mode == "--compare":
+        parser.add_argument("-ngl", "--gpu-layers", type=int, choices=range(10_000), metavar="N")
+        parser.add_argument("--rpc", default="")
     if serving:
         parser.add_argument("--host", default="127.0.0.1")
         parser.add_argument("--port", type=int, default=8080)
@@ -83,8 +88,8 @@ def _own_options(arguments: list[str], model: str | None, *, serving: bool) -> a
     except argparse.ArgumentError as error:
         raise InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
     if others:
-        raise InputError(f"These do not go with --memory: {' '.join(others)}. Leave them out.")
-    if given.model is None:
+        raise InputError(f"These do not go with {mode}: {' '.join(others)}. Leave them out.")
+    if given.model is None and mode == "--memory":
         raise InputError("--memory needs a model. Give it with --model.")
     return given
 

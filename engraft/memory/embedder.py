@@ -23,14 +23,14 @@ _KEPT = 1024  # texts
 
 @dataclass(frozen=True)
 class Meaning:
-    """`whole` is [width] and `words` is [words, width]. Each vector has length 1, or is 0 for a word not reached."""
+    """The unit vectors of a `whole` text [width] and of its `words` [words, width]. A word not reached has 0."""
 
     whole: np.ndarray
     words: np.ndarray
 
 
 class Embedder:
-    """Embedders with one `label` give the same vectors."""
+    """A loaded sentence encoder. Those with one `label` give the same vectors."""
 
     def __init__(self, path: Path, threads: int | None) -> None:
         metadata = read_header(path).metadata
@@ -50,7 +50,7 @@ class Embedder:
         self._stack.close()
 
     def meanings(self, texts: Sequence[str]) -> Iterator[Meaning]:
-        """A text that is too long is known by its start. The latest texts' meanings are kept."""
+        """Embed each text, or the start of one that is too long. The latest are cached."""
         known = {text: self._kept.pop(text) for text in dict.fromkeys(texts) if text in self._kept}
         missing = [text for text in dict.fromkeys(texts) if text not in known]
         known |= dict(zip(missing, self._computed(missing), strict=True))
@@ -78,7 +78,7 @@ class Embedder:
         ]
 
     def _cut(self, chunk: str) -> list[tuple[int, float, float]]:
-        """The tokenizer may respell the chunk, so its tokens share it out by their lengths."""
+        """Tokenise a chunk. The tokenizer may respell it, so the tokens share it out by their lengths."""
         tokens = self._model.tokenise(chunk)
         ends = np.cumsum([0, *(len(self._model.text([token]).strip()) for token in tokens)])
         ends = (ends * len(chunk) / max(ends[-1], 1)).tolist()

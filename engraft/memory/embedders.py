@@ -26,7 +26,7 @@ def embedder_name(name: PathLike | None) -> str:
 
 
 def open_embedder(name: PathLike | None, threads: int | None, progress: Progress, stack: ExitStack) -> Embedder | None:
-    """It closes with the stack. Where the default one cannot be had, there is none, and a remark says so."""
+    """Open an embedder on the stack. If the default one cannot be had, say so and return None."""
     if (name := embedder_name(name)) == NO_EMBEDDER:
         return None
     try:
@@ -41,7 +41,7 @@ def open_embedder(name: PathLike | None, threads: int | None, progress: Progress
 
 
 def _file(name: str, progress: Progress) -> Path:
-    """A checkpoint, from the hub or in a folder, is converted once into the cache."""
+    """Find an embedder's GGUF. A checkpoint, from the hub or in a folder, is converted once into the cache."""
     if not name.startswith(HUB_PREFIX) and not Path(name).is_dir():
         return Path(name)
     stamps = [] if name.startswith(HUB_PREFIX) else [file.stat().st_mtime_ns for file in sorted(Path(name).iterdir())]

@@ -22,7 +22,7 @@ class Lexicon:
         self.width = self._stored.tensor.shape[1]
 
     def embeddings(self, tokens: Sequence[int]) -> np.ndarray:
-        """[tokens, width]."""
+        """The tokens' embeddings, [tokens, width]."""
         type = self._stored.tensor.type
         return decode_rows(self._stored.read(tokens, row_bytes(type, self.width)), type, self.width)
 

@@ -10,7 +10,7 @@ from engraft.errors import InputError
 from engraft.formats.fields import BadRecordError, Record, text_field
 from engraft.formats.records import read_records
 from engraft.formats.text import read_text
-from engraft.memory.features import LONGEST_ITEM
+from engraft.memory.reader.features import LONGEST_ITEM
 from engraft.memory.words import tidy, word_spans
 from engraft.progress import Progress
 
@@ -28,7 +28,7 @@ class Note:
 
 
 def read_notes(path: Path, progress: Progress) -> list[Note]:
-    """Every bad line of every file is reported at once."""
+    """Read the notes of a file or a folder. Raises InputError with every bad line at once."""
     notes, problems = list[Note](), []
     for file in _files(path):
         try:
@@ -43,7 +43,7 @@ def read_notes(path: Path, progress: Progress) -> list[Note]:
 
 
 def cut_notes(text: str, source: str = "") -> list[Note]:
-    """One note, unless the text is longer than a reader can take."""
+    """Make one note of a text, or several if it is longer than a reader can take."""
     text = tidy(text)
     if len(text) <= _LONGEST_PIECE and len(word_spans(text)) <= LONGEST_ITEM:
         return [Note(text, tidy(source))] if re.search(r"\w", text) else []
@@ -79,7 +79,7 @@ def _notes(file: Path, progress: Progress, *, alone: bool) -> list[Note]:
 
 
 def _statements(paragraph: str) -> list[str]:
-    """Its sentences. One that leans on the sentence before stays with it."""
+    """Split a paragraph into sentences. One that leans on the sentence before stays with it."""
     made: list[str] = []
     for sentence in sentences_of(paragraph):
         if made and _LEANING.match(sentence):
@@ -90,7 +90,7 @@ def _statements(paragraph: str) -> list[str]:
 
 
 def _record_text(record: Record) -> str:
-    """A fact's record will do too."""
+    """The text of a note's record, or of a fact's."""
     if isinstance(long := record.get("text"), str) and long.strip():
         return long  # it may be longer than a fact's field
     if text := next(filter(None, (text_field(record, key) for key in _TEXT_KEYS)), None):

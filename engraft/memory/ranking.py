@@ -50,7 +50,7 @@ def stems(text: str) -> list[str]:
 
 
 def gram_weight(gram: Gram, holders: int, items: int) -> float:
-    """The rarer the heavier, and nothing if no item holds it."""
+    """Weigh an n-gram: the rarer the heavier, and 0 if no item holds it."""
     return math.log(1 + items / holders) ** 2 * (1 if len(gram) == 1 else _BIGRAM_WEIGHT) if holders else 0.0
 
 

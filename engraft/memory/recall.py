@@ -17,7 +17,7 @@ _AT_ONCE = 256
 
 
 def fill_meanings(store: Store, embedder: Embedder, most: int = -1, progress: Progress = silent) -> None:
-    """For the items that have none, such as after an `add` that was cut short."""
+    """Embed the items that have no meaning yet, such as after an `add` that was cut short."""
     ids = store.without_meaning(most)
     for start in range(0, len(ids), _AT_ONCE):
         progress(Update("Embedding", start, len(ids)))
@@ -27,7 +27,7 @@ def fill_meanings(store: Store, embedder: Embedder, most: int = -1, progress: Pr
 
 
 class Recall:
-    """It keeps the meanings in memory, and sees every change to the store at the next question."""
+    """Searches a store. It keeps the meanings in memory, and sees every change at the next question."""
 
     def __init__(self, store: Store, width: int) -> None:
         self._store, self._seen, self._last, self._count = store, (-1, -1), 0, 0
@@ -35,7 +35,7 @@ class Recall:
         self._centred = Centred(self._vectors)
 
     def recall(self, question: str, meaning: np.ndarray) -> list[Item]:
-        """The best first. `meaning` is the question's."""
+        """Return the items for a question with this `meaning`, the best first."""
         self._catch_up()
         holders = {gram: self._store.holders(gram, _COMMON) for gram in question_grams(question)}
         weights = {gram: gram_weight(gram, self._estimate(ids), self._count) for gram, ids in holders.items()}

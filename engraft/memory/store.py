@@ -32,7 +32,7 @@ _SCHEMA = (
 
 @dataclass(frozen=True)
 class Item:
-    """`source` is the file and line that it came from, if any. `added` is the last time, in UTC. Ids never recur."""
+    """A stored note, with its `source` file and line if any, and when it was last `added`, in UTC. Ids never recur."""
 
     id: int
     text: str
@@ -41,7 +41,7 @@ class Item:
 
 
 class Store:
-    """Every change is one transaction, which is on disk when its method returns."""
+    """An open store. Every change is one transaction, which is on disk when its method returns."""
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self.path = path
@@ -67,7 +67,7 @@ class Store:
         self._db.close()
 
     def add(self, notes: Iterable[Note]) -> tuple[list[Item], int]:
-        """The notes as items, and how many of them are new."""
+        """Add notes, and return them as items with the number that were new."""
         now, items, new = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"), {}, 0
         indexed = [(note, " ".join(stems(note.text))) for note in notes]
         with self._writing() as run:
@@ -102,7 +102,7 @@ class Store:
         return [id for (id,) in found]
 
     def setting(self, name: str, initial: str | None = None) -> str | None:
-        """If it has none yet, it gets `initial` for good."""
+        """Return a setting. One that has no value yet gets `initial` for good."""
         found = self._rows("SELECT value FROM settings WHERE name = ?", name)
         if found or initial is None:
             return str(found[0][0]) if found else None
@@ -110,19 +110,19 @@ class Store:
         return self.setting(name)
 
     def without_meaning(self, most: int = -1) -> list[int]:
-        """The newest first."""
+        """The ids of the items that are not embedded yet, the newest first."""
         query = "SELECT id FROM items WHERE id NOT IN (SELECT item FROM meanings) ORDER BY id DESC LIMIT ?"
         return [id for (id,) in self._rows(query, most)]
 
     def set_meanings(self, ids: Sequence[int], vectors: Sequence[np.ndarray]) -> None:
-        """An item that was forgotten meanwhile gets none."""
+        """Store the items' vectors. One that was forgotten meanwhile gets none."""
         with self._writing() as run:
             for id, vector in zip(ids, vectors, strict=True):
                 stored = np.round(vector * 127 / max(np.abs(vector).max(), 1e-12)).astype(np.int8).tobytes()
                 run("INSERT OR IGNORE INTO meanings SELECT NULL, id, ? FROM items WHERE id = ?", (stored, id))
 
     def meanings_after(self, number: int, width: int) -> tuple[int, np.ndarray, np.ndarray]:
-        """Those set since then: the last one's number, their items' ids, and the vectors at any scale."""
+        """The meanings set since then: the last one's number, their items' ids, and the vectors at any scale."""
         query = "SELECT number, item, vector FROM meanings WHERE number > ? AND length(vector) = ? ORDER BY number"
         rows = self._rows(query, number, width)
         vectors = np.frombuffer(b"".join(row[2] for row in rows), np.int8).reshape(-1, width)
@@ -133,7 +133,7 @@ class Store:
 
     @property
     def state(self) -> tuple[int, int]:
-        """It differs after any change, by any process."""
+        """A value that differs after any change, by any process."""
         return self._rows("PRAGMA data_version")[0][0], self._db.total_changes
 
     def _prepare(self) -> None:

@@ -11,7 +11,7 @@ _LITTLE = frozenset((*ARTICLES, *FILLERS, *LINKS, *_OWNERS, *_OTHERS.split()))
 
 
 def subject_before(lead: str) -> str | None:
-    """In the words before a note's answer: the longest name, or else the first words that say anything."""
+    """Find the subject before a note's answer: the longest name, or else the first words that say anything."""
     spans = word_spans(lead)
     words = [lead[start:end] for start, end in spans]
     telling = [word[0].isalnum() and word.lower() not in _LITTLE for word in words]

@@ -19,7 +19,7 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 
 def folded(word: str) -> str:
-    """Without case or accents."""
+    """A word without its case or accents."""
     if word.isascii():
         return word.lower()
     letters = unicodedata.normalize("NFKD", word.replace("’", "'").casefold())
@@ -38,6 +38,6 @@ def ngrams(words: Sequence[str], longest: int) -> Iterator[tuple[str, ...]]:
 
 
 def tidy(text: str) -> str:
-    """On one line, composed, and without what cannot be stored."""
+    """A text on one line, composed, and without what cannot be stored."""
     text = text.encode(errors="replace").decode().replace("\0", " ").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", text).split())

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from engraft.errors import InputError
-from engraft.runtime.batch import Batch, common_length
+from engraft.runtime.batch import common_length
 from engraft.runtime.context import Context
+from engraft.runtime.generate import decode, greedy
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """A `temperature` of 0 is greedy."""
+    """How a reply is drawn. A `temperature` of 0 is greedy."""
 
     max_tokens: int = 256
     temperature: float = 0.0
@@ -34,16 +35,14 @@ class Conversation:
         del self._tokens[self._context.rewind(common_length(self._tokens, prompt[:-1])) :]
         rng, waiting = np.random.default_rng(sampling.seed), list(prompt[len(self._tokens) :])
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        for _ in range(min(sampling.max_tokens, room)):
-            batch = Batch([], [], [], [len(waiting) - 1])
-            for position, token in enumerate(waiting, len(self._tokens)):
-                batch.append(token, position, 0)
-            (logits,) = self._context.decode(batch)
-            self._tokens += waiting
-            if sampling.temperature:
-                logits = logits + sampling.temperature * rng.gumbel(size=len(logits))
-            waiting = [int(logits.argmax())]
-            if model.ends_text(waiting[0]):
+
+        def sample(logits: np.ndarray) -> np.ndarray:
+            return greedy(logits + sampling.temperature * rng.gumbel(size=logits.shape))
+
+        limit, choose = min(sampling.max_tokens, room), sample if sampling.temperature else greedy
+        for _, token in decode(self._context, [prompt], [limit], choose, len(self._tokens)):
+            self._tokens, waiting = self._tokens + waiting, [token]
+            if model.ends_text(token):
                 return True
-            yield decoder.decode(model.spelling(waiting))
+            yield decoder.decode(model.spelling([token]))
         return False

@@ -1,17 +1,17 @@
-"""Decoding of many prompts at once."""
+"""The decoding loop, for one prompt or many at once."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.runtime.batch import Batch
+from engraft.runtime.batch import Batch, Line, pack_shared
 from engraft.runtime.context import Context
 
 
 @dataclass(frozen=True)
 class Continuation:
-    """`stopped` if the model ended it; the end token is not among `tokens`."""
+    """The tokens after a prompt. If the model `stopped` there, its end token is not among them."""
 
     tokens: tuple[int, ...]
     stopped: bool
@@ -36,9 +36,17 @@ def top_k(k: int, rng: np.random.Generator) -> Choose:
 
 
 def generate(
-    context: Context, prompts: Sequence[Sequence[int]], limits: Sequence[int], choose: Choose = greedy
+    context: Context,
+    prompts: Sequence[Sequence[int]],
+    limits: Sequence[int],
+    choose: Choose = greedy,
+    *,
+    share: bool = False,
 ) -> Iterator[Continuation]:
-    """One continuation for each prompt, in order, of at most its limit of tokens. Each must fit the context."""
+    """One continuation for each prompt, in order, of at most its limit of tokens. Each must fit the context.
+
+    With `share`, a start that prompts have in common is computed once. That needs a model with attention alone.
+    """
     start = 0
     while start < len(prompts):
         stop, cells = start, 0
@@ -47,32 +55,43 @@ def generate(
             if cells > context.cells and stop > start:
                 break
             stop += 1
-        yield from _generate_together(context, prompts[start:stop], limits[start:stop], choose)
+        context.clear()
+        made: list[list[int]] = [[] for _ in range(start, stop)]
+        for sequence, token in decode(context, prompts[start:stop], limits[start:stop], choose, share=share):
+            made[sequence].append(token)
+        for tokens in made:
+            stopped = context.model.ends_text(tokens[-1])
+            yield Continuation(tuple(tokens[: len(tokens) - stopped]), stopped)
         start = stop
 
 
-def _generate_together(
-    context: Context, prompts: Sequence[Sequence[int]], limits: Sequence[int], choose: Choose
-) -> list[Continuation]:
-    context.clear()
-    batch = Batch([], [], [], [])
+def decode(
+    context: Context,
+    prompts: Sequence[Sequence[int]],
+    limits: Sequence[int],
+    choose: Choose,
+    cached: int = 0,
+    *,
+    share: bool = False,
+) -> Iterator[tuple[int, int]]:
+    """Yield (prompt's number, token) until each has had an end token or its limit of tokens.
+
+    The context holds the first `cached` tokens of each prompt, and nothing else.
+    """
+    batch, made = Batch([], [], [], []), [0] * len(prompts)
     for sequence, prompt in enumerate(prompts):
-        for position, token in enumerate(prompt):
+        for position, token in enumerate(prompt[cached:], cached):
             batch.append(token, position, sequence)
         batch.outputs.append(len(batch.tokens) - 1)
-
-    tokens: list[list[int]] = [[] for _ in prompts]
-    stopped = set()
+    if share and not cached:
+        batch = pack_shared([Line(tuple(prompt), (len(prompt) - 1,)) for prompt in prompts])
     while batch.tokens:
         chosen = choose(context.decode(batch)).tolist()
         running = [batch.sequences[cell][0] for cell in batch.outputs]
         batch = Batch([], [], [], [])
         for sequence, token in zip(running, chosen, strict=True):
-            if context.model.ends_text(token):
-                stopped.add(sequence)
-                continue
-            tokens[sequence].append(token)
-            if len(tokens[sequence]) < limits[sequence]:
+            yield sequence, token
+            made[sequence] += 1
+            if made[sequence] < limits[sequence] and not context.model.ends_text(token):
                 batch.outputs.append(len(batch.tokens))
-                batch.append(token, len(prompts[sequence]) + len(tokens[sequence]) - 1, sequence)
-    return [Continuation(tuple(made), sequence in stopped) for sequence, made in enumerate(tokens)]
+                batch.append(token, len(prompts[sequence]) + made[sequence] - 1, sequence)

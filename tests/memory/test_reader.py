@@ -1,21 +1,23 @@
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import httpx
 import numpy as np
 import openai
 import pytest
 
 import engraft
 from engraft.autodiff.gradient import Differentiator
-from engraft.memory.candidates import Candidate, next_tokens
-from engraft.memory.features import Pair
-from engraft.memory.gates import Gates, random_gates
 from engraft.memory.lexicon import Lexicon
-from engraft.memory.lives import invent_life, is_reserved, life_from_text
-from engraft.memory.pointer import Case, Pointer, random_weights
-from engraft.memory.reader import SHIPPED, load_reader
+from engraft.memory.reader.candidates import Candidate, next_tokens
+from engraft.memory.reader.features import Pair
+from engraft.memory.reader.file import SHIPPED, load_reader
+from engraft.memory.reader.gates import Gates, random_gates
+from engraft.memory.reader.pointer import Case, Pointer, random_weights
 from engraft.memory.subjects import subject_before
+from engraft.memory.synthetic.profiles import invent_profile, is_reserved, profile_from_text
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
@@ -91,20 +93,22 @@ def test_counts_follow_what_has_been_said():
 
 
 @pytest.mark.parametrize("reserved", [False, True])
-def test_lives_are_well_formed_and_keep_test_values_apart(reserved):
+def test_profiles_are_well_formed_and_keep_test_values_apart(reserved):
     for seed in range(30):
-        life = invent_life(["kettle", "meadow", "ledger", "anchor"], random.Random(seed), 32, reserved=reserved)
-        assert not [text for text in (*life.notes, *(q.text for q in life.questions)) if set(text) & set("{}<|~\2\3")]
-        values = [life.notes[q.note][q.start : q.end] for q in life.questions if q.note is not None]
+        profile = invent_profile(["kettle", "meadow", "ledger", "anchor"], random.Random(seed), 32, reserved=reserved)
+        assert not [
+            text for text in (*profile.notes, *(q.text for q in profile.questions)) if set(text) & set("{}<|~\2\3")
+        ]
+        values = [profile.notes[q.note][q.start : q.end] for q in profile.questions if q.note is not None]
         assert all(values)
         assert not reserved or all(map(is_reserved, values))
         assert reserved or not any(is_reserved(value) for value in values if not value.endswith(("m", "m.")))
 
 
 def test_a_users_sentence_is_asked_for_its_name():
-    life = life_from_text(["The mill was built by Ana Lusk in a hurry.", "Too short."], random.Random(0))
-    (question,) = life.questions
-    assert life.notes[0][question.start : question.end] == "Ana Lusk"
+    profile = profile_from_text(["The mill was built by Ana Lusk in a hurry.", "Too short."], random.Random(0))
+    (question,) = profile.questions
+    assert profile.notes[0][question.start : question.end] == "Ana Lusk"
     assert "Lusk" not in question.text
 
 
@@ -167,11 +171,34 @@ def test_the_server_speaks_to_openais_client(store, reader):
         for bad in ({"messages": []}, {"messages": [{"role": "user", "content": 5}]}, {"max_tokens": -1}):
             with pytest.raises(openai.BadRequestError):
                 create(**bad)
+        with ThreadPoolExecutor(4) as pool:
+            assert {reply.choices[0].message.content for reply in pool.map(create, "kkkk")} == {"7741"}
+
+
+def test_the_server_takes_plain_requests_and_outlives_bad_ones(store, reader):
+    command = (*commands.ENGRAFT, "serve", "--memory", store, "--model", MODEL, "--reader", reader)
+    with commands.server(*command) as post, httpx.Client(base_url=post.url, trust_env=False, timeout=60) as client:
+
+        def chat(content, **options):
+            return json.dumps({"messages": [{"role": "user", "content": content}], **options})
+
+        with client.stream("POST", "/v1/chat/completions", content=chat("Hello!", stream=True)) as left_early:
+            assert next(left_early.iter_lines()).startswith("data: {")
+        for body in ("", "[]", "{", chat("Hi", temperature=3), chat("Hi", seed=True), chat("Hello! " * 5000)):
+            refused = client.post("/v1/chat/completions", content=body)
+            assert (refused.status_code, refused.json()["error"]["type"]) == (400, "invalid_request_error")
+        assert client.post("/v1/chat/completions", content=chat("Hi \ud800", max_tokens=1)).status_code == 200
+        asked = chat([{"type": "text", "text": "What is my garage code?"}])
+        assert client.post("/chat/completions/", content=asked).json()["choices"][0]["message"]["content"] == "7741"
+        assert client.get("/v1/models").json()["data"][0]["owned_by"] == "engraft"
+        assert [client.get(path).status_code for path in ("/docs", "/v1/chat/completions")] == [404, 404]
+        assert client.get("/v1/models", headers={"Host": "other.example"}).status_code == 403
 
 
 def test_an_interrupted_training_goes_on_to_the_same_bytes(tmp_path, embedder, monkeypatch):
     monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr("engraft.memory.training._CASES_IN_A_ROUND", 24)
+    monkeypatch.setattr("engraft.memory.reader.training._CASES_IN_A_ROUND", 48)
+    monkeypatch.setattr("engraft.api.reader._CASES_FOR_A_PROFILE", 72)
     (tmp_path / "own.txt").write_text("The mill was built by Ana Lusk.\nThe bridge was opened in 1902 by the mayor.")
     rounds = []
 

@@ -1,4 +1,4 @@
-"""Expands the patterns of lives.toml, which says what they mean."""
+"""Expands the patterns of grammar.toml, which says what they mean."""
 
 import random
 import re
@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-GRAMMAR_FILE = Path(__file__).with_name("lives.toml")
+GRAMMAR_FILE = Path(__file__).with_name("grammar.toml")
 
 _CHOICE = re.compile(r"\(([^()]*)\)")
 _ONSETS = "b br c ch d dr f g h j k kr l m n p qu r s sh st t th tr v w z".split()  # noqa: SIM905
@@ -24,7 +24,7 @@ def rules() -> dict[str, Any]:
 
 
 class Grammar:
-    """`words` are those that <word> stands for."""
+    """Draws text from the patterns. `words` are those that <word> stands for."""
 
     def __init__(self, words: Sequence[str], rng: random.Random) -> None:
         self._words, self.rng = words, rng

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.memory.candidates import NO_ANSWER, candidates
-from engraft.memory.cases import Asked, Case, blur, draw_case, recalled
-from engraft.memory.features import COUNTS, pairs
-from engraft.memory.gates import Gates, Reply
 from engraft.memory.lexicon import Lexicon
-from engraft.memory.pointer import Pointer
+from engraft.memory.reader.candidates import NO_ANSWER, candidates
+from engraft.memory.reader.cases import Asked, Case, blur, draw_case, recalled
+from engraft.memory.reader.features import COUNTS, pairs
+from engraft.memory.reader.gates import Gates, Reply
+from engraft.memory.reader.pointer import Pointer
 from engraft.progress import Update
 from engraft.runtime.batch import Line
 from engraft.runtime.chat import Prompter

@@ -7,9 +7,9 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.memory.candidates import Candidate, next_tokens
 from engraft.memory.lexicon import Lexicon, unit
-from engraft.memory.pointer import Weights
+from engraft.memory.reader.candidates import Candidate, next_tokens
+from engraft.memory.reader.pointer import Weights
 from engraft.model.info import TABLE_SITE, ModelInfo, layer_site
 from engraft.runtime.batch import Batch, Line, common_length
 from engraft.runtime.chat import Prompter
@@ -22,7 +22,7 @@ def gate_site(info: ModelInfo) -> str:
 
 
 def random_gates(width: int, site_width: int, rng: np.random.Generator) -> Weights:
-    """`direct` scales the embedding itself, `down` and `up` are a low-rank map of it, and `gate` opens both."""
+    """Start the weights: `direct` scales the embedding, `down` and `up` map it at low rank, `gate` opens both."""
     return {
         "direct": np.ones((1, min(width, site_width)), np.float32),
         "down": rng.standard_normal((_RANK, width), np.float32) / width**0.5,
@@ -44,7 +44,7 @@ class Reply:
 
 
 class Gates:
-    """`size` is that of a typical number at the site. The model sees the question and the reply, and no item."""
+    """Scores replies in the model, which sees no item. `size` is that of a typical number at the site."""
 
     def __init__(self, weights: Weights, size: float, lexicon: Lexicon, differentiator: Differentiator) -> None:
         self.weights, self._size, self._lexicon, self._differentiator = weights, size, lexicon, differentiator
@@ -82,7 +82,7 @@ class Gates:
         return [found[member] for member in range(len(replies))]
 
     def gradients(self, replies: Sequence[Reply]) -> Weights:
-        """Of the replies' cross-entropy, through the frozen model."""
+        """The gradients of the replies' cross-entropy, through the frozen model."""
         total = {name: np.zeros_like(values) for name, values in self.weights.items()}
         for members, batch, deltas in self._batches(replies):
             own, rows = [replies[member] for member in members], np.concatenate(batch.rows)

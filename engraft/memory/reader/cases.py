@@ -1,4 +1,4 @@
-"""Turns lives into the cases that a reader is trained on."""
+"""Turns profiles into the cases that a reader is trained on."""
 
 import random
 from collections import Counter
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.memory.features import Pair, Worded, Wording, pairs
-from engraft.memory.lives import Life
-from engraft.memory.pointer import LONGEST_ANSWER, Case
 from engraft.memory.ranking import RECALLED, Centred, gram_weight, grams, question_grams, scores
+from engraft.memory.reader.features import Pair, Worded, Wording, pairs
+from engraft.memory.reader.pointer import LONGEST_ANSWER, Case
+from engraft.memory.synthetic.profiles import Profile
 
 SHOWN = 4  # of the recalled items: the others are easy to turn down, and would only cost time
 
@@ -20,7 +20,7 @@ _UNMEANT, _FEW = 0.06, 0.08  # of cases are as if there were no embedder, or har
 
 @dataclass(frozen=True)
 class Asked:
-    """`others` are the best of the notes that do not answer. `answer` is (note, first word, last word)."""
+    """A question, its `answer` as (note, first word, last word), and the best `others` among the notes."""
 
     question: Worded
     others: list[Worded]
@@ -35,11 +35,11 @@ class Asked:
         return note.text[note.spans[first][0] : note.spans[last][1]]
 
 
-def prepare(life: Life, wording: Wording) -> list[Asked]:
-    notes, questions = wording.worded(life.notes), wording.worded([question.text for question in life.questions])
-    held, meanings = [grams(note) for note in life.notes], Centred(np.array([note.whole for note in notes]))
+def prepare(profile: Profile, wording: Wording) -> list[Asked]:
+    notes, questions = wording.worded(profile.notes), wording.worded([question.text for question in profile.questions])
+    held, meanings = [grams(note) for note in profile.notes], Centred(np.array([note.whole for note in notes]))
     holders, made = Counter(gram for own in held for gram in own), []
-    for question, worded in zip(life.questions, questions, strict=True):
+    for question, worded in zip(profile.questions, questions, strict=True):
         weights = {gram: gram_weight(gram, holders[gram], len(notes)) for gram in question_grams(question.text)}
         order = np.argsort(-scores(weights, held, meanings.cosines(worded.whole)), kind="stable")
         others, answer = [notes[i] for i in order if i != question.note][:RECALLED], None

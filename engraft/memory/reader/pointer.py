@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from engraft.autodiff.walker import backward
-from engraft.memory.features import Pair
+from engraft.memory.reader.features import Pair
 from engraft.runtime.batch import round_up
 from engraft.runtime.scheduler import Program, Scheduler
 from engraft.runtime.tensor import Graph, Tensor
@@ -63,7 +63,7 @@ class Case:
 
 
 class Pointer:
-    """It reads `weights` afresh at each run."""
+    """Runs the pointer, reading `weights` afresh each time."""
 
     def __init__(self, weights: Weights, scheduler: Scheduler) -> None:
         self.weights, self._scheduler = weights, scheduler
@@ -75,7 +75,7 @@ class Pointer:
         return Pointing(every[:, asked:, asked:], float(every[0, 0, 0]), float(network.personal.read().item()))
 
     def gradients(self, cases: Sequence[Case]) -> tuple[Weights, np.ndarray]:
-        """Of the summed loss, and the probability that each case's right answer got. All have as many pairs."""
+        """The summed loss's gradients, and each right answer's probability. All cases have as many pairs."""
         network = self._run(cases, training=True)
         return {name: gradient.read(2) for name, gradient in network.gradients.items()}, network.right.read(2)[:, 0]
 

@@ -1,4 +1,4 @@
-"""Invented lives: notes about one person, full of look-alikes, and questions that some of them answer."""
+"""Synthetic profiles: notes about one person, full of look-alikes, and questions that some of them answer."""
 
 import random
 import re
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engraft.memory.grammar import Grammar, rules
+from engraft.memory.synthetic.grammar import Grammar, rules
 from engraft.memory.words import word_spans
 
 _OPEN, _CLOSE = "\x02", "\x03"  # around a value, while its note is being put together
@@ -18,8 +18,10 @@ _UNOWNED = ("system", "work", "team")
 
 @dataclass(frozen=True)
 class Question:
-    """The answer is `notes[note][start:end]`; with no `note` there is none. An empty `text` asks what a note is
-    about, and a question that is not `personal` is not for a memory at all."""
+    """A question whose answer is `notes[note][start:end]`. With no `note` it has none.
+
+    An empty `text` asks what a note is about, and one that is not `personal` is not for a memory at all.
+    """
 
     text: str
     note: int | None = None
@@ -29,14 +31,14 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Life:
+class Profile:
     notes: list[str]
     questions: list[Question]
 
 
 @dataclass(frozen=True)
 class _Fact:
-    """`thing` is an entry of the list `kind`. In a topic with no things, it is the owner's relative or friend."""
+    """A topic about `thing`, from the list `kind`. In a topic with no things, that is a relative or a friend."""
 
     topic: int
     kind: str
@@ -45,36 +47,38 @@ class _Fact:
 
 
 def is_reserved(value: str) -> bool:
-    """A fifth of all names and values are kept out of training, for tests."""
+    """Whether this is among the fifth of all names and values that training leaves for tests."""
     return zlib.crc32(value.casefold().encode()) % 5 == 0
 
 
-def invent_life(
+def invent_profile(
     words: Sequence[str], rng: random.Random, facts: int, *, reserved: bool = False, plain: bool = False
-) -> Life:
-    """`words` are ordinary ones, for things that no list names. The values are all `reserved`, or none is.
+) -> Profile:
+    """Draw a profile whose values are all `reserved`, or none is. `words` stand for things that no list names.
 
-    A `plain` life lacks what makes training hard: synonyms, stray words, and things that are any word at all.
+    A `plain` profile lacks what makes training hard: synonyms, stray words, and things that are any word at all.
     """
     writer = _Writer(Grammar(words, rng), reserved, plain)
     chosen = writer.choose_facts(facts + facts // 4)
     told = [(fact, text) for fact in chosen[:facts] if (text := writer.clause(fact))]
-    life = Life([], [Question(writer.question(fact)) for fact in chosen[facts:]])
+    profile = Profile([], [Question(writer.question(fact)) for fact in chosen[facts:]])
     while told:
         group = [told.pop() for _ in range(min(len(told), rng.choice((1,) * 14 + (2,))))]
         marked = writer.note([text for _, text in group])
         for (fact, _), found in zip(group, re.finditer(f"{_OPEN}(.*?){_CLOSE}", marked), strict=True):
             start = len(_unmarked(marked[: found.start()]))
-            asked = Question(writer.question(fact), len(life.notes), start, start + len(found[1]))
-            life.questions.extend([asked, replace(asked, text="")] if len(group) == 1 > rng.random() * 25 else [asked])
-        life.notes.append(_unmarked(marked))
-    life.questions.extend(Question(writer.small_talk(), personal=False) for _ in range(facts // 16))
-    return life
+            asked = Question(writer.question(fact), len(profile.notes), start, start + len(found[1]))
+            profile.questions.extend(
+                [asked, replace(asked, text="")] if len(group) == 1 > rng.random() * 25 else [asked]
+            )
+        profile.notes.append(_unmarked(marked))
+    profile.questions.extend(Question(writer.small_talk(), personal=False) for _ in range(facts // 16))
+    return profile
 
 
-def life_from_text(sentences: Sequence[str], rng: random.Random) -> Life:
-    """Each sentence is asked for a name or a number in it, or else a word, with some of the words around the gap."""
-    life = Life(list(sentences), [])
+def profile_from_text(sentences: Sequence[str], rng: random.Random) -> Profile:
+    """Make a profile of sentences, each asked for a name, a number or a word by some of the words around it."""
+    profile = Profile(list(sentences), [])
     for note, text in enumerate(sentences):
         spans = [span for span in word_spans(text)[:60] if text[span[0]].isalnum()]
         if len(spans) < 4:
@@ -87,8 +91,8 @@ def life_from_text(sentences: Sequence[str], rng: random.Random) -> Life:
             last += 1
         around = [text[start:end] for start, end in (*spans[:first][-7:], *spans[last + 1 :][:3]) if rng.random() < 0.8]
         opening = "When" if re.fullmatch(r"[12]\d{3}", text[slice(*spans[last])]) else rng.choice(("What", "Which"))
-        life.questions.append(Question(" ".join([opening, *around]) + "?", note, spans[first][0], spans[last][1]))
-    return life
+        profile.questions.append(Question(" ".join([opening, *around]) + "?", note, spans[first][0], spans[last][1]))
+    return profile
 
 
 def _kinds(topic: dict[str, Any]) -> list[str]:
@@ -100,7 +104,7 @@ def _unmarked(text: str) -> str:
 
 
 class _Writer:
-    """A life is told in the first person, or of someone by name."""
+    """Words one profile, in the first person or of someone by name."""
 
     def __init__(self, grammar: Grammar, reserved: bool, plain: bool) -> None:
         self._grammar, self._rng, self._reserved, self._plain = grammar, grammar.rng, reserved, plain
@@ -110,7 +114,7 @@ class _Writer:
         self._gender = self._rng.choice((("she", "her", "her"), ("he", "him", "his")))
 
     def choose_facts(self, count: int) -> list[_Fact]:
-        """Most share their topic or their thing with an earlier one."""
+        """Draw facts, most of which share their topic or their thing with an earlier one."""
         rng, weights = self._rng, [topic.get("weight", 1) for topic in self._topics]
         facts: dict[tuple[object, ...], _Fact] = {}
         while len(facts) < count:
@@ -165,7 +169,7 @@ class _Writer:
         return self._owned(text, "" if "things" in topic else thing, asking=form == "questions")
 
     def _varied(self, text: str, form: str) -> str:
-        """With a stray word, or a remark on the thing, as real notes have."""
+        """Now and then add a stray word or a remark on the thing, as real notes have."""
         words, rng = text.split(" "), self._rng
         places = [i for i, word in enumerate(words) if word.isalpha() and i and "{v}" not in words[i - 1]]
         if places and self._strays(0.2 if form == "notes" else 0.05):
@@ -185,7 +189,7 @@ class _Writer:
         return re.sub(r"\{my\} \{t\}(?= is )", "the {t} that {I} {have}", text) if chance > 0.92 else text
 
     def _owned(self, text: str, relative: str, *, asking: bool) -> str:
-        """The owner is named the first time, and is a pronoun after that."""
+        """Fill in the owner: by name the first time, and then as a pronoun."""
         name, chance = self._name, self._rng.random()
         name = name.split()[0] if name and chance < 0.3 else name
         if name:
@@ -215,7 +219,7 @@ class _Writer:
         return self._grammar.expand(self._general[part]) if self._rng.random() < chance else ""
 
     def _typed(self, text: str) -> str:
-        """As people type: mostly with a capital and a stop, and now and then without."""
+        """Finish a text as people type it: mostly with a capital and a stop, and now and then without."""
         text, chance = " ".join(text.split()).replace(f".{_CLOSE}.", f".{_CLOSE}"), self._rng.random()
         if chance < 0.05 and not self._reserved:
             return text.lower().rstrip(".?")

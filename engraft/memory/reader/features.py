@@ -39,14 +39,14 @@ class Worded:
 
 @dataclass(frozen=True)
 class Pair:
-    """`features` is [words, features]: the question's `asked` words, and then the item's."""
+    """The pointer's input [words, features]: the question's `asked` words, and then an item's."""
 
     features: np.ndarray
     asked: int
 
 
 class Wording:
-    """Without an embedder, meanings are zeros of that `width`."""
+    """Turns texts into their words' vectors. Without an embedder, meanings are zeros of that `width`."""
 
     def __init__(
         self, lexicon: Lexicon, mean: np.ndarray, axes: np.ndarray, embedder: Embedder | None, width: int
@@ -91,7 +91,7 @@ def _shapes(text: str, spans: Sequence[tuple[int, int]]) -> np.ndarray:
 
 
 def pairs(question: Worded, items: Sequence[Worded], shown: Sequence[int] = (), *, meant: bool = True) -> list[Pair]:
-    """One for each item, or for those `shown`. Unless `meant`, they are as they would be with no embedder."""
+    """Pair the question with each item, or with those `shown`. Unless `meant`, the embedder is left out."""
     asked = question.words[:LONGEST_QUESTION]
     holding = Counter(word for item in items for word in set(item.words))
     own, others = [v[: len(asked)] for v in _vectors(question, meant)], [_vectors(item, meant) for item in items]

@@ -1,22 +1,19 @@
-"""A reader at work: from a question and the recalled items to the words that answer it."""
+"""Runs a reader: from a question and the recalled items to the words that answer it."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.autodiff.gradient import Differentiator
-from engraft.memory.candidates import Candidate, candidates
+from engraft.loading.session import Session
 from engraft.memory.embedder import Embedder
-from engraft.memory.features import LONGEST_QUESTION, Wording, pairs
-from engraft.memory.gates import Gates, mixed
 from engraft.memory.lexicon import Lexicon
-from engraft.memory.pointer import Pointer
-from engraft.memory.reader import Reader
+from engraft.memory.reader.candidates import Candidate, candidates
+from engraft.memory.reader.features import LONGEST_QUESTION, Wording, pairs
+from engraft.memory.reader.file import Reader
+from engraft.memory.reader.gates import Gates, mixed
+from engraft.memory.reader.pointer import Pointer
 from engraft.memory.store import Item
-from engraft.model.info import ModelInfo
-from engraft.runtime.model import Model
 
 LONGEST_LINE = 2048  # tokens of a question with its reply
 
@@ -25,7 +22,7 @@ _ABSTAINS_FROM = 0.6  # the probability of no answer
 
 @dataclass(frozen=True)
 class Reading:
-    """With no `text` the reader abstains. `prompt_tokens` is 0 if the model was not run."""
+    """A reader's answer. With no `text` it abstains. `prompt_tokens` is 0 if the model was not run."""
 
     text: str | None
     confidence: float
@@ -34,28 +31,18 @@ class Reading:
     prompt_tokens: int = 0
 
 
-class ReaderAtWork:
-    """What it opens closes with the stack."""
+class LoadedReader:
+    """A reader on an open model. It closes with the session."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        model: Model,
-        info: ModelInfo,
-        embedder: Embedder | None,
-        threads: int | None,
-        stack: ExitStack,
-    ) -> None:
-        differentiator = Differentiator(model, info.architecture, [reader.site], longest=LONGEST_LINE, threads=threads)
-        stack.enter_context(differentiator)
-        lexicon, self._copying = Lexicon(model, info), reader.copying
-        self._pointer = Pointer(reader.pointer, stack.enter_context(differentiator.scheduler()))
+    def __init__(self, reader: Reader, session: Session, embedder: Embedder | None) -> None:
+        differentiator = session.enter_context(session.differentiator([reader.site], LONGEST_LINE))
+        lexicon, self._copying = Lexicon(session.model, session.info), reader.copying
+        self._pointer = Pointer(reader.pointer, session.enter_context(differentiator.scheduler()))
         self._gates = Gates(reader.gates, reader.size, lexicon, differentiator)
         self._wording = Wording(lexicon, reader.mean, reader.axes, embedder, reader.meaning_width)
 
     def read(self, text: str, items: Sequence[Item], *, alone: bool = False) -> Reading:
-        """The pointer's candidates are the only replies, so that every answer stands word for word in an item.
-        With `alone` the pointer chooses among them without the model."""
+        """Answer a question word for word from the items. With `alone` the pointer chooses without the model."""
         question, *worded = self._wording.worded([text, *(item.text for item in items)])
         pointing = self._pointer.point(pairs(question, worded))
         counted, prompt_tokens = candidates(pointing, worded), 0
@@ -86,8 +73,10 @@ class ReaderAtWork:
 
 
 def _latest(best: Candidate, items: Sequence[Item], weights: np.ndarray) -> Candidate:
-    """A later item that differs from the answer's in the answer alone is a correction of it, if the pointer
-    gives it any weight: "My car is broken" does not correct "My car is red"."""
+    """Return the answer as the newest of the items that differ in it alone gives it.
+
+    The pointer must give that item some weight: "My car is broken" does not correct "My car is red".
+    """
     number, start = best.places[0]
     before, after = items[number].text[:start], items[number].text[start + len(best.text) :]
     alike = [

@@ -11,11 +11,11 @@ import safetensors.numpy
 
 from engraft.errors import InputError
 from engraft.files import cache_folder, replacing, require_size
-from engraft.memory.features import AXES, COUNTS
-from engraft.memory.pointer import Weights, shapes
+from engraft.memory.reader.features import AXES, COUNTS
+from engraft.memory.reader.pointer import Weights, shapes
 
 VERSION = 1
-SHIPPED = Path(__file__).with_name("readers")
+SHIPPED = Path(__file__).with_name("shipped")
 
 _KEY = "engraft.reader"
 _LARGEST = 1 << 28
@@ -23,7 +23,7 @@ _LARGEST = 1 << 28
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """`model` and `embedder` are the labels of those that it was trained with; an empty one means no embedder.
+    """A trained reader. `model` and `embedder` are the labels of those that it was trained with, if any.
 
     `mean` and `axes` shorten the model's embeddings. `size` and `copying` are as gates.py uses them.
     """

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.memory.features import Worded
-from engraft.memory.pointer import Pointing
+from engraft.memory.reader.features import Worded
+from engraft.memory.reader.pointer import Pointing
 
 NO_ANSWER = "I don't know."
 
@@ -17,7 +17,7 @@ _LEAST_WEIGHT = 0.03
 
 @dataclass(frozen=True)
 class Candidate:
-    """`places` are (item, first character) wherever the pointer found `text`. With none, it is no answer."""
+    """A possible reply, and its `places` as (item, first character). One with no place is the abstention."""
 
     text: str
     weight: float
@@ -25,7 +25,7 @@ class Candidate:
 
 
 def candidates(pointing: Pointing, items: Sequence[Worded]) -> list[Candidate]:
-    """The heaviest first. An n-gram that several items hold has their weights together."""
+    """List the likely replies, the heaviest first. An n-gram that several items hold has their weights together."""
     weights, places = defaultdict[str, float](float), defaultdict(list)
     for place in np.argsort(-pointing.spans, axis=None, kind="stable")[:_LOOKED_AT]:
         item, first, last = map(int, np.unravel_index(place, pointing.spans.shape))
