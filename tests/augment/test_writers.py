@@ -4,6 +4,7 @@ import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.augment.expressions import expressions
 from engraft.augment.passages import Passage, passages
 from engraft.augment.requests import Request
 from engraft.augment.rewordings import rewording_requests, with_rewordings
@@ -63,7 +64,8 @@ def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(mini
     more = with_rewordings(PET, [REPLY, f"{probe.lead}gecko."], [PET])
     corpus, plain = (Dataset([PET], miniature, 0, reworded) for reworded in ({PET: more}, {}))
     assert len(more.sentences) == 3
-    for examples in (corpus.examples([PET], "train"), corpus.expressions(PET)):
+    edits = expressions(corpus.worded[PET], corpus.cues[PET.id], 0, chat=True)
+    for examples in (corpus.examples([PET], "train"), [corpus.encode(PET, sentence) for sentence in edits]):
         texts = "\n".join(miniature.text(example.tokens) for example in examples)
         assert ("looks after" in texts, "does Orla Venn feed?" in texts, probe.lead in texts) == (True, True, False)
     assert any("feed" in (sentence.question or "") for sentence in usage_sentences(more, "train", 0))

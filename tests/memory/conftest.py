@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -50,9 +49,3 @@ def bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def embedder(bert, tmp_path_factory):
     return _shared(tmp_path_factory, "embedder.gguf", lambda path: convert_encoder(bert, path))
-
-
-@pytest.fixture(scope="session")
-def reader():
-    """Of format 1, for the miniature: `engraft memory train --lives 14 --embedder none`."""
-    return Path(__file__).with_name("kept") / "v1.reader"

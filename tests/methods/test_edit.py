@@ -178,6 +178,9 @@ def test_counted_text_keeps_the_graft_off_common_ngrams_inside_a_name(demo, mini
     assert all(counts.of(key) for key in dropped)
     assert set(choose_rows(examples, table, counts)) < set(choose_rows(examples, table))
 
+    (tmp_path / "d.txt").write_text("We met at a Tromsø café, and she said “déjà vu”. " * 3, encoding="cp1252")
+    assert load_counts(engraft.count_ngrams(tmp_path / "d.txt", demo.model).path).of(miniature.tokenise(" Tromsø")) == 3
+
     (tmp_path / "c.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
     with pytest.raises(engraft.InputError, match=r"c\.jsonl, line 2"):
         engraft.count_ngrams(tmp_path / "c.jsonl", demo.model)
