@@ -5,9 +5,11 @@ import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.loading.session import Resources
 from engraft.runtime.model import Model
 from tests import commands
 from tests.overlays import save_facts
+from tests.scripted_writer import chat_reply, scripted
 
 MODEL = DEMO_FILES / "model.gguf"
 PET, TOWN = engraft.Fact("a", "Orla Venn", "gecko", "pet"), engraft.Fact("b", "Milo Tarberg", "Porto", "home town")
@@ -39,12 +41,25 @@ def test_a_write_opens_its_model_once(overlay, opened, tmp_path, onto):
     assert opened == [0]
 
 
-def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, opened, tmp_path):
+def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, opened, tmp_path, monkeypatch):
+    monkeypatch.setattr(Resources, "time_is_up", True)
     engraft.sync(save_facts(tmp_path / "f", [PET, TOWN]), shutil.copy(overlay, tmp_path), MODEL, gpu_layers=1)
     engraft.bake(overlay, tmp_path / "baked.gguf", MODEL, gpu_layers=2)
     engraft.trace_text(overlay, "Orla Venn", MODEL, gpu_layers=3)
     with engraft.Comparison(overlay, MODEL, gpu_layers=4):
         assert [layers for layers in opened if layers != "only mapped"] == [1, 2, 2, 3, 4]
+
+
+def test_sync_asks_its_writer_about_the_changed_subjects_alone(overlay, tmp_path, monkeypatch):
+    monkeypatch.setattr("engraft.augment.writers.cache_folder", lambda: tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(Resources, "time_is_up", True)
+    facts, trained = save_facts(tmp_path / "f", [PET, TOWN]), []
+    for name, writer in (("plain", None), ("reworded", "{}#big")):
+        with scripted(chat_reply("Milo Tarberg was raised in Porto.")) as (address, seen):
+            copy = shutil.copy(overlay, tmp_path / name)
+            trained.append(engraft.sync(facts, copy, MODEL, writer=writer and writer.format(address)).path.read_bytes())
+    assert ("Milo" in repr(seen), "Orla" in repr(seen), trained[0] == trained[1]) == (True, False, False)
 
 
 def test_the_commands_pass_their_device_flags_on(overlay, tmp_path):
