@@ -1,7 +1,7 @@
-"""Installs the committed project as a wheel, a source distribution and a git URL, and runs the demo from each.
+"""Installs the committed project from source: as a plain wheel, a source distribution and a git URL.
 
-Each gets a new environment outside the checkout. They share one empty cache, so the first builds the engine from the
-patches in its package, and the others must carry the same patches to find it.
+Each runs the demo in a new environment outside the checkout. They share one empty cache, so the first builds the engine
+from the patches in its package, and the others must carry the same patches to find it.
 """
 
 import os
