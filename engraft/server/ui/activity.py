@@ -1,7 +1,7 @@
 """The one long thing that the page is doing, and how far it has got."""
 
 import threading
-import time
+from time import monotonic
 from typing import Any, Literal
 
 from engraft.progress import Update
@@ -16,13 +16,13 @@ class Activity:
 
     def __init__(self, kind: Kind, task: str) -> None:
         self.kind, self.stop, self.remarks = kind, threading.Event(), list[str]()
-        self._first = self._latest = time.monotonic(), Update(task)
+        self._first = self._latest = monotonic(), Update(task)
 
     def __call__(self, update: Update) -> None:
         if update.task is None:
             self.remarks.append(update.note)
             return
-        self._latest = time.monotonic(), update
+        self._latest = monotonic(), update
         if update.task != self._first[1].task or update.done < self._first[1].done:
             self._first = self._latest
 

@@ -33,9 +33,8 @@ def with_form(facts: Facts, form: Mapping[str, Any], id: str | None) -> Facts:
     """
     old = next((fact for fact in facts if fact.id == id), None)
     record = {**form, "id": id or secrets.token_hex(5)}
-    if old:
-        record = record_of(old) | _reworded(record, old)
-    new, others = _checked(record), tuple(fact for fact in facts if fact is not old)
+    new = replace(_checked(_reworded(record, old)), passage=old.passage, source=old.source) if old else _checked(record)
+    others = [fact for fact in facts if fact is not old]
     if clashes := superseding(others, [new])[1]:
         raise InputError(f"The list already has {describe(clashes[0])}. Edit or remove that one.")
     return tuple(new if fact is old else fact for fact in facts) if old else _within_limit((new, *facts))

@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import engraft
@@ -19,7 +18,6 @@ from engraft.errors import EngineError, EngraftError
 from engraft.progress import Progress, Update
 
 _GRACE = 2  # seconds for a cancelled job to remove its temporary files
-_NO_CAUSE = "It failed most of the sentences that it was tried on. Shorten its answer, or give it more wordings."
 
 
 class CancelledError(Exception):
@@ -70,11 +68,8 @@ def _write(facts: str | None, overlay: str, model: str, threads: int | None, pro
     if facts is None:
         engraft.remove_facts(overlay, [fact.id for fact in engraft.overlay_facts(overlay)], model, **options)
         return {"trained": [], "weak": {}}
-    if not Path(overlay).exists():
-        written = engraft.write(facts, model, overlay, **options)
-        return {"trained": [fact.id for fact in written.facts], "weak": written.causes}
     revised = engraft.sync(facts, overlay, model, **options)
-    return {"trained": [fact.id for fact in revised.trained], "weak": {fact.id: _NO_CAUSE for fact in revised.weak}}
+    return {"trained": [fact.id for fact in revised.trained], "weak": revised.causes}
 
 
 def _end_with_the_server() -> None:

@@ -156,7 +156,7 @@ class Workspace:
             self.refresh()
             if not (facts := self.state.facts) and not self.state.written:
                 raise InputError("There is no fact to write. Add a file or a fact first.")
-            self._start("write", "Preparing", work, "The write was stopped, and the overlay is as it was.")
+            self._start("write", "Preparing", work, "The write was stopped. Start it again to finish it.")
 
     def ask(self, question: str) -> None:
         """Start the replies to a question."""

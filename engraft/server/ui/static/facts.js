@@ -11,7 +11,8 @@ const onlyWeak = byId("only-weak").firstChild;
 let facts = [];
 let limit = PAGE;
 
-function button(label, fact, onclick) {
+function button(label, fact, action) {
+  const onclick = (event) => event.detail < 2 && action(); // a double click's second half would hit the next fact
   const ariaLabel = `${label} ${fact.subject}, ${fact.cue}`;
   return element("button", { type: "button", className: "quiet", ariaLabel, onclick }, label);
 }

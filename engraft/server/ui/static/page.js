@@ -34,7 +34,7 @@ function touchedFacts(turn) {
     more.replaceWith(...rest);
     rest[0].focus();
   });
-  const title = subjects.size > 1 ? "Touched:" : `Touched on ${[...subjects][0]}:`;
+  const title = subjects.size > 1 ? "Facts touched:" : `Facts touched, of ${[...subjects][0]}:`;
   return element("p", { className: "touched" }, element("span", { className: "faint" }, title), ...chips, rest.length && more);
 }
 
@@ -83,6 +83,7 @@ function showStanding() {
   byId("left").textContent = changes.join(", ") || (state.facts.length ? `all in ${state.overlay}` : "");
   if (waitingFiles.length) byId("left").textContent = `Close the notice to go on with ${names(waitingFiles)}.`;
   const disabled = !changes.length || Boolean(state.activity);
+  if (disabled && document.activeElement === button) byId("message").focus();
   Object.assign(button, { textContent: state.can_chat ? "Sync" : "Write", className: "primary", disabled });
 }
 
@@ -119,6 +120,7 @@ function showPanel(name) {
   document.body.dataset.tab = name;
   sessionStorage.setItem("panel", name);
   for (const tab of document.querySelectorAll("nav button")) tab.ariaPressed = String(tab.value === name);
+  byId("turns").lastChild?.scrollIntoView(false);
 }
 
 const events = new EventSource("api/events");
@@ -137,7 +139,8 @@ events.addEventListener("message", ({ data }) => {
   sendNextFile();
 });
 
-byId("write").addEventListener("click", () => {
+byId("write").addEventListener("click", (event) => {
+  if (event.detail > 1) return;
   if (isWorking()) waitingFiles.length = 0;
   act(isWorking() ? "cancel" : "write");
 });

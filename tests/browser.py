@@ -1,0 +1,36 @@
+"""A real browser for the pages' tests."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def browser_page(address):
+    """Yields the page at a server's address. A script's error, a breach of its policy or a request elsewhere fails."""
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+        page, faults = browser.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.goto(address)
+        yield page
+        assert faults == []
+
+
+def ask(page, question):
+    """Asks by keyboard, and returns the finished turn."""
+    count = page.locator(".turn").count()
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    page.get_by_label("Message", exact=True).fill(question)
+    page.keyboard.press("Enter")
+    turn = page.locator(".turn").nth(count)
+    expect(turn).to_have_attribute("aria-busy", "false")
+    return turn
