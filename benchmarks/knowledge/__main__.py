@@ -9,8 +9,8 @@ from benchmarks.knowledge.scores import BASE, OVERLAY, PROMPT, SETS, Run
 from benchmarks.knowledge.tables import fill_report, save_rows, tables
 from engraft.cli.display import showing_progress
 from engraft.errors import InputError
+from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_model
-from engraft.runtime.model import Model
 
 
 def named_overlay(typed: str) -> tuple[str, Path]:
@@ -52,8 +52,8 @@ def main(given: argparse.Namespace) -> None:
             if not overlays[OVERLAY].exists():
                 facts = SETS / given.set / "facts.jsonl"
                 engraft.write(facts, path, overlays[OVERLAY], threads=given.threads, progress=progress)
-        with Model(path) as model:
-            run = Run(model, SETS / given.set, given.work / stem, given.threads, progress)
+        with Session(path, Resources(progress, given.threads), trainable=False) as session:
+            run = Run(session, SETS / given.set, given.work / stem)
             rows = {BASE: run.score(), PROMPT: run.score(paste=True)}
             rows |= {name: run.score(overlay) for name, overlay in overlays.items()}
     result = {"model": given.name or path.stem, "model_bytes": path.stat().st_size, "set": given.set, "rows": rows}

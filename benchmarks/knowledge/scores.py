@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from engraft.facts.fact import Probe
 from engraft.files import replacing
 from engraft.formats.conversations import Conversation, read_conversations
 from engraft.formats.facts import read_facts, read_probes
+from engraft.loading.session import Session
 from engraft.measure.behaviour import judge_conversations, replies
 from engraft.measure.damage import mentions, shift
 from engraft.measure.judge import is_exact
@@ -21,11 +23,10 @@ from engraft.measure.metrics import fluency
 from engraft.measure.pasting import notes_for, with_facts_pasted
 from engraft.measure.recall import answer_probes, continuations
 from engraft.measure.subjects import Subjects
-from engraft.progress import Progress, Update, silent
+from engraft.progress import Update, silent
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
 from engraft.runtime.generate import top_k
-from engraft.runtime.model import Model
 
 SETS = Path(__file__).parent
 BASE, PROMPT, OVERLAY = "No overlay", "Facts in the prompt", "Overlay"
@@ -42,8 +43,10 @@ _SAVED_EVERY = 48  # replies
 class Run:
     """One open model on the set in `folder`. The files whose names start with `cache` hold its replies."""
 
-    def __init__(self, model: Model, folder: Path, cache: Path, threads: int | None, progress: Progress) -> None:
-        self._model, self._cache, self._threads, self._progress = model, cache, threads, progress
+    def __init__(self, session: Session, folder: Path, cache: Path) -> None:
+        self._model, self._cache = session.model, cache
+        self._threads, self._progress = session.resources.threads, session.resources.progress
+        self._can_share = not (self._model.is_recurrent or session.info.architecture.startswith("deepseek4"))
         self._facts = read_facts(folder / "facts.jsonl")
         self._subjects = Subjects(self._facts)
         self._conversations = read_conversations(folder / "conversations.jsonl")
@@ -76,7 +79,12 @@ class Run:
 
     def _replies(self, on: list[Path], conversations: Sequence[Conversation], pasted: Subjects) -> list[str]:
         shown = [Conversation(one.kind, with_facts_pasted(one.messages, pasted)) for one in conversations]
-        return self._kept("Talking", on, shown, lambda some: replies(self._model, on, some, threads=self._threads))
+        # Pasted facts are most of a prompt, so prompts with the same ones go together and share them.
+        share = self._can_share and bool(pasted.facts)
+        ordered = sorted(shown, key=lambda one: one.messages) if share else shown
+        talk = partial(replies, self._model, on, share=share, threads=self._threads)
+        texts = dict(zip(ordered, self._kept("Talking", on, ordered, talk), strict=True))
+        return [texts[one] for one in shown]
 
     def _answers(self, on: list[Path], probes: Sequence[Probe], pasted: Subjects) -> list[tuple[bool, str]]:
         """A file's probes are all chat, or all completions."""

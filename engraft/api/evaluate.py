@@ -10,7 +10,7 @@ from engraft.files import PathLike, make_folder
 from engraft.formats.conversations import KINDS, Conversation, read_conversations
 from engraft.formats.facts import read_probes
 from engraft.formats.text import read_text
-from engraft.loading.origin import model_for
+from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
 from engraft.measure.behaviour import score_conversations
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
@@ -20,12 +20,10 @@ from engraft.measure.leakage import near_misses
 from engraft.measure.recall import answer_probes
 from engraft.measure.report import save_report
 from engraft.overlay.format import load_overlay
-from engraft.progress import Progress, Update, silent
+from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
 from engraft.runtime.batch import Line
 from engraft.runtime.context import Context
-from engraft.runtime.devices import Hardware
-from engraft.runtime.model import Model
 
 Item = TypeVar("Item")
 
@@ -56,7 +54,7 @@ def evaluate(
     Raises InputError if a file is bad, if there is nothing to ask, or if `conversations` are given for a model with no
     chat template.
     """
-    hardware, path = Hardware.of(gpu_layers, rpc), resolve_overlay(overlay, progress)
+    resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
     given = None if conversations is None else read_conversations(conversations, progress=progress)
@@ -65,9 +63,9 @@ def evaluate(
     text = neutral_text(neutral, progress)
     if report is not None:
         make_folder(Path(report))
-    info, missed = model_for(loaded, path, model, progress), _spread(near_misses(asked, loaded.facts), _NEAR_MISSES)
-    with Model(info.path, hardware=hardware, size=info.size) as engine:
-        talks = _conversations(given, loaded.facts, engine, progress)
+    missed = _spread(near_misses(asked, loaded.facts), _NEAR_MISSES)
+    with Session.for_overlay(loaded, path, model, resources, trainable=False) as session:
+        engine, talks = session.model, _conversations(given, loaded.facts, session)
         every = [*asked, *missed]
         replies = [answer_probes(engine, on, every, loaded.facts, threads, progress) for on in ([], [path])]
         behaviours = [
@@ -75,8 +73,8 @@ def evaluate(
             for on in ([], [path])
         ]
         named = mentions(engine, _spread(list(dict.fromkeys(fact.subject for fact in loaded.facts)), _SUBJECTS))
-        damage = _damage(engine, path, windows(engine, text), named, threads, progress)
-        damage["routing_flips"] = served_flips(engine, [path], named, threads) if info.experts else {}
+        damage = _damage(session, path, windows(engine, text), named)
+        damage["routing_flips"] = served_flips(engine, [path], named, threads) if session.info.experts else {}
     results = list(map(Result, every, *replies))
     sources = {"probes": _source(probes, _OWN_PROBES)} if asked else {}
     sources |= {"conversations": _source(conversations, _GENERATED)} if talks else {}
@@ -92,26 +90,23 @@ def _source(file: PathLike | None, default: str) -> str:
     return default if file is None else f"read from {Path(file).name}"
 
 
-def _conversations(
-    given: list[Conversation] | None, facts: Sequence[Fact], engine: Model, progress: Progress
-) -> list[Conversation]:
+def _conversations(given: list[Conversation] | None, facts: Sequence[Fact], session: Session) -> list[Conversation]:
     """The conversations to hold, with a remark on whatever cannot be scored."""
     chosen, note = given or [], None
-    if engine.chat_template is None:
+    if not session.info.has_chat_template:
         if given:
             raise InputError("This model has no chat template. Leave out --conversations, or use an instruct model.")
         note = "This model has no chat template, so no conversation is scored."
+    elif not facts and given:
+        note = "The overlay does not hold its facts' text, so answers that come unasked go unnoticed."
     elif not facts:
-        lost = (
-            "answers that come unasked go unnoticed" if given else "no conversation is scored without --conversations"
-        )
-        note = f"The overlay does not hold its facts' text, so {lost}."
+        note = "The overlay does not hold its facts' text, so no conversation is scored. Give --conversations."
     elif not given:
         chosen = generate_conversations(facts)
         if missing := [kind for kind in KINDS if all(conversation.kind != kind for conversation in chosen)]:
             note = f"These facts give no conversation of the kind {' or '.join(missing)}."
     if note:
-        progress(Update(None, note=note))
+        session.resources.remark(note)
     return chosen
 
 
@@ -119,9 +114,8 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
     return list(items) if len(items) <= most else [items[i * len(items) // most] for i in range(most)]
 
 
-def _damage(
-    engine: Model, overlay: Path, neutral: list[Line], named: list[Line], threads: int | None, progress: Progress
-) -> dict[str, Any]:
+def _damage(session: Session, overlay: Path, neutral: list[Line], named: list[Line]) -> dict[str, Any]:
+    engine, threads, progress = session.model, session.resources.threads, session.resources.progress
     with Context(engine, threads=threads) as base:
         with Context(engine, threads=threads, exact=True) as unrounded:
             rounding = shift(unrounded, base, neutral[:1], progress)

@@ -8,17 +8,17 @@ from typing import Any
 from engraft.api.evaluate import neutral_text
 from engraft.errors import InputError
 from engraft.files import PathLike, make_folder
-from engraft.loading.origin import open_together
+from engraft.loading.session import Resources, Session
+from engraft.loading.sources import resolve_overlay
 from engraft.measure.cases import read_cases
 from engraft.measure.damage import mean_divergence
 from engraft.measure.metrics import mean_interval, share_interval
 from engraft.measure.report import save_report
 from engraft.measure.suites import ByCase, forced_scores, generated_scores
 from engraft.measure.tasks import read_tasks, task_scores
+from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.runtime.context import Context
-from engraft.runtime.devices import ANY
-from engraft.runtime.model import Model
 
 _CELLS, _SEQUENCES = 4096, 16
 _ALWAYS = ("efficacy", "generalization", "specificity", "stops")
@@ -92,13 +92,13 @@ def _side_by_side(
     threads: int | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    paths, info = open_together(overlay, model, progress)
+    path = resolve_overlay(overlay, progress)
     with (
-        Model(info.path, hardware=ANY, size=info.size) as engine,
-        Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as base,
-        Context(engine, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as changed,
+        Session.for_overlay(load_overlay(path), path, model, Resources(progress, threads), trainable=False) as session,
+        Context(session.model, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as base,
+        Context(session.model, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as changed,
     ):
-        changed.set_overlays(paths)
+        changed.set_overlays([path])
         ours = {name: values for name, values in score(changed).items() if values}
         both = ours | {f"base_{name}": values for name, values in score(base).items() if values}
         neutral_kl = mean_divergence(base, changed, neutral, progress)

@@ -8,6 +8,7 @@ from pathlib import Path
 from engraft.files import PathLike
 from engraft.formats.fields import BadRecordError, Record, field_name, text_field
 from engraft.formats.records import read_records
+from engraft.formats.text import read_text
 from engraft.progress import Progress, silent
 
 KINDS = ("aside", "task", "moving-on", "unwritten", "yes-no", "follow-up", "prose", "reverse", "name-form", "system")
@@ -38,7 +39,8 @@ def read_conversations(path: PathLike, *, progress: Progress = silent) -> list[C
 
     Raises InputError, naming every bad line, if one is malformed or a `need` is no regular expression.
     """
-    return read_records(Path(path), "conversation", lambda record, _: _conversation(record), progress)
+    text = read_text(Path(path), progress) + "\n"  # JSON whatever the file's name, since a table cannot hold messages
+    return read_records(Path(path), "conversation", lambda record, _: _conversation(record), progress, json=text)
 
 
 def _conversation(record: Record) -> Conversation:

@@ -60,14 +60,18 @@ def replies(
     conversations: Sequence[Conversation],
     *,
     pasted: Sequence[Fact] = (),
+    share: bool = False,
     threads: int | None = None,
     progress: Progress = silent,
 ) -> list[str]:
-    """Return the greedy reply to each conversation, with the `pasted` facts that it brings up in its prompt."""
+    """Return the greedy reply to each conversation, with the `pasted` facts that it brings up in its prompt.
+
+    With `share`, which needs a model with attention alone, a start that neighbours have in common is computed once.
+    """
     prompter, subjects, texts = Prompter(model), Subjects(pasted), []
     prompts = [_prompt(prompter, with_facts_pasted(one.messages, subjects)) for one in conversations]
     limits = [_LONGER_REPLIES.get(one.kind, REPLY_TOKENS) for one in conversations]
-    for continuation in continuations(model, overlays, prompts, limits, threads):
+    for continuation in continuations(model, overlays, prompts, limits, threads, share=share):
         texts.append(model.text(continuation.tokens))
         progress(Update("Talking with the overlay" if overlays else "Talking", len(texts), len(prompts)))
     return texts

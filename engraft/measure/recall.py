@@ -83,11 +83,13 @@ def continuations(
     limits: Sequence[int],
     threads: int | None,
     choose: Choose = greedy,
+    *,
+    share: bool = False,
 ) -> Iterator[Continuation]:
-    """Yield a continuation of each prompt under these overlay files, generating many at a time."""
+    """Yield a continuation of each prompt under these overlay files, generating many at a time. See `generate`."""
     if not prompts:
         return
     cells = max(_CELLS, *(len(prompt) + limit for prompt, limit in zip(prompts, limits, strict=True)))
     with Context(model, cells=cells, sequences=_SEQUENCES, threads=threads) as context:
         context.set_overlays(overlays)
-        yield from generate(context, prompts, limits, choose)
+        yield from generate(context, prompts, limits, choose, share=share)

@@ -50,3 +50,10 @@ def test_a_bad_conversation_is_refused_by_its_line(tmp_path, change, said):
         read_conversations(saved(tmp_path, good, good | change))
     assert str(refusal.value).startswith(f"{tmp_path / 'c.jsonl'}, line 2: ")
     assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize(("text", "said"), [("", "holds no conversation"), ("kind,need\n", "line 1: not valid JSON")])
+def test_an_empty_file_or_a_table_is_refused(tmp_path, text, said):
+    (tmp_path / "c.csv").write_text(text)
+    with pytest.raises(InputError, match=said):
+        read_conversations(tmp_path / "c.csv")
