@@ -5,7 +5,8 @@ import { act } from "./requests.js";
 import { byId, element } from "./web/chat.js";
 
 const STATUSES = { new: "New", changed: "Changed", removed: "Removed", written: "Written", weak: "Did not take" };
-const PAGE = 200;
+const PAGE = 200; // facts
+const SHORT_CUE = 28; // characters; a longer one gets a line of its own
 
 const onlyWeak = byId("only-weak").firstChild;
 let facts = [];
@@ -24,7 +25,7 @@ function row(fact) {
       : [button("Edit", fact, () => edit(fact)), button("Remove", fact, () => act("facts/remove", { id: fact.id }))];
   return element(
     "li",
-    { className: `fact ${fact.status}` },
+    { className: `fact ${fact.status} ${fact.cue.length > SHORT_CUE ? "wordy" : ""}` },
     element("span", { className: "cue", dir: "auto" }, fact.cue),
     element("span", { className: "answer", dir: "auto" }, fact.answer),
     element("span", { className: "status" }, STATUSES[fact.status]),

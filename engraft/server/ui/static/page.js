@@ -24,7 +24,9 @@ function touchedFacts(turn) {
     element(
       "button",
       { type: "button", className: fact.said ? "said" : fact.weak ? "weak" : "", onclick: () => correct(fact.id) },
-      `${fact.said ? "✓ " : ""}${subjects.size > 1 ? `${fact.subject}, ` : ""}${fact.cue}: ${fact.answer}`,
+      fact.said && "✓ ",
+      subjects.size > 1 && `${fact.subject}, `,
+      `${fact.cue}${/[.?]$/.test(fact.cue) ? "" : ":"} ${fact.answer}`,
       fact.weak && " (did not take)",
     ),
   );
