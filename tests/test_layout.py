@@ -15,7 +15,7 @@ FLOORS = [
     {"autodiff"},
     {"loading"},
     {"augment"},
-    {"measure", "training"},
+    {"extraction", "measure", "training"},
     {"memory", "methods.edit", "methods.gated", "methods.graft"},
     {"methods"},
     {"api"},

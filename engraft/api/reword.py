@@ -17,7 +17,7 @@ _REPLY_TOKENS = 160
 
 def reword_facts(
     facts: PathLike,
-    writer: PathLike,
+    writer: PathLike | None,
     output: PathLike,
     *,
     force: bool = False,
@@ -35,7 +35,9 @@ def reword_facts(
     return made
 
 
-def reworded(facts: Sequence[Fact], writer: PathLike, threads: int | None, progress: Progress) -> dict[Fact, Fact]:
+def reworded(
+    facts: Sequence[Fact], writer: PathLike | None, threads: int | None, progress: Progress
+) -> dict[Fact, Fact]:
     """Each fact, and that fact with the writer's wordings."""
     requests = {fact: rewording_requests(fact) for fact in facts}
     asked = [request for own in requests.values() for request in own]

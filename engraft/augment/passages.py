@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from engraft.augment.rewordings import undecorated
 from engraft.facts.fact import find_phrase
 
-_LONGEST_PASSAGE, _LONGEST_FIELD = 900, 100  # characters
+_LONGEST_FIELD = 100  # characters
 _NO_PROSE = re.compile(r"\A---\n.*?\n---$|^ *(```|~~~).*?^ *\1|<!--.*?-->", re.DOTALL | re.MULTILINE)
 _MARKUP = re.compile(r"^ *(?:#{1,6}|[-*+>]|\d{1,3}\.) +|\*\*|`|!?\[([^\[\]\n]*)\]\([^()\n]*\)", re.MULTILINE)
-_SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<!\bMrs\.)(?<!\bProf\.)(?<!\b[Nn]o\.)\s+(?=[^a-z])|(?<=[。！？])"
-)
 _ENTRY = re.compile(r"\s*(?:[-*+]|\d{1,3}\.) ")
 _CHECKBOX = re.compile(r"^\s*([-*+] )(?:\[[ xX]\] )?")
 _NO_NAMES = frozenset(("he", "she", "it", "they", "we", "i", "you", "this", "that"))
@@ -23,22 +20,6 @@ _NO_NAMES = frozenset(("he", "she", "it", "they", "we", "i", "you", "this", "tha
 class Passage:
     text: str
     line: int  # where its paragraph starts
-
-
-def passages(document: str) -> Iterator[Passage]:
-    """The paragraphs of plain text or Markdown, long ones cut between sentences. Code and headings are passed over."""
-    prose, line, at = _prose(document), 1, 0
-    for paragraph in re.finditer(r"(?m)(?:^[^\S\n]*\S.*\n?)+", prose):
-        line, at, part = line + prose.count("\n", at, paragraph.start()), paragraph.start(), ""
-        for sentence in sentences_of(_unmarked(paragraph[0])):
-            for start in range(0, len(sentence), _LONGEST_PASSAGE):
-                piece = sentence[start : start + _LONGEST_PASSAGE]
-                if part and len(part) + len(piece) >= _LONGEST_PASSAGE:
-                    yield Passage(part, line)
-                    part = ""
-                part = f"{part} {piece}".lstrip()
-        if re.search(r"\w", part):
-            yield Passage(part, line)
 
 
 def markdown_blocks(document: str) -> list[Passage]:
@@ -53,10 +34,6 @@ def markdown_blocks(document: str) -> list[Passage]:
             blocks[-1][1].append(text)
         is_open = has_words and not is_row
     return [Passage(" ".join(lines), number) for number, lines in blocks]
-
-
-def sentences_of(text: str) -> list[str]:
-    return [sentence for sentence in _SENTENCE_END.split(text) if sentence]
 
 
 def _prose(document: str) -> str:

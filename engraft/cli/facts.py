@@ -12,19 +12,21 @@ from engraft.cli.options import WRITER_HELP, AsJson, FactsFile, Force, Output, T
 
 app = group("Work with facts files.")
 
-Writer = Annotated[str, typer.Option(help=WRITER_HELP)]
+Writer = Annotated[str | None, typer.Option(help=f"{WRITER_HELP} By default, one that is fetched on first use.")]
 
 
 @app.command()
-def check(facts: FactsFile, as_json: AsJson = False) -> None:
+def check(facts: FactsFile, writer: Writer = None, threads: Threads = None, as_json: AsJson = False) -> None:
     """Show the facts as they are understood, or every line that is wrong."""
     with showing_progress() as progress:
-        understood = engraft.read_facts(facts, progress=progress)
+        understood = engraft.read_facts(facts, writer=writer, threads=threads, progress=progress)
     results.say_facts(understood, as_json)
 
 
 @app.command()
-def reword(facts: FactsFile, writer: Writer, output: Output, threads: Threads = None, force: Force = False) -> None:
+def reword(
+    facts: FactsFile, output: Output, writer: Writer = None, threads: Threads = None, force: Force = False
+) -> None:
     """Save the facts with more wordings from a writer, to be read and edited."""
     with showing_progress() as progress:
         made = engraft.reword_facts(facts, writer, output, force=force, threads=threads, progress=progress)
@@ -33,13 +35,13 @@ def reword(facts: FactsFile, writer: Writer, output: Output, threads: Threads = 
 
 @app.command()
 def extract(
-    documents: Annotated[list[Path], typer.Argument(help="Plain text or Markdown files, or folders of them.")],
-    writer: Writer,
+    documents: Annotated[list[Path], typer.Argument(help="Markdown, text, PDF, DOCX or HTML files, or folders.")],
     output: Output,
+    writer: Writer = None,
     threads: Threads = None,
     force: Force = False,
 ) -> None:
-    """Save the facts that a writer finds in documents, each with the passage that supports it."""
+    """Save the facts of documents, each with the passage that states it, to be read and edited."""
     with showing_progress() as progress:
         found = engraft.extract_facts(documents, writer, output, force=force, threads=threads, progress=progress)
     results.say_saved_facts(found, output)

@@ -14,10 +14,13 @@ OTHER_NAMES = {
     "id": ("fact_id", "case_id"),
     "subject": ("entity", "name", "person", "topic", "subj"),
     "relation": ("predicate", "property", "attribute", "relationship"),
-    "prompt": ("input", "template", "stem", "cloze"),
-    "question": ("query", "q"),
+    "prompt": ("input", "template", "stem", "cloze", "trigger"),
+    "question": ("query", "q", "questions", "instruction", "front"),
     "statement": ("sentence", "fact", "text"),
-    "answer": ("object", "value", "target", "target_new", "completion", "response", "output", "expected", "label", "a"),
+    "answer": (
+        *("object", "value", "target", "target_new", "completion", "response", "output", "expected", "label", "a"),
+        "back",
+    ),
     "aliases": ("alias", "aka", "also_known_as"),
     "sentences": (),
     "answers": (),
@@ -29,6 +32,10 @@ KNOWN_NAMES = {name: field for field, others in OTHER_NAMES.items() for name in 
 
 class BadRecordError(Exception):
     """What is wrong with one record, and the cure. As a field's value, it is raised only if the field is used."""
+
+
+class UnclearCellError(BadRecordError):
+    """A workbook's cell that is shown differently from country to country."""
 
 
 @lru_cache(maxsize=1024)

@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from engraft.formats.fields import BadRecordError, record_of
+from engraft.formats.fields import BadRecordError, field_name, record_of
+from engraft.formats.kinds import abridged
 
 MAX_RECORD_LENGTH = 1_000_000  # characters
 MAX_NESTING = 64
 
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//|```).*)*+")
+_WRAPPERS = ("facts", "probes", "data", "items", "records", "results", "memories", "notes", "examples", "rows")
+_FIRST_KEY, _NEXT_KEY = (re.compile(rf'\s*{mark}\s*"((?:[^"\\]|\\.)*)"\s*:\s*') for mark in (r"\{", ","))
+_CLOSE = re.compile(r"\s*\}[\s`]*\Z")
 _ARRAY = re.compile(r'\s*(\{\s*"(?:facts|probes|data|items|records)"\s*:\s*)?\[(?=\s*[{\]])', re.IGNORECASE)
 _NEXT_RECORD = re.compile(r"\n[ \t]*\{")
 # Numbers stay as they were typed: 1.50 is not 1.5. NaN is how pandas saves an empty cell.
@@ -17,11 +21,13 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 _TOO_DEEP = f"it is nested too deeply, more than {MAX_NESTING} levels. Keep to the fields of a fact."
 
 
-def json_records(text: str) -> Iterator[tuple[str, object]]:
-    """Each value, or what is wrong with it, with its line. After a fault, reading goes on at the next "{" line."""
+def json_records(text: str, remark: Callable[[str], None]) -> Iterator[tuple[str, object]]:
+    """Yield each value, or what is wrong with it, with its line. After a fault it goes on at the next "{" line."""
     at, line, counted, closing = _skip(text, 0), 1, 0, ""
     if opened := _ARRAY.match(text, at):
         at, closing = opened.end(), r"\]\s*\}[\s`]*\Z" if opened[1] else r"\][\s`]*\Z"
+    if (not opened or opened[1]) and (wrapped := _wrapped_list(text, _skip(text, 0), remark)):
+        at, text, closing = wrapped[0] + 1, text[: wrapped[1] - 1], ""
     end = re.compile(closing or r"\Z")
     value: object = None
     while not end.match(text, at := _skip(text, at)):
@@ -32,6 +38,23 @@ def json_records(text: str) -> Iterator[tuple[str, object]]:
             return
         value, at = _record(text, at)
         yield f"line {line}", value
+
+
+def _wrapped_list(text: str, at: int, remark: Callable[[str], None]) -> tuple[int, int] | None:
+    """Return where the list of records starts and ends, if the text is one object that holds it beside other keys."""
+    spans: dict[str, tuple[int, int]] = {}
+    try:
+        while found := (_NEXT_KEY if spans else _FIRST_KEY).match(text, at):
+            at = _DECODER.raw_decode(text, found.end())[1]
+            spans[field_name(found[1])] = found.end(), at
+    except (json.JSONDecodeError, RecursionError):
+        return None
+    lists = [key for key in _WRAPPERS if key in spans and re.match(r"\[\s*[{\]]", text[spans[key][0] :][:1000])]
+    if not lists or "answer" in spans or not _CLOSE.match(text, at):
+        return None
+    if others := [repr(key) for key in spans if key != lists[0]]:
+        remark(f"the records are those under {lists[0]!r}. What it holds under {abridged(others)} was left out.")
+    return spans[lists[0]]
 
 
 def _record(text: str, start: int) -> tuple[object, int]:

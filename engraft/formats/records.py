@@ -1,19 +1,19 @@
 """Reads the records of a JSON file, a table or a workbook, and reports all of the bad ones at once."""
 
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from engraft.errors import InputError
-from engraft.files import require_size
+from engraft.formats.anki import anki_records
 from engraft.formats.fields import BadRecordError, Record
 from engraft.formats.json_records import MAX_RECORD_LENGTH, json_records
+from engraft.formats.kinds import container_of, looks_like_json
 from engraft.formats.tables import delimited_records
-from engraft.formats.text import MAX_TEXT_BYTES, read_text, text_stream
+from engraft.formats.text import read_text, text_stream
 from engraft.formats.workbooks import workbook_records
-from engraft.progress import Progress
+from engraft.progress import Progress, Update
 
 Item = TypeVar("Item")
 
@@ -24,12 +24,14 @@ _MAX_PROBLEMS = 1000
 def read_records(
     path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress, json: str | None = None
 ) -> list[Item]:
-    """`parse` gets each record, with its keys as `field_name` spells them, and its place, such as "line 3".
+    """Return what `parse` makes of each record of a file. `kind` names a record in messages.
 
-    `json` is the file's text, if that was read already.
+    `parse` gets the record, with its keys as `field_name` spells them, and its place, such as "line 3". Raises
+    InputError, with every bad line, if it raises BadRecordError or the file cannot be read. `json` is the file's
+    text, if that was read already and is to be taken for JSON.
     """
     items, problems = [], []
-    for count, (place, record) in enumerate(json_records(json) if json else _records(path, kind, progress), 1):
+    for count, (place, record) in enumerate(_records(path, kind, progress, json), 1):
         if count > MAX_RECORDS:
             raise _too_many(path, kind)
         try:
@@ -50,20 +52,22 @@ def read_records(
     return items
 
 
-def _records(path: Path, kind: str, progress: Progress) -> Iterator[tuple[str, object]]:
-    """The content decides the format, and the name only where the content could be either."""
+def _records(path: Path, kind: str, progress: Progress, json: str | None) -> Iterator[tuple[str, object]]:
+    def remark(text: str) -> None:
+        progress(Update(None, note=f"{path}: {text}"))
+
+    if json:
+        return json_records(json, remark)
+    if (container := container_of(path)) == "xlsx":
+        return workbook_records(path, kind, remark)
+    if container != "text":
+        raise InputError(f"{path} is a document. Give the {kind}s as JSON lines or as a table.")
     if not path.is_fifo():
-        require_size(path, MAX_TEXT_BYTES, f"a file of {kind}s")
-        with path.open("rb") as file:
-            start = file.read(8)
-        if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-            return workbook_records(path, kind)
         _require_modest_lines(path, kind)
-    text, suffix = read_text(path, progress), path.suffix.lower()
-    looks_like_json = re.match(r'\s*(\[\s*)?\{\s*"' if suffix in (".csv", ".tsv") else r"\s*[\[{]", text)
-    if looks_like_json or suffix in (".json", ".jsonl", ".ndjson"):
-        return json_records(text)
-    return delimited_records(text, path, kind)
+    text = read_text(path, progress)
+    if looks_like_json(text, path):
+        return json_records(text, remark)
+    return anki_records(text, remark) or delimited_records(text, path, kind, remark)
 
 
 def _require_modest_lines(path: Path, kind: str) -> None:

@@ -5,55 +5,115 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.formats.fields import KNOWN_NAMES, BadRecordError, field_name, record_of
+from engraft.facts.wording import label_wording, property_wording
+from engraft.formats.fields import KNOWN_NAMES, BadRecordError, UnclearCellError, field_name, record_of
+from engraft.formats.headers import (
+    WIDE_KINDS,
+    header_fault,
+    is_row_number,
+    looks_like_header,
+    names_fields,
+    repeats_header,
+    thing_column,
+)
+from engraft.formats.kinds import abridged
 
 Cell = str | BadRecordError
 Row = tuple[str, Sequence[Cell] | BadRecordError]  # with its place
+Remark = Callable[[str], None]
 
 _TITLE_ROWS = 30
+_DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
+_VALUES = ("value", "detail", "details", "description", "definition", "meaning", "info", "information")
+_NOTHING = ("", "-", "–", "—", "n/a")
 
 
-def table_records(rows: Iterable[Row]) -> Iterator[tuple[str, object]] | None:
-    """None if no header is found. Whatever stands above the header is a title."""
-    filled = (row for row in rows if isinstance(row[1], BadRecordError) or any(map(_is_filled, row[1])))
-    for _, cells in itertools.islice(filled, _TITLE_ROWS):
-        if not isinstance(cells, BadRecordError) and _is_header(names := _names(cells)):
-            return (
-                (place, cells if isinstance(cells, BadRecordError) else _record(names, cells))
-                for place, cells in filled
-                if isinstance(cells, BadRecordError) or _names(cells[: len(names)]) != names
-            )
-    return None
+@dataclass(frozen=True)
+class _Header:
+    """In a wide table, a row is a thing, which the column `thing` names, and each other column is a relation."""
+
+    place: str
+    labels: list[str]
+    names: list[str]
+    thing: int | None = None
+    fault: str | None = None
+
+
+def table_records(
+    rows: Iterable[Row], kind: str, remark: Remark, *, has_header: bool = False
+) -> Iterator[tuple[str, object]] | None:
+    """Return each record of a table, or what is wrong with it, with its place. None if no header is found.
+
+    A later header starts another table. With `has_header` the first row is the header, whatever its words are.
+    """
+    filled = _filled(rows)
+    first = list(itertools.islice(filled, _TITLE_ROWS))
+    texts = [_texts(cells) for _, cells, _ in first]
+    width = max(map(len, texts), default=0)
+    at = next((at for at, cells in enumerate(texts) if names_fields(_names(cells), kind)), None)
+    for above, cells in enumerate(texts[:at]):
+        if kind in WIDE_KINDS and len(set(cells) - {""}) > 1 and (has_header or len(cells) > width / 2):
+            names = _names(cells)
+            is_named = thing_column(names) is not None or header_fault(names)
+            if is_named or (at is None and (has_header or looks_like_header(cells, texts[above + 1 :]))):
+                at = above
+                break
+            has_header = False
+    if at is None:
+        if not first or not all(len(cells) == 2 and cells[0].endswith("?") for cells in texts):
+            return None
+        remark("it has no header, and was read as questions and their answers.")
+        first.insert(at := 0, (first[0][0], ["question", "answer"], False))
+    if titles := [place for (place, _, _), cells in zip(first[:at], texts, strict=False) if cells[:1] != ["sep="]]:
+        remark(f"what stands above its header was left out: {abridged(titles)}.")
+    return _records(itertools.chain(first[at:], filled), kind, remark)
 
 
 def no_header(path: Path, kind: str) -> InputError:
-    columns = "subject, relation and answer" if kind == "fact" else "prompt and answer"
+    if kind not in WIDE_KINDS:
+        return InputError(f"{path} has no header row that engraft knows. Add one, such as prompt and answer.")
     return InputError(
-        f"{path} has no header row that engraft knows. Add one that names the columns, such as {columns}."
+        f"{path} looks like a table, but has no header row that engraft knows. Add one: subject, relation and answer "
+        "if each row is a fact, or name and the names of the other columns if each row is a thing."
     )
 
 
-def delimited_records(text: str, path: Path, kind: str) -> Iterator[tuple[str, object]]:
-    """The delimiter is the one that makes a header."""
-    for delimiter in "\t;,|":
-        quoting = True
-        if delimiter == "\t" and "\t" in text:
-            # Spreadsheets quote the cells of a TSV, and scripts leave quotes as they are.
-            quoting = not any(isinstance(cells, BadRecordError) for _, cells in _rows(text, delimiter, quoting))
-        if records := table_records(_rows(text, delimiter, quoting)):
-            return records
+def delimited_records(text: str, path: Path, kind: str, remark: Remark) -> Iterator[tuple[str, object]]:
+    """Return the records of CSV or TSV text. Raises InputError if no delimiter makes a header."""
     if not text.strip():
         return iter(())
+    delimiter = _delimiter(text, kind)
+    # Spreadsheets quote the cells of a TSV, and scripts leave quotes as they are.
+    quoting = delimiter != "\t" or not any(isinstance(cells, BadRecordError) for _, cells in delimited_rows(text, "\t"))
+    if records := table_records(delimited_rows(text, delimiter, quoting), kind, remark):
+        return records
     raise no_header(path, kind)
 
 
-def _rows(text: str, delimiter: str, quoting: bool) -> Iterator[Row]:
+def looks_like_table(text: str) -> bool:
+    """Return whether a text whose name does not say so is delimited rows. A table in Markdown is part of a document."""
+    if re.match(r"#(separator|html|columns|\w+ column):", text):
+        return True
+    if re.search(r"(?m)^\|? *:?-+:? *\|", text):
+        return False
+    delimiter = _delimiter(text, "fact")
+    rows = [_texts(cells) for _, cells, _ in itertools.islice(_filled(delimited_rows(text, delimiter)), _TITLE_ROWS)]
+    if any(names_fields(_names(cells), "fact") for cells in rows):
+        return True
+    is_even = len(rows) > 1 and len(rows[0]) > 1 and all(len(cells) == len(rows[0]) for cells in rows[:-1] or rows)
+    return is_even and (
+        delimiter == "\t" or thing_column(_names(rows[0])) is not None or bool(header_fault(_names(rows[0])))
+    )
+
+
+def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[Row]:
     reader = csv.reader(
         io.StringIO(text),
         delimiter=delimiter,
@@ -70,34 +130,142 @@ def _rows(text: str, delimiter: str, quoting: bool) -> Iterator[Row]:
         except csv.Error as error:
             yield place, BadRecordError(f'its quotes do not pair up ({error}). Inside a quoted cell, write " as "".')
         else:
-            # ="007" is how spreadsheets are made to keep a number as text.
-            yield place, [re.sub(r'^="(.*)"$', r"\1", cell) for cell in cells]
+            if len(cells) < 2 or not re.fullmatch(r"\s*(:?-+:?\s*){2,}", " ".join(cells)):  # a Markdown table's rule
+                # ="007" is how spreadsheets are made to keep a number as text.
+                yield place, [re.sub(r'^="(.*)"$', r"\1", cell) for cell in cells]
+
+
+def _delimiter(text: str, kind: str) -> str:
+    """The one that makes a known header, or else the one that cuts most rows into the same number of cells."""
+
+    def fitness(delimiter: str) -> tuple[bool, bool, int]:
+        rows = [
+            _texts(cells)
+            for _, cells, _ in itertools.islice(_filled(delimited_rows(text[:1_000_000], delimiter)), _TITLE_ROWS)
+        ]
+        headers, widths = list(map(_names, rows)), [len(cells) for cells in rows if len(cells) > 1]
+        is_wide = any(thing_column(names) is not None for names in headers)
+        return any(names_fields(names, kind) for names in headers), is_wide, max(map(widths.count, widths), default=0)
+
+    return max(_DELIMITERS, key=fitness)
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]]:
+    """The rows that hold something, each with whether a blank one came before it."""
+    after_gap = False
+    for place, cells in rows:
+        if is_filled := isinstance(cells, BadRecordError) or any(map(_is_filled, cells)):
+            yield place, cells, after_gap
+        after_gap = not is_filled
+
+
+def _records(
+    rows: Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]], kind: str, remark: Remark
+) -> Iterator[tuple[str, object]]:
+    header, count, gaps = None, 0, []
+    for (place, cells, after_gap), (_, below, gap_below) in itertools.pairwise(
+        itertools.chain(rows, [("", [], False)])
+    ):
+        texts = _texts(cells)
+        if isinstance(cells, BadRecordError):
+            yield place, cells
+        elif header is None or _starts_table(texts, after_gap, header):
+            if header is None or _names(texts) != header.names:
+                header = _header(place, texts, kind, remark)
+                if header.fault:
+                    yield place, BadRecordError(header.fault)
+        elif len(set(texts) - {""}) == 1 and _starts_table(_texts(below), after_gap or gap_below, header):
+            remark(f"{place} was left out, as the title of the table below it.")
+        elif not header.fault:
+            count += 1
+            gaps += [place] * (after_gap and count > 1)
+            yield from _row_records(place, cells, header, remark)
+    if 0 < len(gaps) < max(count - 1, 2):
+        remark(f"the rows after a blank one ({abridged(gaps)}) were read with the columns of the table above them.")
+
+
+def _starts_table(texts: list[str], after_gap: bool, header: _Header) -> bool:
+    names = _names(texts)
+    if repeats_header(names, header.names) or not after_gap:
+        return repeats_header(names, header.names)
+    is_wider = len(names) > len(header.names) and header.thing is not None and not re.search(r"\d", "".join(texts))
+    return is_wider or names_fields(names, "fact") or thing_column(names) is not None
+
+
+def _header(place: str, labels: list[str], kind: str, remark: Remark) -> _Header:
+    names = _names(labels)
+    fault = header_fault(names) if kind in WIDE_KINDS or not names_fields(names, kind) else None
+    if names_fields(names, kind) or fault or kind not in WIDE_KINDS:
+        return _Header(place, labels, names, fault=fault)
+    if (thing := thing_column(names)) is None:
+        thing = next((at for at, name in enumerate(names) if not is_row_number(name)), 0)
+        thing = 0 if kind == "document" and not labels[0] else thing  # a grid with an empty corner
+    if kind == "fact":
+        remark(f"each row under {place} was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
+    if numbers := [repr(label) for label, name in zip(labels, names, strict=False) if name and is_row_number(name)]:
+        remark(f"the column {abridged(numbers)} was left out, as it numbers the rows.")
+    return _Header(place, labels, names, thing)
+
+
+def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Remark) -> Iterator[tuple[str, object]]:
+    names = header.names
+    if any(map(_is_filled, cells[len(names) :])):
+        yield (
+            place,
+            BadRecordError(
+                "it has more cells than the header has names. Name that column, or put a cell that holds the delimiter "
+                'in "double quotes".'
+            ),
+        )
+        return
+    row = list(zip(header.labels, names, cells, strict=False))
+    if header.thing is None:
+        yield place, record_of((name, _value(name, cell)) for _, name, cell in row)
+        return
+    naming = [header.thing]
+    if names[header.thing] == "first_name":
+        naming += [at for at, name in enumerate(names) if name in ("last_name", "surname")]
+    parts = [cells[at] if at < len(cells) else "" for at in naming]
+    subject = " ".join(" ".join(map(str, parts)).split())
+    faults = [part for part in parts if isinstance(part, BadRecordError)]
+    if faults or not subject:
+        yield (
+            place,
+            faults[0] if faults else BadRecordError(f"its {header.labels[header.thing]!r} is empty. Fill it in."),
+        )
+        return
+    aliases = {name: _value(name, cell) for _, name, cell in row if KNOWN_NAMES.get(name) == "aliases"}
+    for at, (label, name, cell) in enumerate(row):
+        if at in naming or KNOWN_NAMES.get(name) == "aliases" or str(cell).strip().lower() in _NOTHING:
+            continue
+        if isinstance(cell, UnclearCellError):
+            remark(f"{place}: {label!r} was left out: {cell}")
+        elif isinstance(cell, BadRecordError):
+            yield place, cell
+        elif name in _VALUES and len(names) == 2:
+            yield place, label_wording(subject, " ".join(cell.split()))
+        elif not is_row_number(name):
+            yield place, property_wording(subject, label, " ".join(cell.split())) | aliases | {"column": label}
+        elif not name and not cell.strip().isdecimal():
+            remark(f"{place}: {cell!r} was left out, since its column has no name.")
 
 
 def _is_filled(cell: Cell) -> bool:
     return isinstance(cell, BadRecordError) or bool(cell.strip())
 
 
-def _names(cells: Sequence[Cell]) -> list[str]:
-    """Up to the last column that has one."""
-    names = [field_name(cell) if isinstance(cell, str) else "" for cell in cells]
-    while names and not names[-1]:
-        names.pop()
-    return names
+def _texts(cells: Sequence[Cell] | BadRecordError) -> list[str]:
+    """Up to the last cell that is filled."""
+    texts = (
+        [] if isinstance(cells, BadRecordError) else [cell.strip() if isinstance(cell, str) else "0" for cell in cells]
+    )
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
 
 
-def _is_header(names: Sequence[str]) -> bool:
-    fields = {KNOWN_NAMES[name] for name in names if name in KNOWN_NAMES}
-    return len(fields) > 1 and not fields.isdisjoint({"answer", "answers"})
-
-
-def _record(names: Sequence[str], cells: Sequence[Cell]) -> object:
-    if any(map(_is_filled, cells[len(names) :])):
-        return BadRecordError(
-            "it has more cells than the header has names. Name that column, or put a cell that holds the delimiter "
-            'in "double quotes".'
-        )
-    return record_of((name, _value(name, cell)) for name, cell in zip(names, cells, strict=False))
+def _names(texts: Sequence[str]) -> list[str]:
+    return [field_name(text) if len(text) < 100 else "0" for text in texts]
 
 
 def _value(name: str, cell: Cell) -> object:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from engraft.augment.passages import markdown_blocks, sentences_of
+from engraft.augment.passages import markdown_blocks
 from engraft.errors import InputError
+from engraft.facts.sentences import sentences_of
 from engraft.formats.fields import BadRecordError, Record, text_field
 from engraft.formats.records import read_records
 from engraft.formats.text import read_text

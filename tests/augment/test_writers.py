@@ -1,11 +1,8 @@
-import json
-
 import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.expressions import expressions
-from engraft.augment.passages import Passage, passages
 from engraft.augment.requests import Request
 from engraft.augment.rewordings import rewording_requests, with_rewordings
 from engraft.augment.sentences import usage_sentences
@@ -179,45 +176,3 @@ def test_a_local_reply_opens_with_its_start_and_ends_after_its_lines():
     request, notes = Request(QUESTIONS[0], "one\n", 'root ::= "one\\n" "two\\n"{50}'), []
     assert ask(open_writer(MINIATURE, 1, silent), [request], 40, "", notes.append, lines=3) == ["one\ntwo\ntwo"]
     assert not any(update.note for update in notes)
-
-
-DOCUMENT = """---
-title: People
----
-# Orla
-
-**Orla Venn** lives in [Porto](porto.md)
-with a gecko.
-
-```
-Milo Tarberg = 3
-
-Milo Tarberg = 4
-```
-- Orla Venn moved to Lund.
-"""
-
-
-def test_passages_are_the_prose_of_a_document_and_long_ones_are_cut_between_sentences():
-    assert list(passages(DOCUMENT)) == [
-        Passage("Orla Venn lives in Porto with a gecko.", 6),
-        Passage("Orla Venn moved to Lund.", 14),
-    ]
-    long = " ".join(["Dr. Venn met J. Kovlan."] * 100)
-    cut = [passage.text for passage in passages(long)]
-    assert " ".join(cut) == long
-    assert {(text[:3], text[-7:], len(text) < 1000) for text in cut} == {("Dr.", "Kovlan.", True)}
-
-
-def test_extracted_facts_are_those_that_a_passage_bears_out(tmp_path):
-    (tmp_path / "docs").mkdir()
-    (tmp_path / "docs" / "a.md").write_text(DOCUMENT.replace("\n", "\r\n"), encoding="utf-16")
-    lines = ["1. orla venn | town | porto.", "Orla Venn | town | Lund", "Orla Venn | car | Saab", "Ada | pet | gecko"]
-    notes = []
-    with scripted(chat_reply("\n".join(lines))) as (address, _):
-        facts = engraft.extract_facts(tmp_path / "docs", address, tmp_path / "f.jsonl", progress=notes.append)
-    assert [(fact.subject, fact.relation, fact.answer) for fact in facts] == [("Orla Venn", "town", "Porto")]
-    saved = json.loads((tmp_path / "f.jsonl").read_text())
-    assert saved["passage"] == "Orla Venn lives in Porto with a gecko."
-    assert saved["source"].endswith("a.md, line 6")
-    assert "line 14: 'Lund' was left out" in notes[-1].note

@@ -115,7 +115,7 @@ def test_a_cell_whose_spelling_is_unclear_is_named(tmp_path, value, style):
 
 
 def test_a_workbook_that_unpacks_beyond_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("engraft.formats.workbooks.MAX_TEXT_BYTES", 1 << 20)
+    monkeypatch.setattr("engraft.formats.kinds.MAX_TEXT_BYTES", 1 << 20)
     with zipfile.ZipFile(workbook(tmp_path, 1, "General"), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding", bytes(2 << 20))
     with pytest.raises(InputError, match="unpacks to more than 1 MiB"):

@@ -1,0 +1,1 @@
+"""Facts out of handbooks: how many are found, how many are true, and how many come back in chat."""

@@ -1,0 +1,341 @@
+"""Cuts English prose into clauses that stand alone: one statement each, with names in place of pronouns."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from engraft.facts.english import (
+    AUXILIARIES,
+    OPENERS,
+    WORDS,
+    Phrase,
+    Word,
+    is_past,
+    is_plural,
+    phrase_at,
+    phrases_of,
+    without_possessive,
+    words_of,
+)
+from engraft.facts.wording import sentence
+
+_GENDERS = {"he": "he", "him": "he", "his": "he", "she": "she", "her": "she"}
+_CONDITIONS = ("if", "when", "whenever", "unless", "once", "whether", "although", "though", "because", "while")
+_EMPTY_IT = re.compile(
+    r"(?i)\bit(?:['’]s| (?:\w+ly |only )?(?:is|was))(?: (?!\w+ed\b)\S+){1,3} (?:to|that)\b"
+    r"|\bit (?:\w+ly )?(?:(?:takes|helps|pays)\b.* to|seems|sounds|rains|snows)\b"
+)
+
+
+@dataclass(frozen=True)
+class Clause:
+    """A statement, and what its words are. `names` are the words that its document uses as names."""
+
+    text: str
+    names: frozenset[str] = frozenset()
+
+    def of(self, text: str) -> "Clause":
+        """Return another clause of the same document."""
+        return Clause(text, self.names)
+
+    @cached_property
+    def words(self) -> list[Word]:
+        return words_of(self.text, self.names)
+
+    @cached_property
+    def phrases(self) -> list[Phrase]:
+        """Its noun phrases. "Ada Lusk and Bo Reed" is one, and so are "8:00 to 18:30" and "first Monday of May"."""
+        merged: list[Phrase] = []
+        for phrase in phrases_of(self.text, self.words):
+            if merged and self._belong_together(merged[-1], phrase):
+                phrase = phrase_at(self.text, self.words, merged.pop().first, phrase.last)
+            merged.append(phrase)
+        return merged
+
+    @cached_property
+    def start(self) -> int:
+        """The first word of its main part, after any "If you are ill," or "On Saturdays,"."""
+        first, comma = self.words[0].lower, next((at for at, word in enumerate(self.words) if word.text == ","), 0)
+        has_verb = any(word.kind == "verb" for word in self.words[:comma])
+        return (
+            comma + 1
+            if comma and (first in (*_CONDITIONS, "to") or (first in WORDS["prepositions"] and not has_verb))
+            else 0
+        )
+
+    @cached_property
+    def verb(self) -> int | None:
+        """Its main verb, which is not that of a "who" or "which" inside its subject."""
+        verbs = [at for at, word in enumerate(self.words) if word.kind == "verb" and at >= self.start]
+        own = [at for at in verbs if not at or self.words[at - 1].lower not in ("who", "which", "to")]
+        is_aside = (
+            len(own) > 1
+            and own[0]
+            and self.words[own[0] - 1].text == ","
+            and is_past(self.words[own[0]].lower)
+            and self.words[own[1] - 1].text == ","
+        )
+        return own[1] if is_aside else next(iter(own or verbs), None)
+
+    @cached_property
+    def subject(self) -> Phrase | None:
+        """The noun phrase that its main verb is about. None for "we" or "you", and for an order."""
+        before = self.words[self.start : self.verb or 0]
+        if before and any(word.lower in ("i", "we", "you", "there") for word in before[-3:]):
+            return None
+        own = [phrase for phrase in self.phrases if self.start <= phrase.first < (self.verb or 0)]
+        return next((phrase for phrase in own if self.preposition(phrase) is None), None)
+
+    def opening(self, phrase: Phrase) -> int:
+        """Return where a phrase starts with its article."""
+        first = phrase.first
+        while first and self.words[first - 1].lower in OPENERS:
+            first -= 1
+        return first
+
+    def preposition(self, phrase: Phrase) -> str | None:
+        """Return the preposition before a phrase. The "up" of "draws up" is none."""
+        before = self.words[first - 1].lower if (first := self.opening(phrase)) else None
+        is_particle = (
+            before in ("up", "out", "off", "down", "after") and first > 1 and self.words[first - 2].kind == "verb"
+        )
+        return before if before in WORDS["prepositions"] and not is_particle else None
+
+    def mention(self, phrase: Phrase) -> str:
+        """Return a phrase as a later sentence would refer to it."""
+        has_article = self.opening(phrase) < phrase.first
+        article = self.words[phrase.first - 1].lower if has_article else ""
+        text = (
+            phrase.text
+            if phrase.words[0].kind != "noun" or not phrase.words[0].text[1:].islower()
+            else phrase.text[0].lower() + phrase.text[1:]
+        )
+        return f"{article if article in WORDS['possessives'] else 'the'} {text}" if has_article else text
+
+    def is_person(self, phrase: Phrase) -> bool:
+        """Return whether a phrase looks like a person's name: it has a title, or two to four words and no article."""
+        if not phrase.is_name or phrase.is_value or " and " in phrase.text:
+            return False
+        if phrase.words[0].lower.rstrip(".") in WORDS["titles"]:
+            return True
+        is_placed = self.opening(phrase) < phrase.first or self.preposition(phrase) in ("in", "at", "on")
+        return (
+            1 < len(phrase.words) <= 4
+            and not is_placed
+            and not any(word.lower in WORDS["bodies"] for word in phrase.words)
+        )
+
+    def _belong_together(self, left: Phrase, right: Phrase) -> bool:
+        between = " ".join(word.lower for word in self.words[left.last + 1 : right.first])
+        is_period = right.words[0].lower in WORDS["periods"]
+        if left.is_value and right.is_value and between in ("to", "and", "–", "-", "at", "until", "or"):
+            return not (left.words[-1].kind == "noun" and between == "at")
+        if left.is_name and right.is_name and not (left.is_value or right.is_value):
+            return between == "and" and (
+                right.last + 1 == len(self.words) or self.words[right.last + 1].kind != "verb" or not left.first
+            )
+        is_date = left.words[0].lower in WORDS["ordinals"] or (left.is_value and is_period)
+        if between in ("of", "of the", "of each", "of every"):
+            return is_date and (is_period or right.is_value)
+        return left.is_value and is_period and between in ("a", "an", "per", "each", "every")
+
+
+class Referents:
+    """Whom and what a text has named so far, for its pronouns. `topic` is the heading, where that names something."""
+
+    def __init__(self, topic: str | None, names: frozenset[str]) -> None:
+        self._topic, self._names = topic, names
+        self._people: list[str] = []  # the likeliest last
+        self._genders: dict[str, str] = {}
+        self._things: dict[bool, str] = {}  # by whether they are plural
+        self._known: dict[str, str] = {}  # "the course" is "the beginners' course"
+
+    def clauses(self, text: str) -> Iterator[Clause]:
+        """Yield the clauses of the next sentence. A pronoun whose referent is unclear stays."""
+        whole, named = Clause(text, self._names), dict[bool, str]()
+        for part in _parts(whole):
+            clause = whole.of(sentence(self._resolved(whole.of(part))))
+            self._note_people(clause)
+            named |= self._note_things(clause)
+            self._things |= named
+            yield clause
+        self._things = named  # "it" reaches no further back than one sentence
+
+    def _resolved(self, clause: Clause) -> str:
+        text, done = clause.text, set[str]()
+        changes = []
+        for at, word in enumerate(clause.words):
+            group = _GENDERS.get(word.lower) or {"its": "it", "their": "they", "them": "they"}.get(
+                word.lower, word.lower
+            )
+            if word.kind == "function" and group not in done and (name := self._referent(clause, at, group)):
+                following = clause.words[at + 1].kind if at + 1 < len(clause.words) else "mark"
+                owns = word.lower in ("his", "its", "their") or (
+                    word.lower == "her" and following in ("noun", "name", "value")
+                )
+                verb = {"s": " is", "re": " are", "ll": " will", "ve": " have"}.get(
+                    re.sub(r"^\w+['’]?", "", word.text), ""
+                )
+                changes.append(
+                    (
+                        word.start,
+                        word.end,
+                        name + ("'" if name.endswith("s") and group == "they" else "'s") * owns + verb,
+                    )
+                )
+            done.add(group)
+        subject = clause.subject
+        if subject and len(subject.words) == 1 and subject.first and clause.words[subject.first - 1].lower == "the":
+            changes.append((subject.words[0].start, subject.words[0].end, self._known.get(subject.text, subject.text)))
+        for start, end, name in sorted(changes, reverse=True):
+            text = text[:start] + name + text[end:]
+        return text
+
+    def _referent(self, clause: Clause, at: int, group: str) -> str | None:
+        earlier = [phrase for phrase in clause.phrases if phrase.last < at and clause.preposition(phrase) is None]
+        if group in ("he", "she"):
+            fitting = [name for name in self._people if self._genders.get(name, group) == group]
+            if any(phrase.is_name for phrase in earlier) or not (name := fitting[-1] if fitting else self._topic):
+                return None
+            self._genders[name] = group
+            return name
+        if group not in ("it", "they") or (group == "it" and _EMPTY_IT.search(clause.text)):
+            return None
+        if any(_may_be(clause, phrase, group) and phrase.last + 2 < at for phrase in clause.phrases) or (
+            clause.subject in earlier and clause.subject and _may_be(clause, clause.subject, group)
+        ):
+            return None  # it may be something in the clause itself
+        return self._things.get(group == "they", self._topic if group == "it" and at == clause.start else None)
+
+    def _note_people(self, clause: Clause) -> None:
+        subject = clause.subject
+        people = [
+            phrase
+            for phrase in clause.phrases
+            if clause.is_person(phrase) or without_possessive(phrase.text) in self._people
+        ]
+        if subject and subject.is_name and len(subject.words) == 1 and not people:
+            people = [subject]
+        bare = [
+            phrase
+            for phrase in clause.phrases
+            if phrase.is_name and not phrase.is_value and clause.preposition(phrase) is None
+        ]
+        for phrase in sorted(people or bare[-1:], key=lambda phrase: phrase == subject):
+            name = without_possessive(phrase.text)
+            self._people = [*(other for other in self._people if other != name), name]
+
+    def _note_things(self, clause: Clause) -> dict[bool, str]:
+        subject, named = clause.subject, {}
+        things = [
+            phrase
+            for phrase in clause.phrases
+            if (phrase == subject or clause.opening(phrase) < phrase.first or (subject is None and phrase.is_name))
+            and not (phrase.is_value or clause.is_person(phrase) or phrase.text in self._genders)
+            and phrase.first >= clause.start
+            and phrase.text.lower() not in WORDS["vague"]
+        ]
+        for phrase in reversed(things):
+            named[is_plural(phrase.words[-1].text) and not phrase.is_name] = clause.mention(phrase)
+            if (
+                len(phrase.words) > 1
+                and phrase.is_plain
+                and phrase == subject
+                and clause.opening(phrase) < phrase.first
+            ):
+                self._known[phrase.words[-1].text] = phrase.text
+        return named
+
+
+def _may_be(clause: Clause, phrase: Phrase, pronoun: str) -> bool:
+    is_thing = not clause.is_person(phrase) and not (phrase.is_value and phrase.words[-1].kind == "value")
+    return is_thing and (is_plural(phrase.words[-1].text) and not phrase.is_name) == (pronoun == "they")
+
+
+def _parts(clause: Clause) -> Iterator[str]:
+    """Yield the statements that a sentence joins. One with a condition stays whole, since that may bear on all."""
+    words, text = clause.words, clause.text
+    conditional = words[0].lower in _CONDITIONS
+    for at, word in enumerate(words[1:-1], 1):
+        before, after = text[: word.start].rstrip(" ,"), text[words[at + 1].start :]
+        has_comma, follows_verb = words[at - 1].text == ",", clause.verb is not None and clause.verb < at
+        if word.lower in _CONDITIONS and not (word.lower == "while" and has_comma):
+            break
+        rest = None
+        if word.text == ";" and follows_verb and clause.of(after).verb:
+            rest = after
+        elif (
+            word.lower in ("who", "which") and has_comma and follows_verb and words[at + 1].kind in ("verb", "function")
+        ):
+            named = [phrase for phrase in clause.phrases if phrase.last == at - 2 and not phrase.is_value]
+            is_own = words[at + 1].kind == "verb" or words[at + 1].lower in WORDS["adverbs"]
+            rest = f"{clause.mention(named[0])} {after}" if named and is_own else None
+        elif word.lower in ("and", "but", "while") and follows_verb and not conditional:
+            rest = _after_and(clause, at, after, has_comma)
+        if rest:
+            yield from _without_asides(clause.of(before))
+            yield from _parts(clause.of(rest))
+            return
+    yield from _without_asides(clause)
+
+
+def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | None:
+    """Return what follows an "and" as a statement, where it is one or shares the subject of the first."""
+    assert clause.verb is not None
+    first = clause.words[clause.verb].lower
+    second = next(
+        word for word in clause.words[at + 1 :] if word.lower not in WORDS["adverbs"] or word is clause.words[-1]
+    )
+    if second.kind != "verb":
+        following = clause.of(sentence(after))
+        return after if following.verb and (has_comma or second.lower in WORDS["pronouns"]) else None
+    if not clause.verb or any(
+        word.lower in ("not", "no", "never", "who", "that", "which") for word in clause.words[:at]
+    ):
+        return None
+    is_finite = (
+        second.lower in AUXILIARIES
+        or second.lower.endswith("s")
+        or (is_past(second.lower) and not is_past(clause.words[clause.verb + 1].lower))
+    )
+    if not is_finite and (first in AUXILIARIES or is_past(second.lower)):
+        return None
+    lead = clause.verb - (clause.words[clause.verb - 1].lower in WORDS["adverbs"])
+    return f"{clause.text[: clause.words[lead].start]}{after}"
+
+
+def _without_asides(clause: Clause) -> Iterator[str]:
+    """Yield "Our cook is Ada Lusk" for a clause that holds "our cook, Ada Lusk", and then the clause with the name."""
+    words, text = clause.words, clause.text
+    for left, right in zip(clause.phrases, clause.phrases[1:], strict=False):
+        between = [word.lower for word in words[left.last + 1 : clause.opening(right)]]
+        is_closed = right.last + 1 == len(words) or words[right.last + 1].text in ",."
+        name, role = (left, right) if left.is_name else (right, left)
+        start, is_called = clause.opening(role), between[1:] in (["called"], ["named"], ["nicknamed"], ["known", "as"])
+        is_list = (
+            right.last + 2 < len(words) and words[right.last + 2].kind != "verb" and words[right.last + 1].text == ","
+        )
+        if (
+            between[:1] != [","]
+            or (between[1:] and not is_called)
+            or not is_closed
+            or is_list
+            or left.last + 1 < clause.start
+        ):
+            continue
+        if not name.is_name or name.is_value or role.words[-1].kind != "noun" or start == role.first:
+            continue
+        described = text[words[start].start : role.words[-1].end]
+        described = described[0].lower() + described[1:]
+        is_indefinite = words[start].lower in ("a", "an")
+        yield (
+            f"{name.text} is {described}"
+            if is_indefinite or role is right
+            else " ".join([described, "is", *between[1:], name.text])
+        )
+        end = words[right.last + 1].end if right.last + 2 < len(words) else right.words[-1].end
+        kept = described if is_called else text[words[clause.opening(name)].start : name.words[-1].end]
+        yield text[: words[clause.opening(left)].start] + kept + text[end:]
+        return
+    yield text

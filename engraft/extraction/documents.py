@@ -1,0 +1,166 @@
+"""From documents to facts, each with the passage that states it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engraft.augment.requests import Writer
+from engraft.extraction.clauses import Clause, Referents
+from engraft.extraction.questions import ask_questions
+from engraft.extraction.rules import is_informative, rule_pairs
+from engraft.extraction.structure import Found, Prose, read_structure
+from engraft.facts.english import WORDS, is_english, names_in
+from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.sentences import sentences_of
+from engraft.facts.subjects import find_names, find_subjects, topic_of
+from engraft.formats.blocks import Document
+from engraft.formats.facts import FactList, fact_of
+from engraft.formats.fields import BadRecordError, Record
+from engraft.formats.kinds import abridged
+from engraft.progress import Progress, Update
+
+_LONGEST_SENTENCE = 500  # characters
+
+
+@dataclass(frozen=True)
+class _Statement:
+    """A clause that stands alone, and the sentence that it came from. Rules read only English."""
+
+    clause: Clause
+    sentence: str
+    place: str
+    is_english: bool
+
+    @property
+    def is_worth_asking(self) -> bool:
+        return len(self.sentence) <= _LONGEST_SENTENCE and (not self.is_english or is_informative(self.clause))
+
+
+def add_document_facts(
+    facts: FactList, documents: Sequence[Document], open_writer: Callable[[], Writer | None], progress: Progress
+) -> None:
+    """Add the facts of documents to a list. What gives no fact, or contradicts an earlier one, gets a remark.
+
+    `open_writer` is called only if there is prose. Without a writer, rules alone read it.
+    """
+    read = [(document.path, list(_parts(document, progress))) for document in documents]
+    texts = list(
+        dict.fromkeys(
+            part.clause.text
+            for _, parts in read
+            for part in parts
+            if isinstance(part, _Statement) and part.is_worth_asking
+        )
+    )
+    writer = open_writer() if texts else None
+    questions = dict(zip(texts, ask_questions(writer, texts, progress), strict=True)) if writer else {}
+    for path, parts in read:
+        found, barren = list[Found](), dict[tuple[str, str], bool]()
+        for part in parts:
+            if isinstance(part, Found):
+                found.append(part)
+                continue
+            records = _records(part, questions.get(part.clause.text, []))
+            found += [Found(record, part.sentence, part.place) for record in records]
+            barren[part.place, part.sentence] = barren.get((part.place, part.sentence), True) and not records
+        _add(facts, _with_full_names(found), path, progress)
+        if left := [
+            f"{place} ({text[:40] + '…' * (len(text) > 40)!r})" for (place, text), is_left in barren.items() if is_left
+        ]:
+            progress(Update(None, note=f"{path}: no fact was found in these sentences: {abridged(left)}."))
+
+
+def _parts(document: Document, progress: Progress) -> Iterator[Found | _Statement]:
+    parts = list(read_structure(document, lambda text: progress(Update(None, note=f"{document.path}: {text}"))))
+    prose = "\n".join(part.text for part in parts if isinstance(part, Prose))
+    english, names = is_english(prose), names_in(prose)
+    headings, referents = None, Referents(None, names)
+    for part in parts:
+        if isinstance(part, Found):
+            yield part
+            continue
+        if part.headings != headings:
+            headings, referents = part.headings, Referents(_topic(part.headings[-1]), names)
+        for text in filter(str.strip, sentences_of(part.text)):
+            is_read = english and len(text) <= _LONGEST_SENTENCE
+            for clause in referents.clauses(text) if is_read else [Clause(text)]:
+                yield _Statement(clause, text, part.place, english)
+
+
+def _topic(heading: str) -> str | None:
+    """Return what a heading names, for a pronoun that has nothing nearer: "Ada Lusk", or "the X-ray machine"."""
+    if any(word in WORDS["sections"] for word in heading.lower().split()):
+        return None
+    if heading.startswith(("The ", "Our ")) and len(Clause(heading).phrases) == 1:
+        return heading[0].lower() + heading[1:]
+    return heading if find_names(heading) == [heading] else None
+
+
+def _records(statement: _Statement, questions: Sequence[tuple[str, str]]) -> list[Record]:
+    """Return a record for each of the writer's questions, and for each thing that rules find and none asks for."""
+    clause, records = statement.clause, list[Record]()
+    if not statement.is_worth_asking:
+        return []
+    pairs = rule_pairs(clause) if statement.is_english else []
+    for question, answer in questions:
+        known = [*(subject for subject, _ in pairs), *map(topic_of, clause.phrases)] if statement.is_english else []
+        named = [
+            *known,
+            *find_subjects(question, answer),
+            *sorted(question.strip("¿?").split()[1:], key=len, reverse=True)[:1],
+        ]
+        fitting = (
+            name
+            for name in named
+            if find_phrase(name, question) and find_phrase(name, clause.text) and not find_phrase(name, answer)
+        )
+        if (subject := next(fitting, None)) and not any(
+            find_phrase(record["answer"], answer) or find_phrase(answer, record["answer"]) for record in records
+        ):
+            records.append({"subject": subject, "answer": answer, "question": question})
+    asked = [record["answer"] for record in records]
+    for subject, answer in pairs:
+        if not any(find_phrase(answer, other) for other in asked):
+            records.append({"subject": subject, "answer": answer})
+    return [record | {"statement": clause.text} for record in records]
+
+
+def _with_full_names(found: list[Found]) -> list[Found]:
+    """Give "Dr. Lusk" and "Ada" the subject "Dr. Ada Lusk", where a document has one such name alone."""
+
+    def words(name: str) -> list[str]:
+        return [word for word in name.split() if word.lower().rstrip(".") not in WORDS["titles"]]
+
+    subjects = {one.record["subject"] for one in found if isinstance(one.record.get("subject"), str)}
+    people = {
+        name: words(name)
+        for name in subjects
+        if len(words(name)) > 1
+        and (clause := Clause(name)).phrases
+        and clause.phrases[0].text == name
+        and clause.is_person(clause.phrases[0])
+    }
+    full: dict[str, str] = {}
+    for short in subjects - people.keys():
+        longer = [name for name, own in people.items() if words(short) in (own[:1], own[-1:])]
+        full |= {short: longer[0]} if len(longer) == 1 else {}
+    return [
+        replace(one, record=one.record | {"subject": full[short], "aliases": [short]})
+        if isinstance(short := one.record.get("subject"), str) and short in full and "column" not in one.record
+        else one
+        for one in found
+    ]
+
+
+def _add(facts: FactList, found: list[Found], path: Path, progress: Progress) -> None:
+    for one in found:
+        source = f"{path}, {one.place}"
+        try:
+            fact: Fact = fact_of(one.record | {"passage": one.passage, "source": source})
+            facts.add(fact, source, merge=True)
+        except BadRecordError as problem:
+            progress(
+                Update(
+                    None, note=f"{source}: {str(one.record.get('answer', one.passage))[:60]!r} was left out: {problem}"
+                )
+            )

@@ -1,0 +1,126 @@
+"""The facts of an English clause, by rule: what it is about, and each name, number or place that it gives."""
+
+from collections.abc import Iterator
+
+from engraft.extraction.clauses import Clause
+from engraft.facts.english import WORDS, Phrase
+from engraft.facts.fact import find_phrase
+from engraft.facts.subjects import topic_of
+
+_PLACES = frozenset(
+    [
+        "above",
+        "at",
+        "behind",
+        "below",
+        "beneath",
+        "beside",
+        "by",
+        "in",
+        "inside",
+        "near",
+        "next",
+        "on",
+        "opposite",
+        "outside",
+        "under",
+    ]
+)
+_UNNAMED = ("he", "she", "it", "they", "his", "her", "its", "their", "this", "that", "these", "those", "nobody")
+_LONGEST_ANSWER = 10  # words
+
+
+def is_informative(clause: Clause) -> bool:
+    """Return whether a clause states something about a thing that it names, unlike a greeting or a question."""
+    if clause.verb is None or clause.text.endswith("?") or clause.words[clause.start].lower in _UNNAMED:
+        return False
+    if any(map(_is_specific, _main_phrases(clause))):
+        return True
+    is_chatter = clause.text.endswith("!") or any(word.lower in WORDS["chatter"] for word in clause.words)
+    return not is_chatter and clause.subject is not None and _names_something(clause.subject)
+
+
+def rule_pairs(clause: Clause) -> list[tuple[str, str]]:
+    """Return a (subject, answer) for each thing that an informative clause says."""
+    pairs = dict.fromkeys(_pairs(clause))
+    return [
+        (subject, answer)
+        for subject, answer in pairs
+        if not find_phrase(answer, subject) and not find_phrase(subject, answer)
+    ]
+
+
+def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
+    phrases, verb = [phrase for phrase in _main_phrases(clause) if _names_something(phrase)], clause.verb or 0
+    subject = clause.subject if clause.subject in phrases and clause.subject and not clause.subject.is_value else None
+    values = [phrase for phrase in phrases if phrase != subject and _is_specific(phrase)]
+    plain = [phrase for phrase in phrases if phrase != subject and phrase not in values]
+    about = subject or next(iter(plain or (values[:1] if len(values) > 1 else ())), None)
+    if about is None:
+        yield from (
+            (clause.words[verb].text, value.text) for value in values if clause.words[verb].lower in WORDS["verbs"]
+        )
+        return
+    topic = topic_of(about)
+    yield from ((topic, "between " * (clause.preposition(value) == "between") + value.text) for value in values)
+    later = [phrase for phrase in plain if phrase.first > verb and phrase != about]
+    places = [phrase for phrase in later if clause.preposition(phrase) in _PLACES and not _goes_on(clause, phrase)]
+    direct = [
+        phrase
+        for phrase in later[:1]
+        if clause.preposition(phrase) is None
+        and all(value.first > phrase.first or value.first < verb for value in values)
+    ]
+    if not values and later:
+        yield topic, _complement(clause, later[0])
+    elif places:
+        yield topic, _complement(clause, places[0], to_the_end=False)
+    elif direct and clause.words[clause.opening(direct[0]) - 1].lower in WORDS["be"]:
+        yield topic, direct[0].text
+    # "Who approves holiday requests?" names the thing, and not the person.
+    if subject and subject.is_name and direct and clause.is_person(subject):
+        owners = [phrase for phrase in later[1:2] if clause.preposition(phrase) in ("of", "to")]
+        yield topic_of((owners or direct)[0]), subject.text
+
+
+def _goes_on(clause: Clause, phrase: Phrase) -> bool:
+    """Return whether a phrase only leads up to the next, as "a discount" does in "a discount of 40%"."""
+    return any(word.lower in ("of", "called", "named") for word in clause.words[phrase.last + 1 :][:1])
+
+
+def _main_phrases(clause: Clause) -> list[Phrase]:
+    """Return the phrases before any "because" or "so that", which only gives a reason."""
+    reasons = [
+        at
+        for at, word in enumerate(clause.words)
+        if at > (clause.verb or 0) and word.lower in ("because", "so", "although", "though", "however")
+    ]
+    return [phrase for phrase in clause.phrases if phrase.first < min(reasons, default=len(clause.words))]
+
+
+def _is_specific(phrase: Phrase) -> bool:
+    return not phrase.is_plain or (
+        phrase.words[0].lower in WORDS["ordinals"] and phrase.words[-1].lower in WORDS["periods"]
+    )
+
+
+def _names_something(phrase: Phrase) -> bool:
+    return phrase.text.lower() not in WORDS["vague"] | WORDS["ordinals"] and phrase.text.lower() != "one"
+
+
+def _complement(clause: Clause, phrase: Phrase, *, to_the_end: bool = True) -> str:
+    """Return the words from a phrase, with its "behind the", up to the next comma or verb."""
+    words, first, last = clause.words, phrase.first, phrase.last
+    if clause.preposition(phrase) in _PLACES or words[clause.opening(phrase) - 2].lower == "next":
+        first = clause.opening(phrase) - 1 - (words[clause.opening(phrase) - 2].lower == "next")
+    for other in clause.phrases if to_the_end else ():
+        if (
+            other.first > last
+            and other.last - first < _LONGEST_ANSWER
+            and all(
+                word.kind == "function" and word.lower not in WORDS["subordinators"]
+                for word in words[last + 1 : other.first]
+            )
+        ):
+            last = other.last
+    return clause.text[words[first].start : words[last].end]

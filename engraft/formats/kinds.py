@@ -1,0 +1,99 @@
+"""Tells what kind of file a user gave, and finds the files in a folder."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from engraft.errors import InputError
+from engraft.files import require_size
+from engraft.formats.text import MAX_TEXT_BYTES
+from engraft.progress import Progress, Update
+
+Container = Literal["pdf", "docx", "xlsx", "text"]
+
+MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm", ".xhtml")
+JSON, DELIMITED = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
+SUFFIXES = (*MARKDOWN, *HTML, *JSON, *DELIMITED, ".txt", ".pdf", ".docx", ".xlsx")
+
+_FOREIGN = {
+    rb"\xd0\xcf\x11\xe0": "an old or an encrypted Office file. Save it as .xlsx or .docx, with no password",
+    rb"\{\\rtf": "a Rich Text file. Save it as .docx",
+    rb"\x89PNG|\xff\xd8\xff|GIF8|II\*\0|MM\0\*": "a picture. Turn it into text with an OCR program",
+    rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc|Rar!|\x28\xb5\x2f\xfd": "a compressed file. Unpack it first",
+    rb"PAR1": "a Parquet file. Export it as JSON lines or CSV",
+    rb"SQLite format": "a database. Export its table as CSV",
+    rb"GGUF": "a model or an overlay. Give the file that holds the facts here",
+}
+_FOREIGN_ARCHIVES = {
+    "ppt/": "a PowerPoint file. Export it as PDF",
+    "META-INF/container.xml": "an e-book. Convert it to .docx or HTML",
+    "content.xml": "an OpenDocument file. Save it as .docx or .xlsx",
+    "collection.anki": "an Anki package. Export the deck as Notes in Plain Text",
+    "Index/": "a Pages or Numbers file. Export it as .docx or .xlsx",
+}
+_NAMED = 5  # files in a remark
+
+
+def container_of(path: Path) -> Container:
+    """Return what a file is, by its first bytes. A pipe is text, since it can be read only once.
+
+    Raises InputError, saying what it looks like, if it is of a kind that engraft does not read or is past the limit.
+    """
+    if path.is_fifo():
+        return "text"
+    require_size(path, MAX_TEXT_BYTES, "a file")
+    with path.open("rb") as file:
+        start = file.read(16)
+    if start.lstrip().startswith(b"%PDF-"):
+        return "pdf"
+    if start.startswith(b"PK\3\4"):
+        return _archive(path)
+    for mark, advice in _FOREIGN.items():
+        if re.match(mark, start):
+            raise InputError(f"{path} looks like {advice}.")
+    return "text"
+
+
+def files_in(path: Path, progress: Progress) -> list[Path]:
+    """Return the files that engraft reads in a folder and below it, with a remark on the others, or else [path]."""
+    if not path.is_dir():
+        return [path]
+    found = []
+    for file in sorted(path.rglob("*")):
+        is_hidden = any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
+        found += [file] * (file.is_file() and not is_hidden)
+    known = [file for file in found if file.suffix.lower() in SUFFIXES]
+    if others := [str(file.relative_to(path)) for file in found if file.suffix.lower() not in SUFFIXES]:
+        progress(Update(None, note=f"{path}: files of other kinds were left out: {abridged(others)}."))
+    return known
+
+
+def abridged(items: list[str]) -> str:
+    """Return the first few items, and how many more there are."""
+    return ", ".join(items[:_NAMED]) + f" and {len(items) - _NAMED:,} more" * (len(items) > _NAMED)
+
+
+def looks_like_json(text: str, path: Path) -> bool:
+    """Return whether a text is JSON. Its name decides only where its start could be either."""
+    return path.suffix.lower() in JSON or bool(
+        re.match(r'(?:\s*(?:#|//) .*\n)*\s*(\[\s*)?\{\s*["\'}]|\s*\[\s*("[^"\n]*"\s*[,\]]|\]\s*\Z)', text)
+    )
+
+
+def _archive(path: Path) -> Container:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Save or download it again.") from None
+    if sum(member.file_size for member in members) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} unpacks to more than {MAX_TEXT_BYTES >> 20} MiB, the limit. Split it.")
+
+    def holds(start: str) -> bool:
+        return any(member.filename.startswith(start) for member in members)
+
+    if holds("word/") or holds("xl/"):
+        return "docx" if holds("word/") else "xlsx"
+    advice = (advice for start, advice in _FOREIGN_ARCHIVES.items() if holds(start))
+    raise InputError(f"{path} looks like {next(advice, 'a zip archive. Unpack it, and give the folder')}.")
