@@ -10,23 +10,19 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from engraft.cli.display import plain, say_table
+from engraft.cli.display import plain, questions, say_table
 
 if TYPE_CHECKING:
     from engraft import Comparison, Replies
 
 
 def converse(comparison: Comparison) -> None:
-    while True:
-        try:
-            question = input("> " if sys.stdin.isatty() else "").strip()
-        except EOFError:
-            return
-        if question and sys.stdout.isatty():
+    for question in questions():
+        if sys.stdout.isatty():
             with Live(refresh_per_second=15) as live:
                 for replies in comparison.ask(question):
                     live.update(_columns(replies))
-        elif question:
+        else:
             (replies,) = deque(comparison.ask(question), maxlen=1)
             say_table(("", ""), [("question", question), ("base", replies.base), ("overlay", replies.overlay)])
 

@@ -6,9 +6,9 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ParamSpec, TypeVar
 
 from rich import progress as bars
 from rich.cells import cell_len
@@ -20,6 +20,9 @@ from engraft.progress import Progress, Update
 _SECONDS_BETWEEN_LINES = 15
 _WIDEST_COLUMN = 60
 MOST_LISTED = 10  # rows of a list that could be long
+
+P = ParamSpec("P")
+Result = TypeVar("Result")
 
 
 def count_facts(count: int) -> str:
@@ -81,6 +84,20 @@ def showing_progress() -> Iterator[Progress]:
             display.update(display.task_ids[0], completed=update.done, total=update.total, note=update.note)
 
         yield show
+
+
+def with_progress(function: Callable[P, Result], /, *arguments: P.args, **options: P.kwargs) -> Result:
+    """Call a public function, and show its progress meanwhile."""
+    with showing_progress() as progress:
+        options["progress"] = progress
+        return function(*arguments, **options)
+
+
+def questions() -> Iterator[str]:
+    """Yield the lines of input that are not empty, with a prompt on a terminal."""
+    with suppress(EOFError):
+        while True:
+            yield from filter(None, [input("> " if sys.stdin.isatty() else "").strip()])
 
 
 class _Lines:

@@ -14,7 +14,7 @@ from engraft.cli import facts as facts_commands
 from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
 from engraft.cli import results, scoring, talking, ui
-from engraft.cli.display import remark, say, say_json, showing_progress
+from engraft.cli.display import remark, say, say_json, with_progress
 from engraft.cli.options import (
     BYTES,
     SECONDS,
@@ -61,8 +61,7 @@ def _options(
 @app.command()
 def demo(folder: Annotated[Path, typer.Option("--dir", help="Where to leave the files.")] = Path("demo")) -> None:
     """Teach 20 facts to a built-in miniature model, and ask for them."""
-    with showing_progress() as progress:
-        done = engraft.run_demo(folder, progress=progress)
+    done = with_progress(engraft.run_demo, folder)
     results.say_demo(done, sys.argv[0])
 
 
@@ -92,14 +91,12 @@ def write(
     shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "threads": threads, "rpc": rpc}
     shared |= {"gpu_layers": gpu_layers, "max_memory": None if memory is None else int(memory)}
     if dry_run:
-        with showing_progress() as progress:
-            expected = engraft.forecast_write(facts, model, progress=progress, **shared)
+        expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)
         return
-    with showing_progress() as progress:
-        written = engraft.write(
-            facts, model, output, seed=seed, writer=writer, max_time=seconds, force=force, progress=progress, **shared
-        )
+    written = with_progress(
+        engraft.write, facts, model, output, seed=seed, writer=writer, max_time=seconds, force=force, **shared
+    )
     results.say_written(written, as_json)
 
 
@@ -116,9 +113,8 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Bring an overlay in line with an edited facts file."""
-    with showing_progress() as progress:
-        devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
-        revised = engraft.sync(facts, overlay, model, dry_run=dry_run, writer=writer, progress=progress, **devices)
+    devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
+    revised = with_progress(engraft.sync, facts, overlay, model, dry_run=dry_run, writer=writer, **devices)
     results.say_revised(revised, as_json, dry_run=dry_run)
 
 
@@ -128,8 +124,7 @@ def frequency(
     model: Model,
 ) -> None:
     """Count the n-grams of general text, so that later writes keep clear of the common ones."""
-    with showing_progress() as progress:
-        counted = engraft.count_ngrams(texts, model, progress=progress)
+    counted = with_progress(engraft.count_ngrams, texts, model)
     say(
         f"Counted {counted.ngrams:,} n-grams in {counted.tokens:,} tokens. Writes use them while {counted.path} exists."
     )
@@ -151,14 +146,10 @@ def inspect(
 ) -> None:
     """Describe a model or an overlay."""
     if text is not None:
-        with showing_progress() as progress:
-            tokens = engraft.trace_text(
-                file, text, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
-            )
+        tokens = with_progress(engraft.trace_text, file, text, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc)
         (say_json if as_json else results.say_trace)(tokens)
         return
-    with showing_progress() as progress:
-        description = engraft.inspect(file, progress=progress)
+    description = with_progress(engraft.inspect, file)
     (say_json if as_json else results.say_description)(description)
 
 
@@ -174,9 +165,7 @@ def get(
     quant: str = "Q8_0",
 ) -> None:
     """Download a model, and convert it if it is not GGUF yet."""
-    with showing_progress() as progress:
-        path = engraft.get_model(repository, output, quant=quant, progress=progress)
-    say(path)
+    say(with_progress(engraft.get_model, repository, output, quant=quant))
 
 
 def run() -> None:

@@ -11,7 +11,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import plain, remark, say, say_json, say_table, showing_progress
+from engraft.cli.display import plain, questions, remark, say, say_json, say_table, with_progress
 from engraft.cli.options import WRITER_HELP, AsJson, Force, Model, Output, Threads, group
 
 if TYPE_CHECKING:
@@ -38,10 +38,7 @@ def add(
 ) -> None:
     """Add notes to a store, which is made if need be."""
     paths = [Path("/dev/stdin") if str(file) == "-" else file for file in files or ()]
-    with showing_progress() as progress:
-        added = engraft.add_memories(
-            store, paths, texts=text or (), embedder=embedder, threads=threads, progress=progress
-        )
+    added = with_progress(engraft.add_memories, store, paths, texts=text or (), embedder=embedder, threads=threads)
     if as_json:
         say_json({"items": list(map(vars, added.items)), "new": added.new, "total": added.total})
         return
@@ -115,18 +112,17 @@ def train(
     force: Force = False,
 ) -> None:
     """Train a model's reader, once. The model itself stays as it is."""
-    with showing_progress() as progress:
-        trained = engraft.train_reader(
-            model,
-            output,
-            texts=text or (),
-            lives=lives,
-            embedder=embedder,
-            seed=seed,
-            threads=threads,
-            force=force,
-            progress=progress,
-        )
+    trained = with_progress(
+        engraft.train_reader,
+        model,
+        output,
+        texts=text or (),
+        lives=lives,
+        embedder=embedder,
+        seed=seed,
+        threads=threads,
+        force=force,
+    )
     say(f"Saved the reader as {trained.path}. On new notes in its own wordings, {trained.success:.0%} were right.")
 
 
@@ -143,19 +139,18 @@ def consolidate(
     force: Force = False,
 ) -> None:
     """Write the store's items into a lasting overlay."""
-    with showing_progress() as progress:
-        done = engraft.consolidate(
-            store,
-            model,
-            output,
-            facts=facts,
-            reader=reader,
-            writer=writer,
-            seed=seed,
-            threads=threads,
-            force=force,
-            progress=progress,
-        )
+    done = with_progress(
+        engraft.consolidate,
+        store,
+        model,
+        output,
+        facts=facts,
+        reader=reader,
+        writer=writer,
+        seed=seed,
+        threads=threads,
+        force=force,
+    )
     results.say_written(done.written)
     if done.skipped:
         say("These were left out, since they name no subject before their answer, or a later item corrects them:")
@@ -165,28 +160,20 @@ def consolidate(
 def open_memory(
     store: Path, model: str, mode: str, reader: Path | None, overlays: Sequence[str], threads: int | None
 ) -> Memory:
-    with showing_progress() as progress:
-        return engraft.Memory(
-            store, model, mode=mode, reader=reader, overlay=overlays, threads=threads, progress=progress
-        )
+    return with_progress(engraft.Memory, store, model, mode=mode, reader=reader, overlay=overlays, threads=threads)
 
 
 def converse(memory: Memory) -> None:
     """Each line of input is a message. The sources of a reply go to stderr."""
     history: list[dict[str, str]] = []
-    while True:
-        try:
-            question = input("> " if sys.stdin.isatty() else "").strip()
-        except EOFError:
-            return
-        if question:
-            history.append({"role": "user", "content": question})
-            answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
-            say()
-            sys.stdout.flush()
-            for item in answer.sources:
-                remark(f"  [{item.id}] {item.text}")
-            history.append({"role": "assistant", "content": answer.answer or ""})
+    for question in questions():
+        history.append({"role": "user", "content": question})
+        answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
+        say()
+        sys.stdout.flush()
+        for item in answer.sources:
+            remark(f"  [{item.id}] {item.text}")
+        history.append({"role": "assistant", "content": answer.answer or ""})
 
 
 def _say_items(items: Sequence[Item]) -> None:

@@ -8,7 +8,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import remark, say, say_json, showing_progress
+from engraft.cli.display import remark, say, say_json, with_progress
 from engraft.cli.options import (
     MODEL_HELP,
     AsJson,
@@ -29,8 +29,7 @@ app = group("Combine, change, compare and share overlays.")
 @app.command()
 def facts(overlay: OverlayArgument, as_json: AsJson = False) -> None:
     """List an overlay's facts. With --json the list is a facts file."""
-    with showing_progress() as progress:
-        held = engraft.overlay_facts(overlay, progress=progress)
+    held = with_progress(engraft.overlay_facts, overlay)
     results.say_facts(held, as_json)
 
 
@@ -45,10 +44,7 @@ def merge(
     as_json: AsJson = False,
 ) -> None:
     """Make one overlay of several."""
-    with showing_progress() as progress:
-        merged = engraft.merge_overlays(
-            overlays, output, model, prefer=prefer, force=force, threads=threads, progress=progress
-        )
+    merged = with_progress(engraft.merge_overlays, overlays, output, model, prefer=prefer, force=force, threads=threads)
     results.say_revised(merged, as_json)
 
 
@@ -64,25 +60,23 @@ def remove(
     as_json: AsJson = False,
 ) -> None:
     """Forget facts."""
-    with showing_progress() as progress:
-        rest = engraft.remove_facts(
-            overlay,
-            ids or (),
-            model,
-            subjects=subjects or (),
-            output=output,
-            force=force,
-            threads=threads,
-            progress=progress,
-        )
+    rest = with_progress(
+        engraft.remove_facts,
+        overlay,
+        ids or (),
+        model,
+        subjects=subjects or (),
+        output=output,
+        force=force,
+        threads=threads,
+    )
     results.say_revised(rest, as_json)
 
 
 @app.command()
 def diff(old: OverlayArgument, new: OverlayArgument, as_json: AsJson = False) -> None:
     """Show how the facts and entries of two overlays differ."""
-    with showing_progress() as progress:
-        difference = engraft.diff_overlays(old, new, progress=progress)
+    difference = with_progress(engraft.diff_overlays, old, new)
     results.say_difference(difference, as_json)
 
 
@@ -97,8 +91,7 @@ def bake(
     as_json: AsJson = False,
 ) -> None:
     """Save a copy of the model with the overlay in its table, which stock llama.cpp can run."""
-    with showing_progress() as progress:
-        baked = engraft.bake(overlay, output, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
+    baked = with_progress(engraft.bake, overlay, output, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc)
     if as_json:
         say_json(asdict(baked))
     else:
@@ -108,9 +101,7 @@ def bake(
 @app.command()
 def export(overlay: OverlayArgument, output: Output, model: FoundModel = None, force: Force = False) -> None:
     """Save an overlay as .pleo or .safetensors, by the output's name."""
-    with showing_progress() as progress:
-        path = engraft.export_overlay(overlay, output, model, force=force, progress=progress)
-    say(path)
+    say(with_progress(engraft.export_overlay, overlay, output, model, force=force))
 
 
 @app.command("import")
@@ -121,16 +112,13 @@ def import_(
     force: Force = False,
 ) -> None:
     """Make an overlay of another tool's file."""
-    with showing_progress() as progress:
-        path = engraft.import_overlay(file, output, model, force=force, progress=progress)
-    say(path)
+    say(with_progress(engraft.import_overlay, file, output, model, force=force))
 
 
 @app.command()
 def strip(overlay: OverlayArgument, output: Output, force: Force = False) -> None:
     """Save a copy without the facts' text and probes."""
-    with showing_progress() as progress:
-        path = engraft.strip_overlay(overlay, output, force=force, progress=progress)
+    path = with_progress(engraft.strip_overlay, overlay, output, force=force)
     remark("The text is gone, but anyone with the model can still ask the overlay for its facts.")
     say(path)
 
@@ -146,8 +134,7 @@ def push(
     threads: Threads = None,
 ) -> None:
     """Upload an overlay to the hub, with a card that gives its model, licence and scores."""
-    with showing_progress() as progress:
-        name = engraft.push_overlay(
-            overlay, repository, model, public=public, strip=strip, probes=probes, threads=threads, progress=progress
-        )
+    name = with_progress(
+        engraft.push_overlay, overlay, repository, model, public=public, strip=strip, probes=probes, threads=threads
+    )
     say(name)

@@ -9,7 +9,7 @@ import typer
 
 import engraft
 from engraft.cli import memory as memory_commands
-from engraft.cli.display import showing_progress
+from engraft.cli.display import showing_progress, with_progress
 from engraft.cli.memory import Mode, Reader
 from engraft.cli.options import MODEL_HELP, OVERLAY_HELP
 from engraft.errors import InputError
@@ -65,8 +65,7 @@ def chat(
     given = _own_options(context.args, model, "--compare")
     from engraft.cli.comparing import converse
 
-    with showing_progress() as progress:
-        comparison = engraft.Comparison(overlays, progress=progress, **vars(given))
+    comparison = with_progress(engraft.Comparison, overlays, **vars(given))
     with comparison:
         converse(comparison)
 
