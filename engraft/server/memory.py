@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field, ValidationError
 from starlette.requests import ClientDisconnect
 
@@ -24,6 +24,7 @@ from engraft.api.memory_chat import Memory
 from engraft.errors import EngraftError, InputError
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.conversation import Sampling
+from engraft.web.page import chat_page
 
 _LARGEST_BODY = 4 << 20  # bytes
 _ROUTES = {("POST", "/chat/completions"), ("GET", "/models"), ("GET", "/health")}
@@ -76,6 +77,8 @@ def _app(memory: Memory, worker: Executor, api_key: str, *, is_local: bool) -> F
     async def admit(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         path = request.scope["path"] = request.scope["path"].removeprefix("/v1").rstrip("/")
         headers, route = request.headers, (request.method, path)
+        if route == ("GET", ""):  # the page holds no secret, and asks for the key itself
+            return HTMLResponse(chat_page())
         if route != ("GET", "/health"):
             # A web page can point its own name at loopback, and could then read the notes.
             if is_local and not api_key and not _is_loopback(_host_name(headers.get("Host", "localhost"))):

@@ -59,6 +59,7 @@ def test_the_server_takes_plain_requests_and_outlives_bad_ones(store, reader):
         assert client.post("/v1/chat/completions", content=chat("Hi \ud800", max_tokens=1)).status_code == 200
         asked = chat([{"type": "text", "text": "What is my garage code?"}])
         assert client.post("/chat/completions/", content=asked).json()["choices"][0]["message"]["content"] == "7741"
+        assert client.get("/").headers["Content-Type"].startswith("text/html")
         assert client.get("/v1/models").json()["data"][0]["owned_by"] == "engraft"
         assert [client.get(path).status_code for path in ("/docs", "/v1/chat/completions")] == [404, 404]
         assert client.get("/v1/models", headers={"Host": "other.example"}).status_code == 403
