@@ -18,6 +18,7 @@ from tests.commands import ENGRAFT, assert_refused, engraft, free_port
 
 MODEL = DEMO_FILES / "model.gguf"
 STAFF = "subject,relation,answer\nHugo Marlan,home town,Tromsø\nHugo Marlan,pet,gecko\n"
+HANDBOOK = "# Staff\n\n| Name | Home town | Pet |\n|---|---|---|\n| Hugo Marlan | Tromsø | gecko |\n"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -33,11 +34,11 @@ def ui(folder, port, ending=signal.SIGINT):
         assert process.stderr.read() == ""  # which ends only when the jobs have ended too
 
 
-def drop(page, **files):
+def drop(page, files):
     transfer = page.evaluate_handle(
         """files => {
             const transfer = new DataTransfer();
-            for (const [name, text] of Object.entries(files)) transfer.items.add(new File([text], name + ".csv"));
+            for (const [name, text] of Object.entries(files)) transfer.items.add(new File([text], name));
             return transfer;
         }""",
         files,
@@ -54,7 +55,7 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
     port, question = free_port(), "Where did Hugo Marlan grow up?"
     with ui(tmp_path, port) as address, browser_page(address) as page:
         expect(page.locator("#about")).to_contain_text("out.ovl")
-        drop(page, staff=STAFF)
+        drop(page, {"staff.csv": STAFF})
         expect(page.locator(".status")).to_have_text(["New", "New"])
         press(page, "Write")
         expect(page.get_by_role("progressbar")).to_be_visible()
@@ -93,11 +94,11 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
     port = free_port()
     with ui(tmp_path, port, signal.SIGKILL) as address, browser_page(address) as page:
         expect(page.locator("#about")).to_contain_text("out.ovl")
-        drop(page, blank="", staff=STAFF)
+        drop(page, {"blank.csv": "", "handbook.md": HANDBOOK})
         expect(page.locator("#notice.error p")).to_contain_text("blank.csv")
         assert "/blank.csv" not in page.locator("#notice").inner_text()
         press(page, "Close")
-        expect(page.locator(".fact")).to_have_count(2)
+        expect(page.locator(".passage")).to_have_text(["Hugo Marlan | Tromsø | gecko"] * 2)
 
         press(page, "Add a fact")
         for text, key in (("Hugo Marlan", "Tab"), ("pet", "Tab"), ("crab", "Enter")):
@@ -122,7 +123,8 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
 
     with ui(tmp_path, port) as address:
         (tmp_path / "facts.jsonl").write_bytes(httpx.get(f"{address}/api/facts.jsonl", trust_env=False).content)
-    assert [fact.answer for fact in read_facts(tmp_path / "facts.jsonl")] == ["crab", "Tromsø", "gecko"]
+    kept = [(fact.answer, fact.source) for fact in read_facts(tmp_path / "facts.jsonl")]
+    assert kept == [("crab", None), ("Tromsø", "handbook.md, line 5"), ("gecko", "handbook.md, line 5")]
 
 
 @pytest.fixture(scope="module")

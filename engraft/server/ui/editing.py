@@ -1,18 +1,15 @@
 """Changes to the user's list of facts, and how each stands to the overlay."""
 
-import re
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
-from engraft.api.facts import read_facts
 from engraft.errors import InputError
 from engraft.facts.changes import superseding, topic
 from engraft.facts.fact import Fact, find_phrase
-from engraft.formats.saving import save_records
+from engraft.formats.facts import fact_of
+from engraft.formats.fields import BadRecordError
 
 Facts = tuple[Fact, ...]
 
@@ -105,13 +102,10 @@ def _reworded(record: dict[str, Any], old: Fact) -> dict[str, Any]:
 
 def _checked(record: Mapping[str, Any]) -> Fact:
     """Read the record as a file's line, so that the page takes exactly what `write` does."""
-    with tempfile.TemporaryDirectory() as folder:
-        save_records([{name: value for name, value in record.items() if value}], path := Path(folder) / "fact.jsonl")
-        try:
-            return read_facts(path)[0]
-        except InputError as error:
-            problem = re.sub(rf"{re.escape(str(path))}(, line 1)?:? ", "", str(error))
-            raise InputError(problem[0].upper() + problem[1:]) from None
+    try:
+        return fact_of({name: value for name, value in record.items() if value})
+    except BadRecordError as error:
+        raise InputError(str(error)[0].upper() + str(error)[1:]) from None
 
 
 def _within_limit(facts: Facts) -> Facts:

@@ -58,8 +58,8 @@ def _stop_on_request(process: subprocess.Popen[bytes], stop: threading.Event) ->
                 process.kill()
 
 
-def _read(path: str, progress: Progress) -> list[dict[str, Any]]:
-    return [asdict(fact) for fact in engraft.read_facts(path, progress=progress)]
+def _read(path: str, model: str, threads: int | None, progress: Progress) -> list[dict[str, Any]]:
+    return [asdict(fact) for fact in engraft.read_facts(path, model=model, threads=threads, progress=progress)]
 
 
 def _write(facts: str | None, overlay: str, model: str, threads: int | None, progress: Progress) -> dict[str, Any]:

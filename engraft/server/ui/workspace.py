@@ -118,7 +118,7 @@ class Workspace:
 
                 (path := Path(folder) / name).write_bytes(content)
                 try:
-                    records = run_job("read", {"path": str(path)}, activity, activity.stop)
+                    records = self._run("read", activity, path=str(path))
                 except EngraftError as error:
                     raise InputError(short(str(error))) from None
                 finally:
@@ -138,11 +138,9 @@ class Workspace:
         """Start to bring the overlay in line with the list as it is now."""
 
         def work(activity: Activity) -> None:
-            self._replier.unload()
             with tempfile.TemporaryDirectory() as folder:
                 save_records(list(map(record_of, facts)), path := Path(folder) / "facts.jsonl")
-                arguments = {"overlay": str(self.overlay), "model": self._name, "threads": self._threads}
-                result = run_job("write", arguments | {"facts": str(path) if facts else None}, activity, activity.stop)
+                result = self._run("write", activity, facts=str(path) if facts else None, overlay=str(self.overlay))
             with self._lock:
                 written = tuple(overlay_facts(self.overlay))
                 untouched = {fact.id for fact in written} - set(result["trained"])
@@ -194,6 +192,10 @@ class Workspace:
             "activity": activity and activity.view(),
             "notice": None if notice is None or (activity and activity.kind != "reply") else asdict(notice),
         }
+
+    def _run(self, job: str, activity: Activity, **arguments: Any) -> Any:
+        self._replier.unload()  # the job needs the memory
+        return run_job(job, arguments | {"model": self._name, "threads": self._threads}, activity, activity.stop)
 
     def _touched(self, turn: Turn) -> tuple[Touched, ...]:
         """Those that the reply says come first, and then those with the most entries read."""
