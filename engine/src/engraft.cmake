@@ -5,6 +5,7 @@ set(ENGRAFT_SOURCES
     ${CMAKE_CURRENT_LIST_DIR}/capture.cpp
     ${CMAKE_CURRENT_LIST_DIR}/fingerprint.cpp
     ${CMAKE_CURRENT_LIST_DIR}/hook.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/open.cpp
     ${CMAKE_CURRENT_LIST_DIR}/overlay.cpp)
 target_sources(llama PRIVATE ${ENGRAFT_SOURCES})
 set_source_files_properties(${ENGRAFT_SOURCES} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -18,9 +19,11 @@ set_source_files_properties(llama-sampler.cpp llama-quant.cpp ${CMAKE_CURRENT_LI
 add_library(engraft-kernels SHARED
     ${CMAKE_CURRENT_LIST_DIR}/kernel-attention.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-delta.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-dequantise.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-gate.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-narrow.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-product.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-short-delta.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-vnni.cpp)
 target_link_libraries(engraft-kernels PRIVATE ggml-base)
 target_compile_features(engraft-kernels PRIVATE cxx_std_17)

@@ -7,6 +7,7 @@ import numpy as np
 
 from engraft.autodiff.loss import NAMED, Targets, loss_gradient
 from engraft.autodiff.purify import PureCopy
+from engraft.autodiff.rules import RANKING
 from engraft.autodiff.walker import backward
 from engraft.routing.choices import Choices, router_layer
 from engraft.runtime.capture import Capture
@@ -40,7 +41,8 @@ class Compiled:
         self._graph = graph = Graph(12 * capture.size + 1024, accelerated=capture.accelerated)
         nodes = capture.nodes(graph)
         replacements = {
-            leaf: graph.input(leaf.shape, leaf.type.replace("i64", "i32")) for leaf in capture.inputs(graph)
+            leaf: graph.input(leaf.shape, leaf.type.replace("i64", "i32")).named(leaf.name)
+            for leaf in capture.inputs(graph)
         }
         inputs = list(replacements.values())
         additions = {node.source(1).name: node for node in nodes if node.op == "ADD"}
@@ -56,7 +58,9 @@ class Compiled:
         routers = {layer: node for node in run if (layer := router_layer(node)) is not None}
         # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.
         self._rankings = {
-            layer: graph.input(node.storage.shape, "i32") for layer, node in routers.items() if feed.pinned
+            layer: graph.input(node.storage.shape, "i32").named(RANKING)
+            for layer, node in routers.items()
+            if feed.pinned
         }
         replacements |= {routers[layer].storage: ranking for layer, ranking in self._rankings.items()}
 

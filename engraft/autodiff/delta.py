@@ -11,10 +11,20 @@ import numpy as np
 from engraft.runtime.tensor import Tensor
 
 
+def short_form(node: Tensor) -> Tensor | None:
+    """The values of a GATED_DELTA_NET node from a CPU kernel, if its sequences are short and its first state empty."""
+    size, heads, count, sequences = shape = node.source(2).shape
+    if not _is_plain(node) or not node.source(5).is_zeros or count > 2 * size:
+        return None
+    out = node.graph.kernel("short_delta", shape, *node.sources[:5]).reshape(size * heads, count * sequences)
+    # Nothing reads the last state, so the node itself is never run.
+    return out.apply("concat", node.slice(1, count * sequences, size * sequences), 1)
+
+
 def in_stock_ops(node: Tensor) -> Tensor | None:
     """The values of a GATED_DELTA_NET node, unless it has a gate for each channel or keeps snapshots."""
     size, heads, count, sequences = shape = node.source(2).shape
-    if node.source(3).shape[0] != 1 or node.integer(0) != 1:
+    if not _is_plain(node):
         return None
     shared = (node.source(i).contiguous().apply("repeat_4d", *shape) for i in range(2))
     q, k, v, g, beta = (x.permute(0, 2, 1, 3).contiguous() for x in (*shared, *map(node.source, range(2, 5))))
@@ -26,12 +36,18 @@ def in_stock_ops(node: Tensor) -> Tensor | None:
     since_start = gates.apply("sum_rows").apply("exp")
     between = _dots(gates, constant(1 - np.tri(count))).apply("exp") * earlier
 
-    written = _product(_inverse(_dots(k, k) * between * beta), (v - _dots(k, state) * since_start) * beta)
-    out = (_dots(q, state) * since_start + _product(_dots(q, k) * between, written)) * size**-0.5
+    unknown = v if state.is_zeros else v - _dots(k, state) * since_start
+    written = _product(_inverse(_dots(k, k) * between * beta), unknown * beta)
+    out = _product(_dots(q, k) * between * size**-0.5, written)
+    out = out if state.is_zeros else out + _dots(q, state) * (since_start * size**-0.5)
     left = written * between.slice(1, count - 1, 1).reshape(1, count, heads, sequences)
     last = state * since_start.slice(1, count - 1, 1).contiguous() + _product(left.transpose().contiguous(), k)
     by_token = out.permute(0, 2, 1, 3).reshape(size * heads, count * sequences)
     return by_token.apply("concat", last.reshape(size * heads, size * sequences), 1)
+
+
+def _is_plain(node: Tensor) -> bool:
+    return node.source(3).shape[0] == 1 and node.integer(0) == 1
 
 
 def _inverse(matrix: Tensor) -> Tensor:
@@ -47,7 +63,7 @@ def _inverse(matrix: Tensor) -> Tensor:
 
 def _dots(a: Tensor, b: Tensor) -> Tensor:
     """A Bᵀ."""
-    return b.apply("mul_mat", a)
+    return b.times(a)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

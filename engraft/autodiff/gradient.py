@@ -1,8 +1,9 @@
 """The gradient of a loss at a model's sites, computed by ggml on the weights that the engine holds."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -15,18 +16,21 @@ from engraft.routing.choices import Choices, for_every_cell
 from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.runtime.capture import Capture
 from engraft.runtime.context import Context
-from engraft.runtime.devices import describe
+from engraft.runtime.devices import Device, describe
 from engraft.runtime.model import Model
-from engraft.runtime.scheduler import Scheduler
+from engraft.runtime.scheduler import LARGEST_BUFFER, NoRoomError, Program, Scheduler, Share
 from engraft.runtime.tensor import Tensor
 
 # The engine pads attention to 256 cells, and its cost grows with their square, so batches aim at just that many.
 BATCH_CELLS = 256
-_SEQUENCES = 32
+_CELLS_A_SEQUENCE = 8  # at least, over a whole batch
+_MOST_SEQUENCES = 255  # the engine's limit, less one for filler
 _LENGTH_STEP = 4
 _CELL_STEP = 32
 _OUTPUT_STEP = 16
 _KEPT_GRAPHS = 48
+_LOSS_SCALE = 256.0  # of the heaviest output, which brings a model's gradients into F16's range
+_SPARE = 0.9  # of a GPU's free memory; its back end takes some for itself
 
 Name = TypeVar("Name")
 
@@ -53,7 +57,8 @@ class Differentiator:
     """Runs a model forwards and backwards with deltas added at its sites. The model must be loaded as trainable.
 
     With `stock`, it runs forwards on the engine's own kernels, which break near ties between experts as they do there.
-    With `recompute`, a step keeps only the stream between the layers, and runs each again on the way back.
+    With `recompute`, a step keeps only the stream between the layers, and runs each again on the way back. A step
+    that finds no room turns that on by itself. `batches` aims at `cells` cells, a multiple of 256.
     """
 
     def __init__(
@@ -66,16 +71,24 @@ class Differentiator:
         threads: int | None = None,
         stock: bool = False,
         recompute: bool = False,
+        cells: int = BATCH_CELLS,
     ) -> None:
         self._options = {"stock": stock, "recompute": recompute}
         self.model, self.sites = model, tuple(sites)
         self._architecture = architecture
-        self._cells = round_up(max(longest, 1), BATCH_CELLS)
+        self.cells, self._sequences = cells, min(cells // _CELLS_A_SEQUENCE, _MOST_SEQUENCES)
+        self._loss_scale = _LOSS_SCALE
         self._compiled: dict[tuple[int, tuple[bool, ...]], Compiled] = {}
         with ExitStack() as stack:
             # Captures never use flash attention, but asking for it keeps V in rows, which are cheap to gather.
             context = Context(
-                model, cells=self._cells, sequences=_SEQUENCES + 1, threads=threads, exact=True, flash_attention=True
+                model,
+                cells=round_up(max(longest, cells), BATCH_CELLS),
+                sequences=self._sequences + 1,
+                threads=threads,
+                exact=True,
+                flash_attention=True,
+                captures_only=True,
             )
             self._context = stack.enter_context(context)
             self._scheduler = stack.enter_context(Scheduler(context))
@@ -99,18 +112,21 @@ class Differentiator:
         members: list[int] = []
         for number, line in enumerate(lines):
             chosen = [lines[member] for member in members]
-            if members and (len(members) == _SEQUENCES or len(pack_shared([*chosen, line]).tokens) > BATCH_CELLS):
+            if members and (len(members) == self._sequences or self._overflow([*chosen, line])):
                 yield members, pack_shared(chosen, _CELL_STEP, _OUTPUT_STEP)
                 members = []
             members.append(number)
         if members:
             yield members, pack_shared([lines[member] for member in members], _CELL_STEP, _OUTPUT_STEP)
 
+    def _overflow(self, lines: Sequence[Line]) -> bool:
+        return sum(len(line.tokens) for line in lines) > self.cells and len(pack_shared(lines).tokens) > self.cells
+
     def _equal_batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
         waiting = sorted(range(len(lines)), key=lambda number: round_up(len(lines[number].tokens), _LENGTH_STEP))
         while waiting:
             length = round_up(len(lines[waiting[-1]].tokens), _LENGTH_STEP)
-            count = min(max(BATCH_CELLS // length, 1), _SEQUENCES, 1 << (len(waiting) - 1).bit_length())
+            count = min(max(self.cells // length, 1), self._sequences, 1 << (len(waiting) - 1).bit_length())
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)
 
@@ -134,21 +150,62 @@ class Differentiator:
         first_stream: np.ndarray | None = None,
     ) -> Step:
         """No delta changes the first site's stream. If it is given, the layers below it are not run or reported."""
-        compiled = self._run(batch, Feed(deltas, pinned or {}, targets, first_stream))
-        return Step(_read(compiled.gradients), targets.losses(compiled.given.read(2)), _routing(compiled, batch))
+        while True:
+            scale = self._scale(targets)
+            scaled = replace(targets, weights=targets.weights * scale)
+            compiled = self._run(batch, Feed(deltas, pinned or {}, scaled, first_stream))
+            gradients = _read(compiled.gradients)
+            if (
+                not self.model.gpu_layers
+                or self._loss_scale < 1
+                or all(np.isfinite(g.sum()) for g in gradients.values())
+            ):
+                break
+            self._loss_scale /= 16
+        for gradient in gradients.values() if scale != 1 else ():
+            gradient /= scale
+        return Step(gradients, targets.losses(compiled.given.read(2)), _routing(compiled, batch))
+
+    def _scale(self, targets: Targets) -> float:
+        """A device may multiply in F16, where small gradients vanish. A power of two changes nothing else."""
+        heaviest = float(np.abs(targets.weights).max(initial=0))
+        scales = self.model.gpu_layers and 0 < heaviest < math.inf
+        return self._loss_scale / 2.0 ** math.ceil(math.log2(heaviest)) if scales else 1.0
 
     def needs(self, batch: Batch, targets: Targets) -> tuple[int, bool]:
         """The bytes of this machine's memory that a step would take, and whether the rest fits the devices."""
-        needed = self._scheduler.needs(self._filled(batch, Feed({}, {}, targets)).program)
-        devices = [(describe(pointer), size) for pointer, size in needed.items()]
-        own = sum(size for device, size in devices if device.kind != "gpu")
-        return own, all(size <= device.free for device, size in devices if device.kind == "gpu")
+        shares = self.shares(batch, targets)
+        own = sum(share.total for device, share in shares.items() if device.kind != "gpu")
+        return own, all(
+            share.total <= _SPARE * device.free and not (share.has_limit and share.largest_buffer > LARGEST_BUFFER)
+            for device, share in shares.items()
+            if device.kind in ("gpu", "integrated gpu")
+        )
+
+    def shares(self, batch: Batch, targets: Targets) -> dict[Device, Share]:
+        """What a step would take on each device."""
+        return {describe(at): share for at, share in self._scheduler.needs(self._program(batch, targets)).items()}
 
     def lacking_ops(self, batch: Batch, targets: Targets) -> dict[str, int]:
-        return self._scheduler.lacking_ops(self._filled(batch, Feed({}, {}, targets)).program)
+        """How many nodes of each op in a step would fall back to the CPU."""
+        return self._scheduler.lacking_ops(self._program(batch, targets))
+
+    def moved_weights(self, batch: Batch, targets: Targets) -> list[str]:
+        """The weights that a step would copy between devices."""
+        return self._scheduler.moved_weights(self._program(batch, targets))
+
+    def _program(self, batch: Batch, targets: Targets) -> Program:
+        return self._filled(batch, Feed({}, {}, targets)).program
 
     def _run(self, batch: Batch, feed: Feed) -> Compiled:
-        self._scheduler.run((compiled := self._filled(batch, feed)).program)
+        try:
+            self._scheduler.run((compiled := self._filled(batch, feed)).program)
+        except NoRoomError:
+            if self._options["recompute"] or feed.targets is None:
+                raise
+            self._options["recompute"] = True
+            self._compiled.clear()
+            return self._run(batch, feed)
         return compiled
 
     def _filled(self, batch: Batch, feed: Feed) -> Compiled:

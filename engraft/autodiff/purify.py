@@ -41,7 +41,9 @@ class PureCopy:
         for node in nodes:
             if node.op in _VIEWS or node.op == "NONE" or node in replacements:
                 continue
-            if node.storage == node or (node.op not in _WRITES and _covers(node)):
+            if node.op == "GET_ROWS" and self[node.source(0)].is_zeros:  # a recurrent state is taken from its cache
+                self._newest[node] = graph.zeros(node.shape, node.type)
+            elif node.storage == node or (node.op not in _WRITES and _covers(node)):
                 copy = self._copy(node, {})
                 self._newest[node.storage] = (faster(copy) if fast else copy).reshape(*node.storage.shape)
                 if _STREAM.fullmatch(node.name):
@@ -49,7 +51,7 @@ class PureCopy:
                     if earlier:
                         self._newest[node.storage] = earlier._streams[node]
                         self.stand_ins[earlier._streams[node]] = self._streams[node]
-            elif node.size:
+            elif node.size and not (node.op == "FILL" and node.real(0) == 0 and self[node].is_zeros):
                 self._write(node)
 
     def __getitem__(self, tensor: Tensor) -> Tensor:
@@ -87,6 +89,10 @@ def _window(version: Tensor, like: Tensor) -> Tensor:
     # Index inputs are narrowed from I64, which get_rows does not take, so their strides shrink.
     narrowing = like.storage.strides[0] // version.strides[0]
     strides = tuple(stride // narrowing for stride in like.strides)
+    if version.op == "CONCAT" and version.integer(0) == 1 and version.shape[2:] == (1, 1):
+        first, last = version.source(0), sum((n - 1) * step for n, step in zip(like.shape, strides, strict=True))
+        if first.is_contiguous and like.offset // narrowing + last < first.size * first.strides[0]:
+            version = first  # so that the second part is computed only if something else reads it
     if (like.shape, strides, like.offset) == (version.shape, version.strides, 0):
         return version
     return version.view(like.shape, strides, like.offset // narrowing)

@@ -12,6 +12,7 @@ from engraft.autodiff.gates import GATED_UNITS, between, gelu
 from engraft.autodiff.kernels import transposed_product
 from engraft.runtime.tensor import Shape, Tensor
 
+RANKING = "ranking"  # the name of an input that stands for an ARGSORT
 _FLOAT = 4  # bytes
 
 
@@ -72,8 +73,11 @@ def attention(index: int) -> Rule:
 
 
 def get_rows(dy: Tensor, y: Tensor, x: Tensor, ids: Tensor) -> Tensor:
-    """ggml scatters into one matrix only, so a batch of matrices is stacked and the ids are shifted to match."""
+    """get_rows_back adds into one matrix only, so a batch of matrices is stacked and the ids are shifted to match."""
     width, rows, matrices = x.shape[0], x.shape[1], x.shape[2] * x.shape[3]
+    if ids.storage.op in ("ARGSORT", "TOP_K") or ids.storage.name in ("out_ids", RANKING):
+        # No row was taken twice, so nothing adds up. A GPU's get_rows_back would search all the ids for every row.
+        return x.graph.zeros(x.shape).apply("set_rows", dy, ids)
     if matrices > 1:
         starts = x.graph.call("arange", 0.0, float(rows * matrices), float(rows)).reshape(1, *ids.shape[1:3])
         ids = (ids.contiguous().cast("f32") + starts).cast("i32")
@@ -114,6 +118,17 @@ def delta_rule(index: int) -> Rule:
             raise NotImplementedError("with snapshots of its state")
         widths = [source.shape[0] for source in sources[:5]]
         packed = dy.graph.kernel("delta_rule_back", (sum(widths), *sources[2].shape[1:]), *sources, dy)
+        return packed.slice(0, sum(widths[:index]), widths[index])
+
+    return rule
+
+
+def short_delta(index: int) -> Rule:
+    """The same for the kernel that has no state."""
+
+    def rule(dy: Tensor, y: Tensor, *sources: Tensor) -> Tensor:
+        widths = [source.shape[0] for source in sources]
+        packed = dy.graph.kernel("short_delta_back", (sum(widths), *y.shape[1:]), *sources, dy)
         return packed.slice(0, sum(widths[:index]), widths[index])
 
     return rule
@@ -171,6 +186,7 @@ RULES: dict[str, dict[int, Rule]] = {
     "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
     # engraft's own forward kernels
     "ATTENTION": {index: attention(index) for index in range(3)},
+    "SHORT_DELTA": {index: short_delta(index) for index in range(5)},
     "NARROW_PRODUCT": {3: lambda dy, y, w, _, ids, x: transposed_product(w, dy, ids)},
 }
 

@@ -81,6 +81,7 @@ def _unbroadcast(gradient: Tensor, source: Tensor, op: str) -> Tensor:
 
 
 def _total(node: Tensor, parts: Sequence[Tensor | Scatter]) -> Tensor:
+    parts = _without_copies(node, parts)
     dense = [part.contiguous() for part in parts if isinstance(part, Tensor)]
     total = sum(dense[1:], dense[0]) if dense else node.graph.zeros(node.shape)
     private = len(dense) != 1  # a lone part may be another node's gradient too
@@ -89,3 +90,23 @@ def _total(node: Tensor, parts: Sequence[Tensor | Scatter]) -> Tensor:
             total = total.apply("acc_inplace" if private else "acc", part.values, *part.strides[1:], part.offset)
             private = True
     return total
+
+
+def _without_copies(node: Tensor, parts: Sequence[Tensor | Scatter]) -> Sequence[Tensor | Scatter]:
+    """A sum over experts or streams is made of a view for each. Their gradients are one tensor, and so a repeat."""
+    scatters = [part for part in parts if isinstance(part, Scatter)]
+    alike = {(s.values.storage, s.values.offset, s.values.shape, s.strides) for s in scatters}
+    if len(scatters) < 2 or len(alike) > 1:
+        return parts
+    values, count = scatters[0].values, len(scatters)
+    row = values.shape[0] * values.strides[0]
+    interleaved = sorted(scatter.offset for scatter in scatters) == list(range(0, count * row, row))
+    if (
+        not interleaved
+        or node.size != count * values.shape[0] * values.shape[1]
+        or scatters[0].strides[1] != count * row
+    ):
+        return parts
+    width, rows = values.shape[:2]
+    repeated = values.reshape(width, 1, rows).apply("repeat_4d", width, count, rows, 1).reshape(*node.shape)
+    return [repeated, *(part for part in parts if isinstance(part, Tensor))]

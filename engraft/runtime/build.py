@@ -11,9 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from engraft.errors import EngineError, InputError
-from engraft.files import PathLike, cache_folder, make_folder
+from engraft.files import PathLike, cache_folder, make_folder, replacing
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.host import suitable_backend
+from engraft.runtime.host import compiler_path, suitable_backend
 from engraft.runtime.packaged import packaged_backend, packaged_engine
 from engraft.runtime.source import prepare_source, recipe_digest
 
@@ -37,27 +37,41 @@ CMAKE_OPTIONS = [
 
 
 def build_engine(
-    *, backend: str | None = None, source: PathLike | None = None, tools: bool = True, progress: Progress = silent
+    *,
+    backend: str | None = None,
+    source: PathLike | None = None,
+    tools: bool = True,
+    options: Sequence[str] = (),
+    progress: Progress = silent,
 ) -> Path:
     """Builds whatever is missing of the engine, and returns the folder with its libraries and tools.
 
-    A `backend` that is given becomes the one that later commands use; "auto" looks for a GPU. `source` is a
-    llama.cpp checkout to build from in place of the pinned download; it is copied, not changed.
+    A `backend` that is given becomes the one that later commands use; "auto" looks for a GPU, as does the very first
+    build. `source` is a llama.cpp checkout to build from in place of the pinned download; it is copied, not changed.
+    `options` are CMake's, each NAME=VALUE. They replace those that this back end had, and are kept for later builds.
+
+    Raises InputError for an unknown back end or a malformed option, and EngineError if the build fails.
     """
     backend = suitable_backend() if backend == "auto" else backend
     if backend is not None and backend not in BACKENDS:
         raise InputError(f"There is no back end {backend!r}. Choose one of auto, {', '.join(BACKENDS)}.")
-    checkout = None if source is None else Path(source)
-    folder = _build(LIBRARIES + TOOLS if tools else LIBRARIES, backend or _chosen_backend(), checkout, progress)
-    if backend is not None:
-        make_folder(_backend_file().parent)
-        _backend_file().write_text(backend)
+    for option in options:
+        if not re.fullmatch(r"\w[\w:]*=.*", option):
+            raise InputError(f"{option!r} is no CMake option. Write NAME=VALUE, as in CMAKE_CUDA_ARCHITECTURES=90.")
+    targets, checkout = LIBRARIES + TOOLS if tools else LIBRARIES, None if source is None else Path(source)
+    if backend is None and not options:
+        return _build_chosen(targets, checkout, progress)
+    backend = backend or _chosen_backend() or suitable_backend()
+    folder = _build(targets, backend, options or _kept_options(backend), checkout, progress)
+    _keep("backend", backend)
+    if options:
+        _keep(f"{backend}.options", "\n".join(options))
     return folder
 
 
 def engine_tool(name: str, progress: Progress = silent) -> Path:
     """One of TOOLS, built on first use."""
-    return _build((*LIBRARIES, name), _chosen_backend(), None, progress) / name
+    return _build_chosen((*LIBRARIES, name), None, progress) / name
 
 
 def engine_source(progress: Progress = silent) -> Path:
@@ -65,23 +79,53 @@ def engine_source(progress: Progress = silent) -> Path:
     return build_engine(tools=False, progress=progress).parents[1] / "source"
 
 
-def _backend_file() -> Path:
-    return cache_folder() / "engine" / "backend"
+def _keep(name: str, text: str) -> None:
+    make_folder(cache_folder() / "engine")
+    with replacing(cache_folder() / "engine" / name) as temporary:
+        temporary.write_text(text)
 
 
-def _chosen_backend() -> str:
-    chosen = _backend_file().read_text() if _backend_file().is_file() else ""
-    return chosen if chosen in BACKENDS else packaged_backend() or "cpu"
+def _read(path: Path) -> str:
+    return path.read_text() if path.is_file() else ""
 
 
-def _build(targets: Sequence[str], backend: str, checkout: Path | None, progress: Progress) -> Path:
-    if checkout is None and (packaged := packaged_engine(backend)):
+def _kept_options(backend: str) -> list[str]:
+    return _read(cache_folder() / "engine" / f"{backend}.options").splitlines()
+
+
+def _chosen_backend() -> str | None:
+    chosen = _read(cache_folder() / "engine" / "backend")
+    return chosen if chosen in BACKENDS else packaged_backend()
+
+
+def _build_chosen(targets: Sequence[str], checkout: Path | None, progress: Progress) -> Path:
+    """With none chosen yet, a GPU's back end is tried before the CPU's, and the one that builds is kept."""
+    chosen = _chosen_backend()
+    if chosen or (found := suitable_backend()) == "cpu":
+        return _build(targets, chosen or "cpu", _kept_options(chosen or "cpu"), checkout, progress)
+    try:
+        folder = _build(targets, found, (), checkout, progress)
+    except EngineError as error:
+        cure = f"`engraft engine build --backend {found}` tries again"
+        progress(Update(None, note=f"Building for the CPU alone, since {found} failed; {cure}. {error}"))
+        folder = _build(targets, found := "cpu", (), checkout, progress)
+    _keep("backend", found)
+    return folder
+
+
+def _build(
+    targets: Sequence[str], backend: str, options: Sequence[str], checkout: Path | None, progress: Progress
+) -> Path:
+    if checkout is None and not options and (packaged := packaged_engine(backend)):
         return packaged
     home = cache_folder() / "engine" / recipe_digest()
     build = home / backend
 
+    def has_other_options() -> bool:
+        return _read(build / "options").splitlines() != list(options)
+
     def missing() -> list[str]:
-        return [target for target in targets if not (build / f"{target}.built").exists()]
+        return [target for target in targets if has_other_options() or not (build / f"{target}.built").exists()]
 
     if missing():
         _require_compilers()
@@ -96,8 +140,13 @@ def _build(targets: Sequence[str], backend: str, checkout: Path | None, progress
             try:
                 if not (home / "source").is_dir():
                     prepare_source(home / "source", checkout, progress)
+                if has_other_options():
+                    for stale in (*build.glob("*.built"), build / "build.ninja", build / "CMakeCache.txt"):
+                        stale.unlink(missing_ok=True)
+                    (build / "options").write_text("\n".join(options))
                 if wanted := missing():
-                    compile_targets(home / "source", build, wanted, BACKENDS[backend], progress)
+                    defined = [*BACKENDS[backend], *(f"-D{option}" for option in options)]
+                    compile_targets(home / "source", build, wanted, defined, progress)
                     for target in wanted:
                         (build / f"{target}.built").touch()
             finally:
@@ -119,7 +168,7 @@ def compile_targets(
 
 def _cmake(arguments: list[str], build: Path, progress: Progress) -> None:
     # CMake and Ninja are installed with this package, beside an interpreter that need not be on PATH.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    path = os.pathsep.join([sysconfig.get_path("scripts"), compiler_path()])
     build.mkdir(parents=True, exist_ok=True)
     log = build / "build.log"
     with (

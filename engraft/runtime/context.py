@@ -32,6 +32,7 @@ class Context:
     otherwise, attention is unfused: the arithmetic of a captured graph.
 
     A `watcher` is asked of each node whether it wants it, and called again with those once they are computed.
+    With `captures_only` it cannot decode, and its caches and recurrent states take no memory.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Context:
         exact: bool = False,
         flash_attention: bool | None = None,
         watcher: Callable[[Tensor, bool], bool] | None = None,
+        captures_only: bool = False,
     ) -> None:
         self.model, self.cells, self.sequences = model, cells, sequences
         self._api = api = library().bindings
@@ -64,7 +66,8 @@ class Context:
             parameters.cb_eval = self._watcher = api.ggml_backend_sched_eval_callback(
                 lambda node, asking, _: watcher(Tensor(node, graph), not asking) or not asking
             )
-        self.pointer = api.llama_init_from_model(model.pointer, parameters)
+        start = library().llama.llama_engram_capture_context if captures_only else api.llama_init_from_model
+        self.pointer = start(model.pointer, parameters)
         if not self.pointer:
             raise EngineError(f"The engine could not start ({' '.join(take_log(errors=True))}). Free some memory.")
         self._memory = api.llama_get_memory(self.pointer)

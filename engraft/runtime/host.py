@@ -6,6 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
+DEVICE_FILES = Path("/dev")
+_GPU_BACKENDS = {"cuda": ("nvidiactl", "nvcc"), "vulkan": ("dri/renderD*", "glslc"), "rocm": ("kfd", "hipcc")}
+
 
 def free_memory() -> int:
     """The bytes that this process could still take, within its container's limit if it has one."""
@@ -23,15 +26,25 @@ def own_memory() -> int:
     return _fields("/proc/self/status").get("RssAnon:", 0) << 10 or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def compiler_path() -> str:
+    """PATH, and after it the folders where the GPU toolkits put their compilers without adding them to it."""
+    return os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin", "/opt/cuda/bin", "/opt/rocm/bin"])
+
+
+def possible_backends() -> dict[str, str | None]:
+    """The back ends for which this machine has a device, best first, each with the compiler that it lacks, if any."""
+    if sys.platform == "darwin":
+        return {"metal": None}
+    return {
+        backend: None if shutil.which(compiler, path=compiler_path()) else compiler
+        for backend, (device, compiler) in _GPU_BACKENDS.items()
+        if any(DEVICE_FILES.glob(device))
+    }
+
+
 def suitable_backend() -> str:
     """The first for which there are both a device and a compiler."""
-    if sys.platform == "darwin":
-        return "metal"
-    if shutil.which("nvcc") and Path("/dev/nvidiactl").exists():
-        return "cuda"
-    if shutil.which("glslc") and any(Path("/dev/dri").glob("renderD*")):
-        return "vulkan"
-    return "rocm" if shutil.which("hipcc") and Path("/dev/kfd").exists() else "cpu"
+    return next((backend for backend, lacking in possible_backends().items() if not lacking), "cpu")
 
 
 def _fields(path: str | Path) -> dict[str, int]:

@@ -26,12 +26,15 @@ _C_TYPES: dict[str, Any] = {
     "v": None,
 }
 
-# Signatures read "result:arguments", in the letters above. B is a llama_batch and I a ggml_init_params.
+# Signatures read "result:arguments", in the letters above. B is a llama_batch; M, C and I are the
+# parameters of a model, a context and ggml_init.
 _LLAMA = {
     "llama_adapter_engram_init": "p:ps",
     "llama_adapter_engram_free": "v:p",
     "llama_set_adapters_engram": "i:ppzp",
     "llama_engram_get_fingerprint": "v:pp",
+    "llama_engram_model_on_demand": "p:sM",
+    "llama_engram_capture_context": "p:pC",
     "llama_engram_capture_init": "p:pBpz",
     "llama_engram_capture_free": "v:p",
     "llama_engram_capture_graph": "p:p",
@@ -60,6 +63,7 @@ _GGML = {
     "quantize_chunk": "z:ipplllp",
     "quantize_requires_imatrix": "b:i",
     "is_contiguous": "b:p",
+    "prec_set_acc": "b:pi",
     "set_input": "v:p",
     "set_output": "v:p",
     "set_name": "p:ps",
@@ -69,6 +73,9 @@ _GGML = {
     "backend_tensor_get": "v:ppzz",
     "backend_buffer_is_host": "b:p",
     "backend_buffer_get_usage": "i:p",
+    "backend_buffer_get_type": "p:p",
+    "backend_buft_get_device": "p:p",
+    "backend_get_max_size": "z:p",
     "backend_get_device": "p:p",
     "backend_dev_name": "s:p",
     "backend_dev_description": "s:p",
@@ -168,8 +175,9 @@ def library() -> Library:
     llama.llama_log_set(_keep_log, None)
     kernels = open_packaged(folder, loader, kernels)
     bindings = importlib.import_module("llama_cpp")
+    structures = {"B": bindings.llama_batch, "M": bindings.llama_model_params, "C": bindings.llama_context_params}
     for name, signature in _LLAMA.items():
-        declare(getattr(llama, name), signature, B=bindings.llama_batch)
+        declare(getattr(llama, name), signature, **structures)
     for name, signature in _GGML.items():
         declare(getattr(ggml, f"ggml_{name}"), signature, I=InitParams)
     for name, signature in _LOADER.items():

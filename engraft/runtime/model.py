@@ -18,7 +18,8 @@ class _Fingerprint(ctypes.Structure):
 
 
 class Model:
-    """With `trainable`, the weights keep the file's layout, which the gradient's kernels read.
+    """With `trainable`, the weights keep the file's layout, which the gradient's kernels read, and are read from
+    the disk only when they are used.
 
     `size` is its number of layers and their bytes. Without that, all of them are taken to fit the `hardware`.
     """
@@ -37,7 +38,8 @@ class Model:
         self._devices = (ctypes.c_void_p * (len(self.devices) + 1))(*(device.pointer for device in self.devices))
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
         take_log(errors=True)
-        self.pointer = api.llama_model_load_from_file(os.fsencode(path), parameters)
+        load = library().llama.llama_engram_model_on_demand if trainable else api.llama_model_load_from_file
+        self.pointer = load(os.fsencode(path), parameters)
         if not self.pointer:
             reason = next(iter(take_log(errors=True)), "no reason given")
             cure = "Try fewer --gpu-layers" if self.gpu_layers else "Download or convert the model again"

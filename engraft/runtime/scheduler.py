@@ -3,12 +3,29 @@
 import ctypes
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from engraft.errors import EngineError
 from engraft.runtime.context import Context
 from engraft.runtime.library import library
 from engraft.runtime.tensor import Graph, Tensor
+
+LARGEST_BUFFER = 2**32 - 4  # bytes, on a device that has a limit at all: RADV's
+_BUFFERS = 15  # that ggml fills to a device's preferred size; whatever is left goes into one more
+
+
+class NoRoomError(EngineError):
+    """A graph's memory could not be allocated."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """What a graph puts on one device, in bytes. `largest_buffer` is an upper bound."""
+
+    total: int
+    largest_buffer: int
+    has_limit: bool
 
 
 class Program:
@@ -26,6 +43,13 @@ class Program:
             ggml.ggml_set_output(output.storage.address)
             ggml.ggml_build_forward_expand(self.pointer, output.address)
         self._unplaced = graph.memory[: ggml.ggml_used_mem(graph.context)].copy()
+
+    @property
+    def nodes(self) -> list[Tensor]:
+        """In the order in which they are computed."""
+        ggml = library().ggml
+        count = ggml.ggml_graph_n_nodes(self.pointer)
+        return [Tensor(ggml.ggml_graph_node(self.pointer, i), self.graph) for i in range(count)]
 
     def unplace(self) -> None:
         """Undoes what a scheduler did to the nodes: it gives them addresses, and swaps sources for copies."""
@@ -53,27 +77,43 @@ class Scheduler:
                 "The back end failed to run the gradient's graph. Try `engraft engine build --backend cpu`."
             )
 
-    def needs(self, program: Program) -> dict[int, int]:
-        """The bytes that a run would take on each device, by its pointer. The CPU is the last."""
+    def needs(self, program: Program) -> dict[int, Share]:
+        """What a run would take on each device, by its pointer. The CPU is the last."""
         ggml = library().ggml
         backends = self._reset(program)
         sizes = (ctypes.c_size_t * len(backends))()
         ggml.ggml_backend_sched_reserve_size(self._pointer, program.pointer, sizes)
-        needed = {ggml.ggml_backend_get_device(backend): size for backend, size in zip(backends, sizes, strict=True)}
+        tensor, needed = max(ggml.ggml_nbytes(node.address) for node in program.nodes if node.storage == node), {}
+        for backend, size in zip(backends, sizes, strict=True):
+            preferred = ggml.ggml_backend_get_max_size(backend)
+            largest = min(size, max(tensor, preferred, size - _BUFFERS * preferred))
+            needed[ggml.ggml_backend_get_device(backend)] = Share(size, largest, preferred <= LARGEST_BUFFER + 4)
         self._free()
         return needed
+
+    def moved_weights(self, program: Program) -> list[str]:
+        """The names of the weights that a run would copy from the device that holds them to another."""
+        program.unplace()
+        reads = [(node, i, w) for node in program.nodes for i, w in enumerate(node.sources) if w and w.is_weight]
+        backends = self._reset(program)
+        sizes = (ctypes.c_size_t * len(backends))()
+        library().ggml.ggml_backend_sched_reserve_size(self._pointer, program.pointer, sizes)
+        moved = {weight.storage.name for node, index, weight in reads if node.source(index) != weight}
+        self._free()
+        return sorted(moved)
 
     def lacking_ops(self, program: Program) -> dict[str, int]:
         """How many nodes of each op one of the model's devices cannot compute."""
         ggml, devices = library().ggml, self._context.model.devices
         program.unplace()
-        count = ggml.ggml_graph_n_nodes(program.pointer)
-        nodes, own = (ggml.ggml_graph_node(program.pointer, i) for i in range(count)), set(program.graph.kernel_nodes)
-        return Counter(
-            Tensor(node, program.graph).op
-            for node in nodes
-            if any(node in own or not ggml.ggml_backend_dev_supports_op(device.pointer, node) for device in devices)
-        )
+        own, supports = set(program.graph.kernel_nodes), ggml.ggml_backend_dev_supports_op
+
+        def lacks(node: Tensor) -> bool:
+            holders = [w.device for w in node.sources if w and w.is_weight and not w.is_host_weight]
+            asked = holders or [device.pointer for device in devices]
+            return any(node.address in own or not supports(device, node.address) for device in asked)
+
+        return Counter(node.op for node in program.nodes if lacks(node))
 
     def _place(self, program: Program) -> None:
         ggml = library().ggml
@@ -81,7 +121,8 @@ class Scheduler:
         for stage in (ggml.ggml_backend_sched_reserve, ggml.ggml_backend_sched_alloc_graph):
             self._reset(program)
             if not stage(self._pointer, program.pointer):
-                raise EngineError(
+                self._free()
+                raise NoRoomError(
                     "There is not enough memory for the gradient. Try a lower --max-memory or --gpu-layers."
                 )
         self._placed = program

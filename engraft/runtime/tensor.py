@@ -22,6 +22,7 @@ Shape = tuple[int, ...]
 _ALIGNMENT = 64
 _ALL_THREADS = -1
 _WEIGHTS = 1  # a buffer's usage
+_F32_SUMS = 10  # a product's precision
 _DTYPES = {"f32": np.float32, "f16": np.float16, "i32": np.int32, "i64": np.int64}
 
 
@@ -132,13 +133,28 @@ class Tensor:
         return self.strides[0] == self.storage.strides[0]
 
     @property
+    def is_zeros(self) -> bool:
+        """Whether it lies in memory from `Graph.zeros`. An op that writes there in place goes unnoticed."""
+        return self.storage.name == "zeros"
+
+    @property
+    def is_weight(self) -> bool:
+        buffer = self.storage._fields.buffer
+        return bool(buffer and library().ggml.ggml_backend_buffer_get_usage(buffer) == _WEIGHTS)
+
+    @property
     def is_host_weight(self) -> bool:
+        return self.is_weight and bool(library().ggml.ggml_backend_buffer_is_host(self.storage._fields.buffer))
+
+    @property
+    def device(self) -> int | None:
+        """The pointer of the device that holds it, if it has been given memory on one."""
         ggml, buffer = library().ggml, self.storage._fields.buffer
-        return bool(
-            buffer
-            and ggml.ggml_backend_buffer_get_usage(buffer) == _WEIGHTS
-            and ggml.ggml_backend_buffer_is_host(buffer)
-        )
+        return buffer and ggml.ggml_backend_buft_get_device(ggml.ggml_backend_buffer_get_type(buffer))
+
+    def named(self, name: str) -> Tensor:
+        library().ggml.ggml_set_name(self.address, name.encode())
+        return self
 
     def integer(self, index: int) -> int:
         """One of the op's parameters."""
@@ -165,6 +181,18 @@ class Tensor:
     def reshape(self, *shape: int) -> Tensor:
         whole = self.contiguous()
         return whole if whole.shape == _four(shape) else whole.apply("reshape_4d", *_four(shape))
+
+    def reshape_weight(self, *shape: int) -> Tensor:
+        """A reshaped weight that a scheduler still takes for one, so that its ops stay on its device."""
+        view = self.reshape(*shape)
+        view._fields.buffer, view._fields.data = self._fields.buffer, self._fields.data
+        return view
+
+    def times(self, rows: Tensor, ids: Tensor | None = None) -> Tensor:
+        """MUL_MAT, or with `ids` MUL_MAT_ID, with its sums in F32 even where a device multiplies in F16."""
+        product = self.apply("mul_mat_id", rows, ids) if ids else self.apply("mul_mat", rows)
+        library().ggml.ggml_prec_set_acc(product.address, _F32_SUMS)
+        return product
 
     def view(self, shape: Shape, strides: Shape, offset: int = 0) -> Tensor:
         """Any strided window on this tensor's storage. `offset` counts from this tensor's start."""
@@ -224,7 +252,7 @@ def _release(context: int, buffers: list[int]) -> None:
 class Graph:
     """Room for `capacity` tensors. It holds their descriptions and the inputs' values; a scheduler holds the rest.
 
-    A graph is `accelerated` if it may run on a device other than the CPU, where engraft's own kernels do not.
+    A graph is `accelerated` if it may run on a device other than the CPU, which lacks most of engraft's kernels.
     """
 
     def __init__(self, capacity: int, *, accelerated: bool = False) -> None:
@@ -291,18 +319,30 @@ class Graph:
 
     def zeros(self, shape: Sequence[int], type: str = "f32") -> Tensor:
         """Computed in each run, so that an op may write into it."""
-        return self.node("FILL", type, shape, [Tensor(self._zero, self)])
+        zero = Tensor(self._zero, self)
+        if self.accelerated:  # Metal's FILL reads its source as if that had the result's shape
+            return zero.cast(type).apply("repeat_4d", *_four(shape)).named("zeros")
+        return self.node("FILL", type, shape, [zero]).named("zeros")
 
     def kernel(self, name: str, shape: Sequence[int], *sources: Tensor | None) -> Tensor:
         """A node that one of engraft's CPU kernels computes, on all threads. Asking twice gives the same node."""
-        addresses = [source.address if source else None for source in sources]
-        key = (name, *addresses)
+        key = (name, *(source and source.address for source in sources))
         if key not in self._kernels:
-            function = ctypes.cast(getattr(library().kernels, f"engraft_{name}"), ctypes.c_void_p)
-            arguments = (ctypes.c_void_p * len(sources))(*addresses), len(sources), function, _ALL_THREADS, None
-            self._kernels[key] = self.call("custom_4d", _number("type", "f32"), *_four(shape), *arguments).address
-            library().ggml.ggml_set_name(self._kernels[key], name.encode())
+            self._kernels[key] = self._custom(name, shape, sources).address
         return Tensor(self._kernels[key], self)
+
+    def device_kernel(self, name: str, shape: Sequence[int], weight: Tensor, *others: Tensor | None) -> Tensor | None:
+        """The same node for the device that holds `weight`, or None if that device lacks the kernel."""
+        ggml, device, node = library().ggml, weight.device, self._custom(name, shape, (weight, *others))
+        # An RPC server claims every op, whatever it can do.
+        local = device and not ggml.ggml_backend_dev_name(device).startswith(b"RPC")
+        return node if local and ggml.ggml_backend_dev_supports_op(device, node.address) else None
+
+    def _custom(self, name: str, shape: Sequence[int], sources: Sequence[Tensor | None]) -> Tensor:
+        addresses = (ctypes.c_void_p * len(sources))(*(source and source.address for source in sources))
+        function = ctypes.cast(getattr(library().kernels, f"engraft_{name}"), ctypes.c_void_p)
+        arguments = addresses, len(sources), function, _ALL_THREADS, None
+        return self.call("custom_4d", _number("type", "f32"), *_four(shape), *arguments).named(name)
 
 
 def _aligned(size: int) -> np.ndarray:
