@@ -5,7 +5,7 @@ BIN := .venv/bin
 # llama-cpp-python is wanted for its bindings alone. Left to itself, it would compile a second, unpatched llama.cpp.
 INSTALL := CMAKE_ARGS=-DLLAMA_BUILD=OFF $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo setup test lint fuzz wheel
+.PHONY: demo setup test lint fuzz wheel gpu-check
 
 demo: .venv/installed
 	$(BIN)/engraft demo
@@ -23,6 +23,10 @@ fuzz: setup
 wheel: .venv/installed
 	$(INSTALL) --editable ".[release]"
 	$(BIN)/python -m release.wheel $(if $(BACKEND),--backend $(BACKEND))
+
+gpu-check: .venv/installed
+	$(INSTALL) pytest
+	$(BIN)/python -m benchmarks.gpu_check $(if $(BACKEND),--backend $(BACKEND))
 
 lint: .venv/installed-all
 	$(BIN)/ruff check .

@@ -175,13 +175,13 @@ def _values(name: str, shape: tuple[int, ...], type: str, rng: np.random.Generat
         values = rng.standard_normal(shape, np.float32)
         yield -np.abs(values) if name.endswith("ssm_a") else 1 + values / 5 if "norm" in name else values * spread
         return
-    pool, size = _pool(type, spread), gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type]][0]
+    pool, size = block_pool(type, spread), gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type]][0]
     for left in range(math.prod(shape) // size, 0, -_CHUNK):
         yield pool.take(rng.integers(0, len(pool), min(left, _CHUNK), np.int32), axis=0)
 
 
 @cache
-def _pool(type: str, spread: float) -> np.ndarray:
+def block_pool(type: str, spread: float) -> np.ndarray:
     """[blocks, bytes]. Each comes with its negation, or the pool's own mean would shift every row alike."""
     kind = gguf.GGMLQuantizationType[type]
     size, stored = gguf.GGML_QUANT_SIZES[kind]

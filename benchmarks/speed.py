@@ -51,11 +51,11 @@ def ours(model: Path, stack: ExitStack, *, recompute: bool = False, profile: Cou
     deltas = {site: np.zeros((len(batch.tokens), info.site_width(site)), np.float32)}
     if profile is not None:
         differentiator.step(batch, deltas, targets)
-        stack.callback(id, _time_each_op(differentiator._scheduler._pointer, profile))
+        stack.callback(id, time_each_op(differentiator._scheduler._pointer, profile))
     return lambda: differentiator.step(batch, deltas, targets)
 
 
-def _time_each_op(scheduler: Any, profile: Counter[str]) -> object:
+def time_each_op(scheduler: Any, profile: Counter[str]) -> object:
     """The callback must outlive the scheduler's runs."""
     from engraft.runtime.library import library
     from engraft.runtime.tensor import Graph, Tensor

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from engraft.api.demo import DEMO_FILES
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.files import PathLike
+from engraft.loading.self_test import cure, run_self_test
 from engraft.loading.sources import resolve_model
 from engraft.methods.registry import default_config
 from engraft.model.info import ModelInfo, read_model_info
@@ -16,7 +18,7 @@ from engraft.runtime.batch import Line
 from engraft.runtime.build import build_engine
 from engraft.runtime.context import default_threads
 from engraft.runtime.devices import Hardware, accelerators, local_devices
-from engraft.runtime.host import free_memory, suitable_backend
+from engraft.runtime.host import free_memory, possible_backends, suitable_backend
 from engraft.runtime.model import Model
 from engraft.runtime.tensor import has_kernel
 
@@ -26,33 +28,47 @@ def doctor(
     *,
     gpu_layers: int | None = None,
     rpc: str | Sequence[str] = (),
+    self_test: bool = False,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """The engine's back end, its devices and their memory in bytes. With a model, also how many of its layers go onto
-    them, and the ops of a training step that they lack, which fall back to the CPU."""
+    """Describe the engine's back end, its devices and their memory in bytes.
+
+    With a `model`, also say how many of its layers go onto them, and which ops of a training step fall back to the
+    CPU. With `self_test`, "agrees" says whether their logits and gradient match the CPU's, on that model or else on
+    the bundled one, and "self_test" has the errors. Raises InputError for a bad model or RPC server.
+    """
     hardware = Hardware.of(gpu_layers, rpc)
-    info = None if model is None else read_model_info(resolve_model(model, progress))
+    name = model or (DEMO_FILES / "model.gguf" if self_test else None)
+    info = None if name is None else read_model_info(resolve_model(name, progress))
     folder = build_engine(tools=False, progress=progress)
     devices = {device.pointer: device for device in (*local_devices(), *accelerators(hardware))}
-    return {
+    found = {
         "engine": str(folder),
         "backend": folder.parent.name,
         "suitable_backend": suitable_backend(),
+        "missing_compilers": {backend: compiler for backend, compiler in possible_backends().items() if compiler},
         "threads": default_threads(),
         "integer_kernels": has_kernel("narrow"),
         "free_memory": free_memory(),
         "devices": [{key: value for key, value in vars(d).items() if key != "pointer"} for d in devices.values()],
-        "model": info and _placement(info, hardware),
+        "model": None,
     }
+    if info is None:
+        return found
+    sites = default_config(info, None, 0).sites
+    with Model(info.path, trainable=True, hardware=hardware, size=info.size) as loaded:
+        found["model"] = _placement(loaded, info, sites)
+        if self_test:
+            result = run_self_test(loaded, info, sites, None, progress)
+            details = vars(result) | {"faults": result.faults, "cure": None if result.agrees else cure(loaded)}
+            found |= {"agrees": result.agrees, "self_test": details}
+    return found
 
 
-def _placement(info: ModelInfo, hardware: Hardware) -> dict[str, Any]:
-    with (
-        Model(info.path, trainable=True, hardware=hardware, size=info.size) as model,
-        Differentiator(model, info.architecture, default_config(info, None, 0).sites) as differentiator,
-    ):
+def _placement(model: Model, info: ModelInfo, sites: Sequence[str]) -> dict[str, Any]:
+    with Differentiator(model, info.architecture, sites) as differentiator:
         ((_, batch),) = differentiator.batches([Line(tuple(range(32)), (31,))])
         nothing = np.zeros(len(batch.outputs), np.int32)
         lacking = differentiator.lacking_ops(batch, Targets.certain(nothing, nothing, model.vocabulary_size))
-        offloaded = min(model.gpu_layers, info.layers)
-        return {"name": info.name, "layers": info.layers, "gpu_layers": offloaded, "ops_on_cpu": lacking}
+    offloaded = min(model.gpu_layers, info.layers)
+    return {"name": info.name, "layers": info.layers, "gpu_layers": offloaded, "ops_on_cpu": lacking}

@@ -53,9 +53,15 @@ def faster(node: Tensor) -> Tensor:
     if ids and ids.size < _FEW_ROWS * w.shape[2]:
         return node
     if _can_narrow(w) and x.type == "f32":
-        # The kernel reads the narrowed copy; x itself is a source so that the gradient has a way back.
-        return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), ids, x)
+        return narrow_product(node)
     return node if ids else _attention(node) or node
+
+
+def narrow_product(node: Tensor) -> Tensor:
+    """A MUL_MAT or MUL_MAT_ID of quantised weights, in 16-bit integers."""
+    w, x, ids = node.source(0), node.source(1), (*node.sources, None)[2]
+    # The kernel reads the narrowed copy; x itself is a source so that the gradient has a way back.
+    return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), ids, x)
 
 
 def _can_narrow(w: Tensor) -> bool:

@@ -27,10 +27,16 @@ def build(
     tools: Annotated[
         bool, typer.Option(help="Build llama-server and the other tools as well as the libraries.")
     ] = True,
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--define", "-D", help="A CMake option as NAME=VALUE. Repeat it for more; they are remembered."),
+    ] = None,
 ) -> None:
     """Build the engine into the cache, unless it is there."""
     with showing_progress() as progress:
-        folder = engraft.build_engine(backend=backend, source=source, tools=tools, progress=progress)
+        folder = engraft.build_engine(
+            backend=backend, source=source, tools=tools, options=options or (), progress=progress
+        )
     say(folder)
 
 
@@ -44,12 +50,32 @@ def doctor(
     model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Compare the devices' logits and gradient with the CPU's.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show the devices and their memory, and which ops would fall back to the CPU."""
     with showing_progress() as progress:
-        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, progress=progress)
+        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, self_test=self_test, progress=progress)
     (say_json if as_json else _say_doctor)(found)
+    if self_test and not as_json:
+        _say_self_test(found)
+    if self_test and not found["agrees"]:
+        raise typer.Exit(1)
+
+
+def _say_self_test(found: dict[str, Any]) -> None:
+    test, on_device = found["self_test"], found["model"]["gpu_layers"]
+    rows = [
+        (name.replace("_", " "), "not finite" if error is None else f"{error:.1e}", f"{test['limits'][name]:.1e}")
+        for name, error in test["errors"].items()
+    ]
+    say_table(("self-test", "relative error", "limit"), rows)
+    ours, theirs = (
+        ("The devices", "the CPU") if on_device else ("There is no device to test. The CPU kernels", "ggml's")
+    )
+    say(f"{ours} agree with {theirs}." if found["agrees"] else f"{ours} disagree with {theirs}. {test['cure']}")
 
 
 def _say_doctor(found: dict[str, Any]) -> None:
@@ -57,6 +83,9 @@ def _say_doctor(found: dict[str, Any]) -> None:
     say(f"The {found['backend']} engine is in {found['engine']}.")
     if found["backend"] == "cpu" != found["suitable_backend"]:
         say(f"This machine looks fit for {found['suitable_backend']}: run `engraft engine build --backend auto`.")
+    if found["suitable_backend"] == "cpu" == found["backend"]:
+        for backend, compiler in found["missing_compilers"].items():
+            say(f"There is a GPU for {backend}: install {compiler}, and run `engraft engine build --backend auto`.")
     say(f"The CPU has {found['threads']} threads, {kernels} kernels and {found['free_memory'] / 1e9:.1f} GB free.")
     rows = [
         (d["name"], d["kind"], d["description"], f"{d['free'] / 1e9:.1f}", f"{d['total'] / 1e9:.1f}")
