@@ -95,7 +95,7 @@ ENGRAFT_INLINE void put(float * out, __m256i bytes, float scale) {
 }
 
 //
-// One run of each type's block. A type with both a factor and an offset starts with the two, in F16.
+// One run of each type's block. Q4_1, Q5_1, Q4_K and Q5_K start with a factor and an offset, in F16.
 //
 
 ENGRAFT_INLINE void unpack(const block_q8_0 & b, int, float * out) {
@@ -137,7 +137,7 @@ ENGRAFT_INLINE void unpack(const block_mxfp4 & b, int, float * out) {
 }
 
 ENGRAFT_INLINE void unpack(const block_q2_K & b, int run, float * out) {
-    const float scale = half_at(&b.data.d), offset = -half_at(&b.data.dmin);
+    const float scale = half_at(&b.data.data.d), offset = -half_at(&b.data.data.dmin);
     const int   first = b.scales[2*run], second = b.scales[2*run + 1];
     put(out, bits(run_at(b.qs + run/4*32), run % 4*2, 2), scale*(first % 16), scale*(second % 16), offset*(first/16), offset*(second/16));
 }

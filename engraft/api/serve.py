@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
+from engraft.model.header import read_header
+from engraft.model.info import ModelInfo
 from engraft.progress import Progress, silent
 from engraft.runtime.build import engine_tool
+from engraft.runtime.host import free_memory
 from engraft.web.page import page_arguments
 
 Overlays = PathLike | Sequence[PathLike]
@@ -35,4 +38,23 @@ def tool_command(
     paths, info = open_together(overlays, model, progress)
     flags = [part for path in paths for part in ("--engram-overlay", os.fspath(path))]
     flags += page_arguments(arguments) if tool == "llama-server" else []
-    return [str(engine_tool(tool, progress)), "-m", str(info.path), *flags, *arguments]
+    return [str(engine_tool(tool, progress)), "-m", str(info.path), *flags, *model_flags(info, arguments), *arguments]
+
+
+def model_flags(info: ModelInfo, arguments: Sequence[str] = ()) -> list[str]:
+    """The options that this model needs of the engine's tools, where `arguments` or the environment set no others."""
+
+    def unset(variable: str, *names: str) -> bool:
+        return f"LLAMA_ARG_{variable}" not in os.environ and not set(names) & {a.replace("_", "-") for a in arguments}
+
+    flags, template = [], str(read_header(info.path).metadata.get("tokenizer.chat_template", ""))
+    chosen = any(
+        "enable_thinking" in text for text in (*arguments, os.environ.get("LLAMA_ARG_CHAT_TEMPLATE_KWARGS", ""))
+    )
+    if "enable_thinking" in template and not chosen and unset("REASONING", "--reasoning", "-rea"):
+        flags += ["--reasoning", "off"]  # as in training and scoring
+    # On an integrated GPU the engine would load a table whole. Weights and caches need the other half.
+    crowded = info.table and sum(shard.stat().st_size for shard in info.shards) > free_memory() / 2
+    if crowded and unset("LAZY_MODE", "--lazy-mode", "-lzm"):
+        flags += ["--lazy-mode", "on"]
+    return flags

@@ -2,40 +2,78 @@
 
 import errno
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.model.info import SHARD
+from engraft.model.info import SHARD, shards_of
+
+# Files that lie beside a model in its repository: draft heads, projectors for images, and importance matrices.
+_NO_MODEL = re.compile(r"(?:^|/)(?:mtp|dflash|eagle3?|draft)[-_./]|mmproj|(?:^|/)imatrix[^/]*$|imatrix\.gguf$", re.I)
+_CHECKPOINT = (".safetensors", ".json", ".txt", ".model", ".jinja", "README.md")
 
 
-def choose_gguf(files: Sequence[str], quantisation: str) -> list[str]:
+def model_files(files: Iterable[str]) -> list[str]:
+    """Those of a repository's files that are a model in GGUF, or a part of one."""
+    return [name for name in files if name.endswith(".gguf") and not _NO_MODEL.search(name)]
+
+
+def choose_gguf(files: Iterable[str], quantisation: str) -> list[str]:
     """The repository's file of that quantisation, or all its shards. Empty if it has none."""
     tag = re.compile(rf"(?<![a-z0-9]){re.escape(quantisation)}(?![a-z0-9_])", re.IGNORECASE)
-    matching = [name for name in files if name.endswith(".gguf") and "mmproj" not in name and tag.search(name)]
+    matching = [name for name in model_files(files) if tag.search(name)]
     plainest = min((SHARD.sub(".gguf", name) for name in matching), key=lambda name: (len(name), name), default=None)
     return sorted(name for name in matching if SHARD.sub(".gguf", name) == plainest)
 
 
-def download(repository: str, quantisation: str) -> Path:
-    """A GGUF file (the first, if it is split) or, where the repository has none, a folder of safetensors."""
+def downloaded_gguf(name: str, quantisation: str) -> Path | None:
+    """The first file of a whole model in the hub's cache, found without the network. `name` is as for `download`."""
+    for snapshot in _snapshots(name):
+        chosen = choose_gguf(_listing(snapshot), quantisation)
+        if chosen and all(shard.is_file() for shard in shards_of(snapshot / chosen[0])):
+            return snapshot / chosen[0]
+    return None
+
+
+def download(name: str, quantisation: str, before_converting: Callable[[int], None]) -> Path:
+    """A GGUF file (the first, if it is split) or, where the repository has none, a folder of safetensors.
+
+    `name` is owner/repo, or owner/repo@revision. All files come from one commit. Before safetensors are fetched,
+    `before_converting` is called with their bytes, so that it can refuse. Raises InputError if they cannot be had.
+    """
     import huggingface_hub as hub
 
+    if found := downloaded_gguf(name, quantisation):
+        return found
+    repository, (commit, sizes) = name.partition("@")[0], _files(name)
+    chosen = choose_gguf(sizes, quantisation)
+    wanted = chosen or [file for file in sizes if file.endswith(_CHECKPOINT) and "/" not in file]
+    if not chosen and not any(file.endswith(".safetensors") for file in wanted):
+        offered = ", ".join(dict.fromkeys(SHARD.sub(".gguf", file) for file in model_files(sizes))) or "none"
+        raise InputError(
+            f"{repository} has no {quantisation} GGUF and no safetensors. Choose --quant from its models: {offered}."
+        )
+    if not chosen:
+        before_converting(sum(sizes[file] for file in wanted))
+    snapshot = _home(repository) / "snapshots" / commit
+    missing = [file for file in wanted if not (snapshot / file).is_file()]
     with _explained(repository):
-        files = list_files(repository)
-        if chosen := choose_gguf(files, quantisation):
-            paths = [hub.hf_hub_download(repository, name) for name in chosen]
-            return Path(paths[0])
-        if any(name.endswith(".safetensors") and "/" not in name for name in files):
-            wanted = (".safetensors", ".json", ".txt", ".model", ".jinja", "README.md")
-            names = [name for name in files if name.endswith(wanted) and "/" not in name]
-            return Path(hub.snapshot_download(repository, allow_patterns=names))
-    offered = ", ".join(name for name in files if name.endswith(".gguf")) or "none"
-    raise InputError(
-        f"{repository} has no {quantisation} GGUF and no safetensors. Choose --quant from its GGUF files: {offered}."
-    )
+        _require_room(repository, sum(sizes[file] for file in missing))
+        for file in missing:
+            hub.hf_hub_download(repository, file, revision=commit)
+        if (revision := name.partition("@")[2]) and not commit.startswith(revision):
+            (reference := _home(repository) / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
+            reference.write_text(commit)  # as the hub's client does when it is given the branch itself
+    return snapshot / chosen[0] if chosen else snapshot
+
+
+def commit_of(path: Path) -> str | None:
+    """The commit that a file in the hub's cache came from."""
+    found = re.search(r"/snapshots/([0-9a-f]{40})(?:/|$)", path.as_posix())
+    return found and found[1]
 
 
 def download_overlay(repository: str, file: str) -> Path:
@@ -53,21 +91,60 @@ def download_overlay(repository: str, file: str) -> Path:
         return Path(hub.hf_hub_download(repository, chosen[0]))
 
 
-def list_files(repository: str) -> list[str]:
+def list_files(name: str) -> list[str]:
     """Where the hub cannot be reached, those that were downloaded before."""
+    return list(_files(name)[1])
+
+
+def _files(name: str) -> tuple[str, dict[str, int]]:
+    """The commit, and each file's bytes."""
     import huggingface_hub as hub
 
+    repository, _, revision = name.partition("@")
     with _explained(repository):
         try:
-            return hub.list_repo_files(repository)
-        except (hub.errors.RepositoryNotFoundError, hub.errors.HFValidationError):
+            commit = hub.model_info(repository, revision=revision or None).sha
+            entries = hub.list_repo_tree(repository, recursive=True, revision=commit)
+            return str(commit), {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+        except (hub.errors.RepositoryNotFoundError, hub.errors.RevisionNotFoundError, hub.errors.HFValidationError):
             raise
         except Exception:
-            home = Path(hub.constants.HF_HUB_CACHE) / f"models/{repository}".replace("/", "--")
-            if not (home / "refs" / "main").is_file():
+            if not (kept := _snapshots(name)):
                 raise
-            kept = home / "snapshots" / (home / "refs" / "main").read_text()
-            return [path.relative_to(kept).as_posix() for path in kept.rglob("*") if path.is_file()]
+            return kept[0].name, _listing(kept[0])
+
+
+def _home(repository: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE) / f"models/{repository}".replace("/", "--")
+
+
+def _snapshots(name: str) -> list[Path]:
+    """The cached commits that the name can mean, the last one fetched first."""
+    repository, _, revision = name.partition("@")
+    reference = _home(repository) / "refs" / revision
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    kept = [path for path in _home(repository).glob("snapshots/*") if path.name.startswith(commit)]
+    return sorted(kept, key=lambda path: path.stat().st_mtime, reverse=True)
+
+
+def _listing(snapshot: Path) -> dict[str, int]:
+    return {
+        path.relative_to(snapshot).as_posix(): path.stat().st_size for path in snapshot.rglob("*") if path.is_file()
+    }
+
+
+def _require_room(repository: str, size: int) -> None:
+    """What an interrupted download left counts as fetched."""
+    home = _home(repository)
+    size -= sum(path.stat().st_size for path in home.glob("blobs/*.incomplete"))
+    free = shutil.disk_usage(next(folder for folder in (home, *home.parents) if folder.exists())).free
+    if free < size:
+        raise InputError(
+            f"{repository} needs {size / 1e9:,.1f} GB more in {home.parent}, whose disk has {free / 1e9:,.1f} GB free. "
+            "Free space, or set HF_HOME to a folder with room."
+        )
 
 
 def upload(repository: str, file: Path, card: Callable[[str], str], *, public: bool) -> str:
@@ -98,6 +175,8 @@ def _explained(
         raise
     except errors.GatedRepoError:
         raise InputError(f"{repository} is gated. Accept its terms on the hub, then run `hf auth login`.") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{repository} has no such revision. Leave out the part from @ on for its newest.") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
             f"The hub has no model {repository!r}. Check its spelling, which is owner/name, or run `hf auth login`."

@@ -1,20 +1,18 @@
 """Gets a model or an overlay as a file: from a path, from the hub, or by converting a checkpoint."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from filelock import FileLock
 
 from engraft.errors import InputError
 from engraft.files import PathLike, cache_folder, replacing, require_room, require_writable
-from engraft.loading.hub import download, download_overlay
+from engraft.loading.hub import commit_of, download, download_overlay, downloaded_gguf
 from engraft.model.info import SHARD, read_model_info
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import engine_source
-from engraft.runtime.convert import convert
+from engraft.runtime.convert import convert, require_converter
 from engraft.runtime.model import quantisations, quantise
 
 HUB_PREFIX = "hf:"
@@ -26,24 +24,50 @@ def get_model(
 ) -> Path:
     """Saves a hub repository's model, or a local checkpoint folder's, as a GGUF. Returns the file to load.
 
-    A split GGUF stays split: its files get `output`'s name with their numbers added.
+    A GGUF is linked from the hub's cache, and not copied. A split one stays split: its files get `output`'s name with
+    their numbers added.
     """
     output = Path(output)
     new_model_files([output], output)
     source = Path(repository)
     if not source.is_dir():
         progress(Update(f"Downloading {repository}"))
-        source = download(str(repository).removeprefix(HUB_PREFIX), quant)
+        source = _download(str(repository).removeprefix(HUB_PREFIX), quant, output, progress)
     if source.is_dir():
         convert_checkpoint(source, output, quant, Path(repository).resolve().name, progress=progress)
         return output
     shards = read_model_info(source).shards
-    copies = new_model_files(shards, output)
-    require_room(output, sum(shard.stat().st_size for shard in shards))
-    with ExitStack() as stack:
-        for shard, copy in zip(shards, copies, strict=True):
-            shutil.copyfile(shard, stack.enter_context(replacing(copy)))
-    return copies[0]
+    links = new_model_files(shards, output)
+    for shard, link in zip(shards, links, strict=True):
+        _link(shard.resolve(), link, progress)
+    return links[0]
+
+
+def _link(file: Path, link: Path, progress: Progress) -> None:
+    """A hard link outlives the cache's own name for the file, but cannot lead to another disk."""
+    try:
+        link.hardlink_to(file)
+    except OSError:
+        try:
+            link.symlink_to(file)
+        except OSError as error:
+            raise InputError(f"Cannot link {link} ({error.strerror}). Use the model by its hf: name.") from error
+        progress(Update(None, note=f"{link} is a link to {file}, and lasts as long as that does."))
+
+
+def _download(repository: str, quant: str, converted: Path, progress: Progress) -> Path:
+    def before_converting(size: int) -> None:
+        require_converter()
+        engine_source(progress)
+        _require_quantisation(quant)
+        require_room(converted, size * 3 // 2)  # for the converter's GGUF, and the quantised one beside it
+
+    return download(repository, quant, before_converting)
+
+
+def _require_quantisation(quant: str) -> None:
+    if quant.upper() not in quantisations():
+        raise InputError(f"There is no quantisation {quant!r}. Choose one of {', '.join(sorted(quantisations()))}.")
 
 
 def new_model_files(shards: Sequence[Path], output: Path) -> list[Path]:
@@ -62,8 +86,7 @@ def convert_checkpoint(
     checkpoint: Path, output: Path, quant: str, name: str, *, pre_tokenizer: str = "", progress: Progress = silent
 ) -> None:
     source = engine_source(progress)
-    if quant.upper() not in quantisations():
-        raise InputError(f"There is no quantisation {quant!r}. Choose one of {', '.join(sorted(quantisations()))}.")
+    _require_quantisation(quant)
     with replacing(output) as temporary, tempfile.TemporaryDirectory(prefix=".engraft-", dir=output.parent) as folder:
         progress(Update("Converting to GGUF"))
         whole = Path(folder) / "whole.gguf"
@@ -73,21 +96,35 @@ def convert_checkpoint(
 
 
 def resolve_model(model: PathLike, progress: Progress = silent) -> Path:
-    """The file behind a model's name, which is a path or hf:owner/repo:quant. What is fetched is kept."""
+    """The file behind a model's name, which is a path, hf:owner/repo:quant or hf:owner/repo@revision:quant.
+
+    What is fetched is kept, and from then on the name means that file, with no use of the network.
+    """
     if not str(model).startswith(HUB_PREFIX):
         return Path(model)
     repository, _, quant = str(model).removeprefix(HUB_PREFIX).partition(":")
     quant = (quant or DEFAULT_QUANTISATION).upper()
     converted = cache_folder() / "models" / f"{repository}-{quant}.gguf".replace("/", "--")
+    if not converted.exists() and (found := downloaded_gguf(repository, quant)):
+        return found
     converted.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(converted.parent / "lock"):
         if not converted.exists():
             progress(Update(f"Downloading {repository}"))
-            source = download(repository, quant)
+            source = _download(repository, quant, converted, progress)
             if not source.is_dir():
                 return source
-            convert_checkpoint(source, converted, quant, Path(repository).name, progress=progress)
+            convert_checkpoint(source, converted, quant, Path(repository.partition("@")[0]).name, progress=progress)
     return converted
+
+
+def pinned_name(model: PathLike, file: Path) -> str:
+    """A hub name with the commit that its file came from. It is empty for a path."""
+    if not str(model).startswith(HUB_PREFIX):
+        return ""
+    repository, colon, quant = str(model).removeprefix(HUB_PREFIX).partition(":")
+    commit = commit_of(file)
+    return f"{HUB_PREFIX}{repository.partition('@')[0]}@{commit}{colon}{quant}" if commit else str(model)
 
 
 def resolve_overlay(overlay: PathLike, progress: Progress = silent) -> Path:

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 
-def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str, pre_tokenizer: str = "") -> None:
-    """Keeps the checkpoint's precision. `pre_tokenizer` is for a byte-level BPE that llama.cpp does not know."""
+def require_converter() -> None:
+    """Raises InputError unless the libraries that the converter needs are installed."""
     from engraft.errors import InputError
 
     if not all(importlib.util.find_spec(package) for package in ("torch", "transformers")):
@@ -19,6 +19,13 @@ def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str,
             "This model is not a GGUF yet, and converting it needs PyTorch. In engraft's folder, run "
             '`pip install ".[convert]"` or `make setup`.'
         )
+
+
+def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str, pre_tokenizer: str = "") -> None:
+    """Keeps the checkpoint's precision. `pre_tokenizer` is for a byte-level BPE that llama.cpp does not know."""
+    from engraft.errors import InputError
+
+    require_converter()
     # -P keeps this folder off the path, where its modules would hide the converter's.
     command = [
         sys.executable,

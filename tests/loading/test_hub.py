@@ -6,7 +6,9 @@ import pytest
 
 import engraft as api
 from engraft.loading.hub import choose_gguf
+from engraft.loading.sources import pinned_name
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
+from tests.stand_in_hub import Repository
 
 FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
 SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -18,6 +20,36 @@ SPLIT = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
 )
 def test_a_quantisation_picks_its_own_files(quantisation, chosen):
     assert choose_gguf(FILES + SPLIT[::-1], quantisation) == chosen
+
+
+def test_draft_heads_projectors_and_importance_matrices_are_no_models():
+    parts = [f"UD-IQ4_XS/Big-UD-IQ4_XS-0000{n}-of-00003.gguf" for n in (1, 2, 3)]
+    others = ["mtp-Big-IQ4_XS.gguf", "MTP/Big-IQ4_XS.gguf", "mmproj-IQ4_XS.gguf", "imatrix_IQ4_XS.gguf"]
+    assert choose_gguf(others + parts, "IQ4_XS") == parts
+    assert choose_gguf(["mtp-Big-Q8_0.gguf"], "Q8_0") == []
+    assert choose_gguf(["Big-MTP-imatrix-Q8_0.gguf"], "Q8_0") == ["Big-MTP-imatrix-Q8_0.gguf"]
+
+
+def test_a_model_is_stored_once_and_stays_the_same_offline_and_after_an_upload(demo, hub, repositories, tmp_path):
+    tiny = repositories["owner/tiny"]
+    assert engraft("model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=hub).returncode == 0
+    (cached,) = (tmp_path / "hub").rglob("tiny-Q8_0.gguf")
+    assert (tmp_path / "m.gguf").samefile(cached)
+    pinned = pinned_name("hf:owner/tiny:Q8_0", cached)
+    assert pinned == f"hf:owner/tiny@{tiny.commit}:Q8_0"
+    tiny.files["tiny-Q8_0.gguf"] = b"another upload"
+    offline = hub | {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    for name, environment in (("hf:owner/tiny:Q8_0", hub), (pinned, offline)):
+        assert json.loads(engraft("inspect", name, "--json", env=environment).stdout)["name"] == "engraft miniature"
+
+
+def test_nothing_is_downloaded_without_room_for_it_or_the_means_to_convert_it(hub, repositories, tmp_path):
+    repositories["owner/raw"] = Repository({"model.safetensors": b"weights", "config.json": b"{}"})
+    assert_refused(engraft("model", "get", "owner/raw", "-o", tmp_path / "m.gguf", env=hub), "[convert]")
+    full = "import shutil, types; shutil.disk_usage = lambda _: types.SimpleNamespace(free=1000)"
+    result = run(*ENGRAFT[:2], f"{full}; {ENGRAFT[2]}", "model", "get", "owner/tiny", "-o", tmp_path / "m", env=hub)
+    assert_refused(result, "GB free", "HF_HOME")
+    assert not list((tmp_path / "hub").rglob("blobs/*"))
 
 
 def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_leave_no_model(
