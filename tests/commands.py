@@ -65,3 +65,21 @@ def server(*command, **options):
             yield post
         finally:
             process.kill()
+
+
+@contextmanager
+def rpc_server():
+    """Starts the engine's RPC server on loopback, and yields its address."""
+    from engraft.runtime.build import engine_tool
+
+    command = [engine_tool("ggml-rpc-server"), "-t", "1", "-d", "CPU", "-p", str(port := free_port())]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()

@@ -56,8 +56,15 @@ def noise(like, *shape):
     return constant(like, np.random.default_rng(1).standard_normal(shape[::-1]))
 
 
-def delta_rule(q, k, v, g, beta, decay=0.3):
-    state = noise(q, v.shape[0], v.shape[0], v.shape[1], v.shape[3])
+def short_delta(*sources, decay=0.3):
+    out = faster(delta_rule(*sources, decay=decay, empty=True)).source(0)
+    assert out.storage.op == "SHORT_DELTA"
+    return out
+
+
+def delta_rule(q, k, v, g, beta, decay=0.3, empty=False):
+    shape = v.shape[0], v.shape[0], v.shape[1], v.shape[3]
+    state = q.graph.zeros(shape) if empty else noise(q, *shape)
     unit = k.apply("rms_norm", 1e-6) * k.shape[0] ** -0.5
     return q.apply("gated_delta_net", unit, v, g * g * -decay, beta.apply("sigmoid"), state, 1)
 
@@ -163,6 +170,7 @@ CASES = {
     "ssm_conv": (lambda x: x.apply("ssm_conv", noise(x, 4, 3)), (8, 3, 2)),
     "delta rule with shared heads": (delta_rule, (4, 2, 3, 2), (4, 2, 3, 2), (4, 4, 3, 2), (1, 4, 3, 2), (1, 4, 3, 2)),
     "delta rule with a gate for each channel": (delta_rule, (4, 1, 3), (4, 1, 3), (4, 2, 3), (4, 2, 3), (1, 2, 3)),
+    "short delta rule": (short_delta, (4, 2, 7, 2), (4, 2, 7, 2), (4, 4, 7, 2), (1, 4, 7, 2), (1, 4, 7, 2)),
     "delta rule past a checkpoint": (delta_rule, (3, 1, 70), (3, 1, 70), (3, 1, 70), (1, 1, 70), (1, 1, 70)),
     "delta rule under strong decay": (
         lambda *x: delta_rule(*x, decay=30.0),
@@ -213,12 +221,17 @@ def test_the_products_in_stock_ops_match_too(scheduler, case):
 
 
 @pytest.mark.parametrize("decay", [0.01, 0.3, 30.0])
-@pytest.mark.parametrize("tokens", [1, 3, 16, 70])
-def test_the_delta_rule_in_stock_ops_has_the_kernels_values_and_gradients(scheduler, tokens, decay):
-    rng, anchor = np.random.default_rng(0), Graph(1024, accelerated=True).zeros((1,))
+@pytest.mark.parametrize(
+    ("tokens", "accelerated", "empty"),
+    [*((tokens, True, False) for tokens in (1, 3, 16, 70)), (16, True, True), (1, False, True), (16, False, True)],
+)
+def test_the_delta_rule_in_other_forms_has_the_kernels_values_and_gradients(
+    scheduler, tokens, accelerated, empty, decay
+):
+    rng, anchor = np.random.default_rng(0), Graph(1024, accelerated=accelerated).zeros((1,))
     sizes = (2, 8), (2, 8), (4, 8), (4, 1), (4, 1)
     variables = [constant(anchor, 1 + rng.standard_normal((2, tokens, *size))) for size in sizes]  # keys that are alike
-    fused = delta_rule(*variables, decay=decay)
+    fused = delta_rule(*variables, decay=decay, empty=empty)
     stock, dy = faster(fused), noise(anchor, *fused.shape)
     ours, kernels = ([result, *backward(result, dy, variables)] for result in (stock, fused))
     scheduler.run(Program(anchor.graph, ours + kernels))

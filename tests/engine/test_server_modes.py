@@ -74,7 +74,9 @@ def test_a_server_that_wakes_keeps_the_overlay_whose_file_went_bad(overlay):
             assert time.monotonic() < deadline
             time.sleep(0.1)
 
-    with server(engine_tool("llama-server"), "-m", MODEL, "--engram-overlay", overlay, "--sleep-idle-seconds", 1) as post:
+    with server(
+        engine_tool("llama-server"), "-m", MODEL, "--engram-overlay", overlay, "--sleep-idle-seconds", 1
+    ) as post:
         before = odds(post)
         assert odds(post, engram_overlays=[]) != before
         fall_asleep()

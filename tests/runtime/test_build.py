@@ -1,8 +1,10 @@
 import os
+import sys
 
 import pytest
 
-from engraft import InputError, build_engine
+from engraft import EngineError, InputError, build_engine
+from engraft.runtime import build, host
 from engraft.runtime.build import LIBRARIES, TOOLS, engine_source
 from engraft.runtime.source import PIN, prepare_source, recipe_digest, unpack_pinned
 from tests.commands import engraft
@@ -60,7 +62,43 @@ def test_an_engine_from_other_patches_is_never_used_and_a_damaged_one_is_named(d
     (tmp_path / "engine" / "0123456789ab").symlink_to(engine_source().parent)
     assert "needs a C and C++ compiler" in evaluate()
 
-    (build := tmp_path / "engine" / recipe_digest() / "cpu").mkdir(parents=True)
+    (folder := tmp_path / "engine" / recipe_digest() / "cpu").mkdir(parents=True)
     for target in LIBRARIES:
-        (build / f"{target}.built").touch()
-    assert f"Remove {build}" in evaluate()
+        (folder / f"{target}.built").touch()
+    assert f"Remove {folder}" in evaluate()
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """The CMake options of each build in an empty cache, where only the CPU's back end compiles."""
+
+    def compile_targets(source, folder, targets, options, progress):
+        calls.append(options)
+        if "-DGGML_CUDA=ON" in options:
+            raise EngineError("No cuBLAS.")
+
+    calls = []
+    monkeypatch.setenv("ENGRAFT_CACHE", str(tmp_path))
+    monkeypatch.setattr(build, "compile_targets", compile_targets)
+    (tmp_path / "engine" / recipe_digest() / "source").mkdir(parents=True)
+    return calls
+
+
+def test_cmake_options_are_passed_on_and_kept_until_others_are_given(compiled):
+    for options in (["A=1", "B=x y"], [], ["A=1", "B=x y"], ["A=2"], []):
+        build_engine(backend="cpu", options=options)
+    assert [options[1:] for options in compiled] == [["-DA=1", "-DB=x y"], ["-DA=2"]]
+    with pytest.raises(InputError, match="NAME=VALUE"):
+        build_engine(options=["--fresh"])
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="every Mac has Metal")
+def test_the_first_build_looks_for_a_gpu_and_says_so_if_it_falls_back(compiled, monkeypatch, tmp_path):
+    for name in ("nvidiactl", "nvcc"):
+        (tmp_path / name).touch(0o755)
+    monkeypatch.setattr(host, "DEVICE_FILES", tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    updates = []
+    assert build_engine(progress=updates.append).parent.name == build_engine().parent.name == "cpu"
+    assert compiled == [build.BACKENDS["cuda"], build.BACKENDS["cpu"]]
+    assert "--backend cuda" in updates[-1].note

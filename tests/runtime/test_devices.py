@@ -1,16 +1,11 @@
 """Models on other devices than the CPU: two RPC servers on loopback, and any GPU that the engine was built for."""
 
 import json
-import socket
-import subprocess
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import engraft
-from engraft.runtime.build import engine_tool
 from engraft.runtime.devices import ANY, Device, Hardware, accelerators, fitting_layers
 from tests import commands
 from tests.autodiff.test_gradient import engine_gradients, random_problem, relative_error
@@ -20,21 +15,8 @@ from tests.small_models import ARCHITECTURES
 
 @pytest.fixture(scope="module")
 def servers():
-    with ExitStack() as stack:
-        ports = []
-        for _ in range(2):
-            ports.append(commands.free_port())
-            command = [engine_tool("ggml-rpc-server"), "-t", "1", "-d", "CPU", "-p", str(ports[-1])]
-            process = stack.enter_context(
-                subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            )
-            stack.callback(process.kill)
-            while process.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", ports[-1])) == 0:
-                        break
-                time.sleep(0.05)
-        yield tuple(f"127.0.0.1:{port}" for port in ports)
+    with commands.rpc_server() as first, commands.rpc_server() as second:
+        yield first, second
 
 
 def worst_error(path, hardware, **options):
