@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -86,7 +87,7 @@ def _table_layer(shapes: Shapes) -> int:
 def _add_metadata(writer: gguf.GGUFWriter, s: Shapes) -> None:
     """The demo model's, with other sizes. Its tokenizer is filled up with tokens that no text gives."""
     attention, rotated = [_has_attention(layer, s) for layer in range(s.layers)], s.head_width // 8
-    changed = {
+    changed: dict[str, Any] = {
         "block_count": s.layers,
         "embedding_length": s.width,
         "attention.head_count": s.heads,

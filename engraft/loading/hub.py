@@ -38,7 +38,7 @@ def downloaded_gguf(name: str, quantisation: str) -> Path | None:
     return None
 
 
-def download(name: str, quantisation: str, before_converting: Callable[[int], None]) -> Path:
+def download(name: str, quantisation: str, before_converting: Callable[[int], None] | None = None) -> Path:
     """A GGUF file (the first, if it is split) or, where the repository has none, a folder of safetensors.
 
     `name` is owner/repo, or owner/repo@revision. All files come from one commit. Before safetensors are fetched,
@@ -56,7 +56,7 @@ def download(name: str, quantisation: str, before_converting: Callable[[int], No
         raise InputError(
             f"{repository} has no {quantisation} GGUF and no safetensors. Choose --quant from its models: {offered}."
         )
-    if not chosen:
+    if not chosen and before_converting:
         before_converting(sum(sizes[file] for file in wanted))
     snapshot = _home(repository) / "snapshots" / commit
     missing = [file for file in wanted if not (snapshot / file).is_file()]

@@ -339,7 +339,7 @@ class Graph:
         return node if local and ggml.ggml_backend_dev_supports_op(device, node.address) else None
 
     def _custom(self, name: str, shape: Sequence[int], sources: Sequence[Tensor | None]) -> Tensor:
-        addresses = (ctypes.c_void_p * len(sources))(*(source and source.address for source in sources))
+        addresses = (ctypes.c_void_p * len(sources))(*(source.address if source else None for source in sources))
         function = ctypes.cast(getattr(library().kernels, f"engraft_{name}"), ctypes.c_void_p)
         arguments = addresses, len(sources), function, _ALL_THREADS, None
         return self.call("custom_4d", _number("type", "f32"), *_four(shape), *arguments).named(name)
