@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engraft.errors import EngraftError, InputError
 from engraft.files import PathLike, cache_folder, replacing
-from engraft.loading.sources import HUB_PREFIX, resolve_model, resolve_overlay
+from engraft.loading.sources import HUB_PREFIX, pinned_name, resolve_model, resolve_overlay
 from engraft.model.info import ModelInfo, read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.overlay.overlay import Fingerprint, Origin, Overlay
@@ -20,7 +20,7 @@ from engraft.runtime.model import Model
 
 def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path) -> Origin:
     """Describe a model for the overlay at that path. `name` is the model as the user gave it."""
-    hub = str(name) if str(name).startswith(HUB_PREFIX) else ""
+    hub = pinned_name(name, info.path)
     path = "" if hub else _relative(info.path, overlay)
     fingerprint = Fingerprint(*model.fingerprint())
     return Origin(info.name, info.architecture, info.quantisation, info.licence, fingerprint, path, hub)

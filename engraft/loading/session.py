@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from engraft.autodiff.gradient import Differentiator
+from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.loading.origin import check_overlay, describe_origin, find_model
+from engraft.loading.self_test import require_sound_devices
 from engraft.loading.sources import resolve_model
 from engraft.model.info import read_model_info
 from engraft.overlay.overlay import Origin, Overlay
@@ -67,6 +68,8 @@ class Session(ExitStack):
         self.name, self.resources, self._trainable = name, resources, trainable
         self.info = read_model_info(resolve_model(name, resources.progress))
         self.recompute = False  # the layers on the way back, which trades time for memory and changes no result
+        self.cells = BATCH_CELLS  # of a batch
+        self._tested = False
 
     @classmethod
     def for_overlay(
@@ -94,8 +97,20 @@ class Session(ExitStack):
         return describe_origin(self.name, self.info, self.model, overlay)
 
     def differentiator(self, sites: Sequence[str], longest: int) -> Differentiator:
-        """Open the model's gradient at these sites, for texts of up to `longest` tokens. The caller closes it."""
+        """Open the model's gradient at these sites, for texts of up to `longest` tokens. The caller closes it.
+
+        Raises EngineError if this is the model's first use of a device, and the device disagrees with the CPU.
+        """
         architecture, threads = self.info.architecture, self.resources.threads
+        if not self._tested:
+            require_sound_devices(self.model, self.info, sites, threads, self.resources.progress)
+            self._tested = True
         return Differentiator(
-            self.model, architecture, sites, longest=longest, threads=threads, recompute=self.recompute
+            self.model,
+            architecture,
+            sites,
+            longest=longest,
+            threads=threads,
+            recompute=self.recompute,
+            cells=self.cells,
         )
