@@ -1,6 +1,5 @@
-"""Cuts English prose into clauses that stand alone: one statement each, with names in place of pronouns."""
+"""Cuts an English sentence into clauses of one statement each, and finds their subjects."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,6 @@ from engraft.facts.english import (
     Phrase,
     Word,
     is_past,
-    is_plural,
     phrase_at,
     phrases_of,
     without_possessive,
@@ -20,12 +18,7 @@ from engraft.facts.english import (
 )
 from engraft.facts.wording import sentence
 
-_GENDERS = {"he": "he", "him": "he", "his": "he", "she": "she", "her": "she"}
 _CONDITIONS = ("if", "when", "whenever", "unless", "once", "whether", "although", "though", "because", "while")
-_EMPTY_IT = re.compile(
-    r"(?i)\bit(?:['’]s| (?:\w+ly |only )?(?:is|was))(?: (?!\w+ed\b)\S+){1,3} (?:to|that)\b"
-    r"|\bit (?:\w+ly )?(?:(?:takes|helps|pays)\b.* to|seems|sounds|rains|snows)\b"
-)
 
 
 @dataclass(frozen=True)
@@ -58,11 +51,8 @@ class Clause:
         """The first word of its main part, after any "If you are ill," or "On Saturdays,"."""
         first, comma = self.words[0].lower, next((at for at, word in enumerate(self.words) if word.text == ","), 0)
         has_verb = any(word.kind == "verb" for word in self.words[:comma])
-        return (
-            comma + 1
-            if comma and (first in (*_CONDITIONS, "to") or (first in WORDS["prepositions"] and not has_verb))
-            else 0
-        )
+        is_opener = first in (*_CONDITIONS, "to") or is_past(first) or (first in WORDS["prepositions"] and not has_verb)
+        return comma + 1 if comma and is_opener and comma + 1 < len(self.words) else 0
 
     @cached_property
     def verb(self) -> int | None:
@@ -123,7 +113,7 @@ class Clause:
         return (
             1 < len(phrase.words) <= 4
             and not is_placed
-            and not any(word.lower in WORDS["bodies"] for word in phrase.words)
+            and not any(without_possessive(word.lower) in WORDS["bodies"] for word in phrase.words)
         )
 
     def _belong_together(self, left: Phrase, right: Phrase) -> bool:
@@ -141,119 +131,7 @@ class Clause:
         return left.is_value and is_period and between in ("a", "an", "per", "each", "every")
 
 
-class Referents:
-    """Whom and what a text has named so far, for its pronouns. `topic` is the heading, where that names something."""
-
-    def __init__(self, topic: str | None, names: frozenset[str]) -> None:
-        self._topic, self._names = topic, names
-        self._people: list[str] = []  # the likeliest last
-        self._genders: dict[str, str] = {}
-        self._things: dict[bool, str] = {}  # by whether they are plural
-        self._known: dict[str, str] = {}  # "the course" is "the beginners' course"
-
-    def clauses(self, text: str) -> Iterator[Clause]:
-        """Yield the clauses of the next sentence. A pronoun whose referent is unclear stays."""
-        whole, named = Clause(text, self._names), dict[bool, str]()
-        for part in _parts(whole):
-            clause = whole.of(sentence(self._resolved(whole.of(part))))
-            self._note_people(clause)
-            named |= self._note_things(clause)
-            self._things |= named
-            yield clause
-        self._things = named  # "it" reaches no further back than one sentence
-
-    def _resolved(self, clause: Clause) -> str:
-        text, done = clause.text, set[str]()
-        changes = []
-        for at, word in enumerate(clause.words):
-            group = _GENDERS.get(word.lower) or {"its": "it", "their": "they", "them": "they"}.get(
-                word.lower, word.lower
-            )
-            if word.kind == "function" and group not in done and (name := self._referent(clause, at, group)):
-                following = clause.words[at + 1].kind if at + 1 < len(clause.words) else "mark"
-                owns = word.lower in ("his", "its", "their") or (
-                    word.lower == "her" and following in ("noun", "name", "value")
-                )
-                verb = {"s": " is", "re": " are", "ll": " will", "ve": " have"}.get(
-                    re.sub(r"^\w+['’]?", "", word.text), ""
-                )
-                changes.append(
-                    (
-                        word.start,
-                        word.end,
-                        name + ("'" if name.endswith("s") and group == "they" else "'s") * owns + verb,
-                    )
-                )
-            done.add(group)
-        subject = clause.subject
-        if subject and len(subject.words) == 1 and subject.first and clause.words[subject.first - 1].lower == "the":
-            changes.append((subject.words[0].start, subject.words[0].end, self._known.get(subject.text, subject.text)))
-        for start, end, name in sorted(changes, reverse=True):
-            text = text[:start] + name + text[end:]
-        return text
-
-    def _referent(self, clause: Clause, at: int, group: str) -> str | None:
-        earlier = [phrase for phrase in clause.phrases if phrase.last < at and clause.preposition(phrase) is None]
-        if group in ("he", "she"):
-            fitting = [name for name in self._people if self._genders.get(name, group) == group]
-            if any(phrase.is_name for phrase in earlier) or not (name := fitting[-1] if fitting else self._topic):
-                return None
-            self._genders[name] = group
-            return name
-        if group not in ("it", "they") or (group == "it" and _EMPTY_IT.search(clause.text)):
-            return None
-        if any(_may_be(clause, phrase, group) and phrase.last + 2 < at for phrase in clause.phrases) or (
-            clause.subject in earlier and clause.subject and _may_be(clause, clause.subject, group)
-        ):
-            return None  # it may be something in the clause itself
-        return self._things.get(group == "they", self._topic if group == "it" and at == clause.start else None)
-
-    def _note_people(self, clause: Clause) -> None:
-        subject = clause.subject
-        people = [
-            phrase
-            for phrase in clause.phrases
-            if clause.is_person(phrase) or without_possessive(phrase.text) in self._people
-        ]
-        if subject and subject.is_name and len(subject.words) == 1 and not people:
-            people = [subject]
-        bare = [
-            phrase
-            for phrase in clause.phrases
-            if phrase.is_name and not phrase.is_value and clause.preposition(phrase) is None
-        ]
-        for phrase in sorted(people or bare[-1:], key=lambda phrase: phrase == subject):
-            name = without_possessive(phrase.text)
-            self._people = [*(other for other in self._people if other != name), name]
-
-    def _note_things(self, clause: Clause) -> dict[bool, str]:
-        subject, named = clause.subject, {}
-        things = [
-            phrase
-            for phrase in clause.phrases
-            if (phrase == subject or clause.opening(phrase) < phrase.first or (subject is None and phrase.is_name))
-            and not (phrase.is_value or clause.is_person(phrase) or phrase.text in self._genders)
-            and phrase.first >= clause.start
-            and phrase.text.lower() not in WORDS["vague"]
-        ]
-        for phrase in reversed(things):
-            named[is_plural(phrase.words[-1].text) and not phrase.is_name] = clause.mention(phrase)
-            if (
-                len(phrase.words) > 1
-                and phrase.is_plain
-                and phrase == subject
-                and clause.opening(phrase) < phrase.first
-            ):
-                self._known[phrase.words[-1].text] = phrase.text
-        return named
-
-
-def _may_be(clause: Clause, phrase: Phrase, pronoun: str) -> bool:
-    is_thing = not clause.is_person(phrase) and not (phrase.is_value and phrase.words[-1].kind == "value")
-    return is_thing and (is_plural(phrase.words[-1].text) and not phrase.is_name) == (pronoun == "they")
-
-
-def _parts(clause: Clause) -> Iterator[str]:
+def split_clauses(clause: Clause) -> Iterator[str]:
     """Yield the statements that a sentence joins. One with a condition stays whole, since that may bear on all."""
     words, text = clause.words, clause.text
     conditional = words[0].lower in _CONDITIONS
@@ -273,9 +151,15 @@ def _parts(clause: Clause) -> Iterator[str]:
             rest = f"{clause.mention(named[0])} {after}" if named and is_own else None
         elif word.lower in ("and", "but", "while") and follows_verb and not conditional:
             rest = _after_and(clause, at, after, has_comma)
+        elif word.text == "," and follows_verb and not conditional and words[at + 1].kind == "verb":
+            rest = (
+                _after_and(clause, at, after, has_comma)
+                if " and " in after and words[at + 1].lower.endswith("s")
+                else None
+            )
         if rest:
             yield from _without_asides(clause.of(before))
-            yield from _parts(clause.of(rest))
+            yield from split_clauses(clause.of(rest))
             return
     yield from _without_asides(clause)
 
@@ -329,13 +213,14 @@ def _without_asides(clause: Clause) -> Iterator[str]:
         described = text[words[start].start : role.words[-1].end]
         described = described[0].lower() + described[1:]
         is_indefinite = words[start].lower in ("a", "an")
-        yield (
+        aside = (
             f"{name.text} is {described}"
             if is_indefinite or role is right
             else " ".join([described, "is", *between[1:], name.text])
         )
         end = words[right.last + 1].end if right.last + 2 < len(words) else right.words[-1].end
         kept = described if is_called else text[words[clause.opening(name)].start : name.words[-1].end]
-        yield text[: words[clause.opening(left)].start] + kept + text[end:]
+        main = text[: words[clause.opening(left)].start] + kept + text[end:]
+        yield from (aside, main) if left.first < (clause.verb or 0) else (main, aside)
         return
     yield text

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engraft.augment.requests import Writer
-from engraft.extraction.clauses import Clause, Referents
+from engraft.extraction.clauses import Clause
+from engraft.extraction.merging import Questions, english_records, foreign_records
 from engraft.extraction.questions import ask_questions
-from engraft.extraction.rules import is_informative, rule_pairs
+from engraft.extraction.referents import Referents
+from engraft.extraction.rules import is_informative
 from engraft.extraction.structure import Found, Prose, read_structure
 from engraft.facts.english import WORDS, is_english, names_in
-from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
-from engraft.facts.subjects import find_names, find_subjects, topic_of
+from engraft.facts.subjects import find_names
 from engraft.formats.blocks import Document
 from engraft.formats.facts import FactList, fact_of
 from engraft.formats.fields import BadRecordError, Record
@@ -96,33 +97,11 @@ def _topic(heading: str) -> str | None:
     return heading if find_names(heading) == [heading] else None
 
 
-def _records(statement: _Statement, questions: Sequence[tuple[str, str]]) -> list[Record]:
-    """Return a record for each of the writer's questions, and for each thing that rules find and none asks for."""
-    clause, records = statement.clause, list[Record]()
+def _records(statement: _Statement, questions: Questions) -> list[Record]:
     if not statement.is_worth_asking:
         return []
-    pairs = rule_pairs(clause) if statement.is_english else []
-    for question, answer in questions:
-        known = [*(subject for subject, _ in pairs), *map(topic_of, clause.phrases)] if statement.is_english else []
-        named = [
-            *known,
-            *find_subjects(question, answer),
-            *sorted(question.strip("¿?").split()[1:], key=len, reverse=True)[:1],
-        ]
-        fitting = (
-            name
-            for name in named
-            if find_phrase(name, question) and find_phrase(name, clause.text) and not find_phrase(name, answer)
-        )
-        if (subject := next(fitting, None)) and not any(
-            find_phrase(record["answer"], answer) or find_phrase(answer, record["answer"]) for record in records
-        ):
-            records.append({"subject": subject, "answer": answer, "question": question})
-    asked = [record["answer"] for record in records]
-    for subject, answer in pairs:
-        if not any(find_phrase(answer, other) for other in asked):
-            records.append({"subject": subject, "answer": answer})
-    return [record | {"statement": clause.text} for record in records]
+    clause = statement.clause
+    return english_records(clause, questions) if statement.is_english else foreign_records(clause.text, questions)
 
 
 def _with_full_names(found: list[Found]) -> list[Found]:
@@ -145,7 +124,7 @@ def _with_full_names(found: list[Found]) -> list[Found]:
         longer = [name for name, own in people.items() if words(short) in (own[:1], own[-1:])]
         full |= {short: longer[0]} if len(longer) == 1 else {}
     return [
-        replace(one, record=one.record | {"subject": full[short], "aliases": [short]})
+        replace(one, record=one.record | {"subject": full[short], "aliases": [short, *one.record.get("aliases", ())]})
         if isinstance(short := one.record.get("subject"), str) and short in full and "column" not in one.record
         else one
         for one in found
@@ -156,7 +135,7 @@ def _add(facts: FactList, found: list[Found], path: Path, progress: Progress) ->
     for one in found:
         source = f"{path}, {one.place}"
         try:
-            fact: Fact = fact_of(one.record | {"passage": one.passage, "source": source})
+            fact = fact_of(one.record | {"passage": one.passage, "source": source})
             facts.add(fact, source, merge=True)
         except BadRecordError as problem:
             progress(

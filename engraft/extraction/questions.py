@@ -35,15 +35,15 @@ def ask_questions(writer: Writer, statements: Sequence[str], progress: Progress)
 
     A request holds one statement and nothing else, so an edit to a document leaves the other replies as they were.
     """
-    requests = [Request(statement, grammar=_grammar(statement)) for statement in statements]
+    requests = [Request(statement, grammar=answer_grammar(statement)) for statement in statements]
     replies = ask(
         writer, requests, _REPLY_TOKENS, "Reading", progress, system=_SYSTEM, shots=_SHOTS, lines=_MOST_QUESTIONS
     )
     return [list(_borne_out(reply, statement)) for reply, statement in zip(replies, statements, strict=True)]
 
 
-def _grammar(statement: str) -> str:
-    """Lines of "question? | answer", in which the answer is a run of the statement's own words."""
+def answer_grammar(statement: str) -> str:
+    """Return the GBNF of lines of "question? | answer", in which the answer is a run of the statement's own words."""
     pieces = re.findall(
         r"\s*(?:[\u0e00-\u0eff\u3040-\u9fff]|[^\s\u0e00-\u0eff\u3040-\u9fff]+?(?=[.,;:!)]*(?:\s|$|[\u3040-\u9fff]))|\S)",
         statement,

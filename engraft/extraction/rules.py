@@ -34,7 +34,7 @@ def is_informative(clause: Clause) -> bool:
     """Return whether a clause states something about a thing that it names, unlike a greeting or a question."""
     if clause.verb is None or clause.text.endswith("?") or clause.words[clause.start].lower in _UNNAMED:
         return False
-    if any(map(_is_specific, _main_phrases(clause))):
+    if any(map(_is_specific, main_phrases(clause))):
         return True
     is_chatter = clause.text.endswith("!") or any(word.lower in WORDS["chatter"] for word in clause.words)
     return not is_chatter and clause.subject is not None and _names_something(clause.subject)
@@ -51,14 +51,16 @@ def rule_pairs(clause: Clause) -> list[tuple[str, str]]:
 
 
 def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
-    phrases, verb = [phrase for phrase in _main_phrases(clause) if _names_something(phrase)], clause.verb or 0
+    phrases, verb = [phrase for phrase in main_phrases(clause) if _names_something(phrase)], clause.verb or 0
     subject = clause.subject if clause.subject in phrases and clause.subject and not clause.subject.is_value else None
     values = [phrase for phrase in phrases if phrase != subject and _is_specific(phrase)]
     plain = [phrase for phrase in phrases if phrase != subject and phrase not in values]
     about = subject or next(iter(plain or (values[:1] if len(values) > 1 else ())), None)
     if about is None:
         yield from (
-            (clause.words[verb].text, value.text) for value in values if clause.words[verb].lower in WORDS["verbs"]
+            (clause.words[verb].text, value.text)
+            for value in values
+            if value.is_value and clause.words[verb].lower in WORDS["verbs"]
         )
         return
     topic = topic_of(about)
@@ -88,7 +90,7 @@ def _goes_on(clause: Clause, phrase: Phrase) -> bool:
     return any(word.lower in ("of", "called", "named") for word in clause.words[phrase.last + 1 :][:1])
 
 
-def _main_phrases(clause: Clause) -> list[Phrase]:
+def main_phrases(clause: Clause) -> list[Phrase]:
     """Return the phrases before any "because" or "so that", which only gives a reason."""
     reasons = [
         at

@@ -127,7 +127,8 @@ class _Reader:
         is_topic = any(
             word in WORDS["sections"] or word in FUNCTION_WORDS - {"the", "of"} for word in heading.lower().split()
         )
-        return not is_topic and (label.lower() in WORDS["properties"] or (" " in heading and heading.istitle()))
+        is_someone = " " in heading and heading.istitle() and WORDS["bodies"].isdisjoint(heading.lower().split())
+        return not is_topic and (label.lower() in WORDS["properties"] or is_someone)
 
     def _table(self, table: Table) -> Iterator[Found]:
         if len(rows := dict(table.rows)) < len(table.rows):  # the rows on a PDF's page share their place

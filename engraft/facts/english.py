@@ -25,6 +25,7 @@ _TOKEN = re.compile(
     r"|[#@£$€¥+]?\w+(?:(?:[-–./@&+'’*]|(?<=\d)[,:](?=\d)|°)\w+)*(?:[%°]\w?|(?<=s)['’](?= \w))?|\S"
 )
 _POSSESSIVE = re.compile(r"['’]s$|(?<=s)['’]$")
+_FOREIGN = WORDS["foreign"]
 _CONTENT = ("name", "value", "noun")
 _THIRD_PERSON = frozenset(
     re.sub(r"(?<=[^aeou])y$", "ie", re.sub(r"(s|sh|ch|x|o)$", r"\1e", verb)) + "s" for verb in WORDS["verbs"]
@@ -148,7 +149,9 @@ def is_english(text: str) -> bool:
         for word in words
         if len(word) > 2 or word in ("is", "of", "to", "at", "by")
     )
-    return (len(words) < 8 and text.isascii()) or common >= 0.12 * len(words)
+    return (len(words) < 12 and "".join(words).isascii() and not _FOREIGN.intersection(words)) or common >= 0.12 * len(
+        words
+    )
 
 
 def _kind(words: list[Word], at: int) -> Kind:
@@ -225,7 +228,8 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
     if after.lower in WORDS["verbs"] and after.kind == "noun":  # "Club races start"
         return False
     rest = itertools.takewhile(
-        lambda word: word.kind != "mark" and word.lower not in WORDS["conjunctions"], words[at + 1 :]
+        lambda word: word.kind != "mark" and word.lower not in WORDS["conjunctions"] | WORDS["subordinators"],
+        words[at + 1 :],
     )
     guessed = (
         is_plural(text)

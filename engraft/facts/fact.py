@@ -60,7 +60,7 @@ def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
     """The spans where `text` holds `phrase` as whole words, in any case: "12" is in neither "120" nor "12.5"."""
     spans: list[tuple[int, int]] = []
     wanted, text = _folded(phrase), _folded(text)
-    start = text.find(wanted)
+    start = text.find(wanted) if wanted else -1
     while start >= 0:
         end = start + len(wanted)
         whole = not (_INSIDE_WORD.match(text, start) or _INSIDE_WORD.match(text, end))

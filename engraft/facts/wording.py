@@ -45,8 +45,8 @@ def label_wording(label: str, answer: str) -> dict[str, str]:
 def sentence(text: str) -> str:
     """Return the text with a capital letter at its start and a stop at its end."""
     text = text.strip().rstrip(",;:")
-    start = text[:1].upper() if text.split()[0].islower() else text[:1]
-    return start + text[1:] + "." * (text[-1] not in ".!?。！？")
+    start = text[:1].upper() if text.partition(" ")[0].islower() else text[:1]
+    return start + text[1:] + "." * (not text.endswith(tuple(".!?。！？")))
 
 
 def joined(items: list[str]) -> str:

@@ -68,7 +68,7 @@ def _instruction(record: Record) -> Record:
         return made | {"question": question}
     if given.count(" ") > 6 or given.endswith("?") or not question:
         return made | {"question": f"{question} {given}".strip()}
-    pointer = re.search(r"\b(?:this|these|the following|the given)(?: \w+){0,2}(?=\s*[.?:]?$)|\bthis \w+", question)
+    pointer = re.search(r"\b(?:this|these|the following|the given) \w+", question)
     question = question[: pointer.start()] + given + question[pointer.end() :] if pointer else f"{question} {given}"
     return {"subject": given} | made | {"question": question}
 

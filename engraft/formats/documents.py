@@ -51,7 +51,7 @@ def read_document(path: Path, progress: Progress) -> Document:
         raise InputError(
             f"{path} looks like {suffix[1:].upper()}, which engraft does not read. Save it as JSON or CSV."
         )
-    if suffix in MARKDOWN or re.search(r"(?m)^#{1,6} \S|^\|? *:?-{3,}:? *\|", text):
+    if suffix in MARKDOWN or re.search(r"(?m)^#{1,6} \S|^\|? *:?-+:? *\|", text):
         return read_markdown(text, path, progress)
     lines = [(f"line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
     return Document(path, tuple(plain_blocks(lines)))

@@ -35,7 +35,7 @@ def read_pdf(data: bytes, path: Path, progress: Progress) -> Document:
     for number, page in enumerate(pages, 1):
         own = page.strip("\n").split("\n")
         kept = [line for at, line in enumerate(own) if 0 < at < len(own) - 1 or _unnumbered(line) not in running]
-        lines += [(f"page {number}", line) for line in (*kept, "")]
+        lines += [(f"page {number}", line) for line in (*"\n".join(kept).strip("\n").split("\n"), "")]
     return Document(path, tuple(plain_blocks(lines)))
 
 

@@ -11,6 +11,7 @@ Line = tuple[str, str]  # its place, and its text
 
 _BULLET = re.compile(r"\s*(?:[-*+–](?=\s)|[•◦▪●○■‣·\x7f\uf0b7\uf0a7]|(?P<number>\d{1,2})[.)](?=\s))\s*")
 _GAP = re.compile(r"\t+| {3,}")
+_SHORT_PAIR = re.compile(r"[^:\n]{1,30}: .{0,30}[^.,]")  # a list's entry whose bullet is only drawn
 _RULE = re.compile(r"[\s=_*+|-]{3,}")
 _WORDS_IN_A_CELL = 5  # on average. Columns with more are columns of prose
 
@@ -46,7 +47,7 @@ def _blocks(lines: list[Line]) -> Iterator[Block]:
             continue
         elif _is_heading(text, following) and not (isinstance(block, Paragraph) and goes_on):
             new = Heading(text.lstrip("# "), place, 2)
-        elif isinstance(block, Paragraph):
+        elif isinstance(block, Paragraph) and not (_SHORT_PAIR.fullmatch(block.text) and not text[0].islower()):
             block = Paragraph(f"{block.text}\n{text}", block.place)
             continue
         else:
@@ -67,7 +68,7 @@ def _cells(text: str) -> tuple[str, ...]:
 
 def _is_heading(text: str, following: str) -> bool:
     wraps = following[:1].islower() or (len(text) > 45 and bool(following))
-    return is_heading_like(text) and not text[0].islower() and not wraps
+    return is_heading_like(text) and not text[0].islower() and not wraps and not re.search(r"[a-z]{3}\. ", text)
 
 
 def _text_of(block: Block | None) -> str:

@@ -107,6 +107,8 @@ def looks_like_table(text: str) -> bool:
     rows = [_texts(cells) for _, cells, _ in itertools.islice(_filled(delimited_rows(text, delimiter)), _TITLE_ROWS)]
     if any(names_fields(_names(cells), "fact") for cells in rows):
         return True
+    if rows and delimiter == "\t" and all(len(cells) == 2 and cells[0].endswith("?") for cells in rows):
+        return True
     is_even = len(rows) > 1 and len(rows[0]) > 1 and all(len(cells) == len(rows[0]) for cells in rows[:-1] or rows)
     return is_even and (
         delimiter == "\t" or thing_column(_names(rows[0])) is not None or bool(header_fault(_names(rows[0])))

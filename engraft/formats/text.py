@@ -1,6 +1,7 @@
 """Turns a user's bytes into text. Every reader comes through here."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,9 @@ from engraft.progress import Progress, Update, silent
 MAX_TEXT_BYTES = 256 << 20
 
 # A few names are too little to tell code pages apart: offered them all, the library takes "Tromsø café" for Urdu.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_WITH_ZEROS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MESS = 0.2  # the library's usual limit, past which a reading is taken for another encoding's bytes
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -62,8 +65,11 @@ def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iter
 
 
 def _match(data: bytes, path: Path, progress: Progress) -> charset_normalizer.CharsetMatch:
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or "\0" in str(match):
+    offered = _WITH_ZEROS if b"\0" in data else _ENCODINGS
+    matches = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=offered, preemptive_behaviour=False)
+    # The library's own ranking puts "costs â‚¬9" above "costs €9", so valid UTF-8 goes first.
+    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)
+    if match is None or "\0" in str(match) or not (match.encoding == "utf_8" or match.bom or match.chaos < _MESS):
         raise _unclear(path)
     if match.encoding == "cp1252":
         progress(Update(None, note=f"{path} is not UTF-8, and was read as Windows-1252."))

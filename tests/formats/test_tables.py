@@ -97,6 +97,11 @@ def workbook(folder, value, style):
         (0.1 + 0.2, "General", "0.3"),
         (1.5, "0.00", "1.50"),
         (7, "000", "007"),
+        (2.5, "0", "3"),
+        (-1.005, "0.00", "-1.01"),
+        (0.285, "0%", "29%"),
+        (-0.2, "0", "0"),
+        (True, "General", "TRUE"),
         (0.125, "0.0%", "12.5%"),
         (1200, "#,##0", "1,200"),
         (datetime.date(2024, 2, 1), "yyyy-mm-dd", "2024-02-01"),
@@ -107,10 +112,10 @@ def test_a_workbooks_cell_reads_as_it_is_shown(tmp_path, value, style, shown):
 
 
 @pytest.mark.parametrize(
-    ("value", "style"), [(datetime.date(2024, 2, 1), "mm-dd-yy"), (5, "$0.00"), ("#N/A", "General")]
+    ("value", "style"), [(datetime.date(2024, 2, 1), "mm-dd-yy"), (5, "$0.00"), ("#N/A", "General"), ("=1+1", "0")]
 )
 def test_a_cell_whose_spelling_is_unclear_is_named(tmp_path, value, style):
-    with pytest.raises(InputError, match="sheet 'People', row 4: cell D4 holds"):
+    with pytest.raises(InputError, match="sheet 'People', row 4: cell D4 h"):
         read_facts(workbook(tmp_path, value, style))
 
 

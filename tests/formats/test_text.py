@@ -15,7 +15,9 @@ def streamed(folder, data):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("text", ["Tromsø café", "Zoë paid £5\n", "O’Neil said “Go” – to São Paulo\n"])
+@pytest.mark.parametrize(
+    "text", ["Tromsø café", "A tour costs €9.", "Zoë paid £5\n", "O’Neil said “Go” – to São Paulo\n"]
+)
 def test_a_short_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     notes, data = [], text.replace("\n", "\r\n").encode(encoding)
     (tmp_path / "t").write_bytes(data)
