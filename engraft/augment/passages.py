@@ -1,7 +1,5 @@
-"""Documents as passages, and the facts in a writer's reply that a passage bears out."""
+"""Asks a writer for the facts of a memory's item as triples, and keeps those that the item bears out."""
 
-import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,10 +7,6 @@ from engraft.augment.rewordings import undecorated
 from engraft.facts.fact import find_phrase
 
 _LONGEST_FIELD = 100  # characters
-_NO_PROSE = re.compile(r"\A---\n.*?\n---$|^ *(```|~~~).*?^ *\1|<!--.*?-->", re.DOTALL | re.MULTILINE)
-_MARKUP = re.compile(r"^ *(?:#{1,6}|[-*+>]|\d{1,3}\.) +|\*\*|`|!?\[([^\[\]\n]*)\]\([^()\n]*\)", re.MULTILINE)
-_ENTRY = re.compile(r"\s*(?:[-*+]|\d{1,3}\.) ")
-_CHECKBOX = re.compile(r"^\s*([-*+] )(?:\[[ xX]\] )?")
 _NO_NAMES = frozenset(("he", "she", "it", "they", "we", "i", "you", "this", "that"))
 
 
@@ -20,29 +14,6 @@ _NO_NAMES = frozenset(("he", "she", "it", "they", "we", "i", "you", "this", "tha
 class Passage:
     text: str
     line: int  # where its paragraph starts
-
-
-def markdown_blocks(document: str) -> list[Passage]:
-    """The paragraphs, the entries of lists and the rows of tables, each whole."""
-    blocks, is_open = list[tuple[int, list[str]]](), False
-    for number, line in enumerate(_prose(document).split("\n"), 1):
-        is_row, text = line.lstrip().startswith("|"), _unmarked(_CHECKBOX.sub(r"\1", line))
-        text = ": ".join(cell.strip() for cell in text.strip("|").split("|")) if is_row else text
-        if has_words := bool(re.search(r"[^\W_]", text)):
-            if is_row or not is_open or _ENTRY.match(line):
-                blocks.append((number, []))
-            blocks[-1][1].append(text)
-        is_open = has_words and not is_row
-    return [Passage(" ".join(lines), number) for number, lines in blocks]
-
-
-def _prose(document: str) -> str:
-    prose = _NO_PROSE.sub(lambda found: "\n" * found[0].count("\n"), unicodedata.normalize("NFC", document))
-    return re.sub(r"(?m)^#{1,6} .*", "", prose)
-
-
-def _unmarked(text: str) -> str:
-    return " ".join(_MARKUP.sub(r"\1", text).split())
 
 
 def extraction_request(passage: Passage) -> str:

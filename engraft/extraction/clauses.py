@@ -179,7 +179,7 @@ def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | No
     ):
         return None
     is_finite = (
-        second.lower in AUXILIARIES
+        second.lower in AUXILIARIES - {"be", "been", "being"}
         or second.lower.endswith("s")
         or (is_past(second.lower) and not is_past(clause.words[clause.verb + 1].lower))
     )

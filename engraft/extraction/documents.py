@@ -1,5 +1,6 @@
 """From documents to facts, each with the passage that states it."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,8 @@ from engraft.formats.kinds import abridged
 from engraft.progress import Progress, Update
 
 _LONGEST_SENTENCE = 500  # characters
+# A link's address is left to the passage, unless the sentence is there to give it.
+_ADDRESS = re.compile(r"(?<!\bhere)(?<!\blink)(?<!\bpage)(?<!\bform)(?<!site) \(https?://[^\s()]+\)")
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,9 @@ def _parts(document: Document, progress: Progress) -> Iterator[Found | _Statemen
         if part.headings != headings:
             headings, referents = part.headings, Referents(_topic(part.headings[-1]), names)
         for text in filter(str.strip, sentences_of(part.text)):
+            bare = _ADDRESS.sub("", text)
             is_read = english and len(text) <= _LONGEST_SENTENCE
-            for clause in referents.clauses(text) if is_read else [Clause(text)]:
+            for clause in referents.clauses(bare) if is_read else [Clause(bare)]:
                 yield _Statement(clause, text, part.place, english)
 
 

@@ -33,7 +33,7 @@ class Referents:
         self._people: list[str] = []  # the likeliest last
         self._genders: dict[str, str] = {}
         self._things: dict[str, str] = {}  # for "it" and "they"
-        self._fuller: dict[str, str] = {}  # "the course" is "the beginners' course"
+        self._fuller: dict[str, str] = {}  # "the shift" is "the night shift"
 
     def clauses(self, text: str) -> Iterator[Clause]:
         """Yield the clauses of the section's next sentence."""

@@ -7,27 +7,9 @@ from engraft.facts.english import WORDS, Phrase
 from engraft.facts.fact import find_phrase
 from engraft.facts.subjects import topic_of
 
-_PLACES = frozenset(
-    [
-        "above",
-        "at",
-        "behind",
-        "below",
-        "beneath",
-        "beside",
-        "by",
-        "in",
-        "inside",
-        "near",
-        "next",
-        "on",
-        "opposite",
-        "outside",
-        "under",
-    ]
-)
 _UNNAMED = ("he", "she", "it", "they", "his", "her", "its", "their", "this", "that", "these", "those", "nobody")
 _LONGEST_ANSWER = 10  # words
+_LONGEST_PLAIN = 18  # words. A longer clause with no name or number is an argument more often than a fact
 
 
 def is_informative(clause: Clause) -> bool:
@@ -37,7 +19,8 @@ def is_informative(clause: Clause) -> bool:
     if any(map(_is_specific, main_phrases(clause))):
         return True
     is_chatter = clause.text.endswith("!") or any(word.lower in WORDS["chatter"] for word in clause.words)
-    return not is_chatter and clause.subject is not None and _names_something(clause.subject)
+    is_plain = len(clause.words) <= _LONGEST_PLAIN and not any(word.lower in WORDS["hedges"] for word in clause.words)
+    return is_plain and not is_chatter and clause.subject is not None and _names_something(clause.subject)
 
 
 def rule_pairs(clause: Clause) -> list[tuple[str, str]]:
@@ -55,7 +38,10 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
     subject = clause.subject if clause.subject in phrases and clause.subject and not clause.subject.is_value else None
     values = [phrase for phrase in phrases if phrase != subject and _is_specific(phrase)]
     plain = [phrase for phrase in phrases if phrase != subject and phrase not in values]
-    about = subject or next(iter(plain or (values[:1] if len(values) > 1 else ())), None)
+    things = [phrase for phrase in plain if not phrase.text.endswith("ing") or len(phrase.words) > 1]
+    about = subject or next(
+        iter(things or (values[:1] if len(values) > 1 and "://" not in values[0].text else ())), None
+    )
     if about is None:
         yield from (
             (clause.words[verb].text, value.text)
@@ -66,7 +52,9 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
     topic = topic_of(about)
     yield from ((topic, "between " * (clause.preposition(value) == "between") + value.text) for value in values)
     later = [phrase for phrase in plain if phrase.first > verb and phrase != about]
-    places = [phrase for phrase in later if clause.preposition(phrase) in _PLACES and not _goes_on(clause, phrase)]
+    places = [
+        phrase for phrase in later if clause.preposition(phrase) in WORDS["places"] and not _goes_on(clause, phrase)
+    ]
     direct = [
         phrase
         for phrase in later[:1]
@@ -113,7 +101,7 @@ def _names_something(phrase: Phrase) -> bool:
 def _complement(clause: Clause, phrase: Phrase, *, to_the_end: bool = True) -> str:
     """Return the words from a phrase, with its "behind the", up to the next comma or verb."""
     words, first, last = clause.words, phrase.first, phrase.last
-    if clause.preposition(phrase) in _PLACES or words[clause.opening(phrase) - 2].lower == "next":
+    if clause.preposition(phrase) in WORDS["places"] or words[clause.opening(phrase) - 2].lower == "next":
         first = clause.opening(phrase) - 1 - (words[clause.opening(phrase) - 2].lower == "next")
     for other in clause.phrases if to_the_end else ():
         if (

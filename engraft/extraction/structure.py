@@ -25,11 +25,12 @@ _LONGEST_ANSWER, _LONGEST_LABEL = 600, 5  # characters, words
 
 @dataclass(frozen=True)
 class Found:
-    """A fact's record, and the text that states it."""
+    """A fact's record, the text that states it, and the headings above that."""
 
     record: Record
     passage: str
     place: str
+    headings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _Reader:
             if isinstance(block, Code):
                 self.code.append(block.place)
             elif isinstance(block, Table) and not _entries(block):
-                yield from self._table(block)
+                yield from self._table(block, headings)
             elif isinstance(block, Listing) and (whole := _whole_list(block, lead, headings[-1])):
                 yield whole
             elif entries := _entries(block):
@@ -115,7 +116,7 @@ class _Reader:
                 record = property_wording(_as_subject(headings[-1]), label, value)
             else:
                 record = label_wording(label, value)
-            yield Found(record, text, entry.place)
+            yield Found(record, text, entry.place, headings)
         elif text and not is_title:
             yield Prose(text, entry.place, headings)
         yield from self.read(entry.children, (*headings, text.rstrip(":")) if is_title else headings)
@@ -130,7 +131,7 @@ class _Reader:
         is_someone = " " in heading and heading.istitle() and WORDS["bodies"].isdisjoint(heading.lower().split())
         return not is_topic and (label.lower() in WORDS["properties"] or is_someone)
 
-    def _table(self, table: Table) -> Iterator[Found]:
+    def _table(self, table: Table, headings: tuple[str, ...]) -> Iterator[Found]:
         if len(rows := dict(table.rows)) < len(table.rows):  # the rows on a PDF's page share their place
             rows = {f"{place}, row {at}": cells for at, (place, cells) in enumerate(table.rows, 1)}
         records = table_records(rows.items(), "document", self._remark, has_header=True)
@@ -138,7 +139,7 @@ class _Reader:
             self._remark(f"the table at {next(iter(rows))} was left out, since it has no two columns with names.")
         for place, record in records or ():
             if isinstance(record, dict):
-                yield Found(record, " | ".join(rows[place]), place)
+                yield Found(record, " | ".join(rows[place]), place, headings)
             else:
                 self._remark(f"{place} was left out: {record}")
 
@@ -204,6 +205,7 @@ def _whole_list(listing: Listing, lead: str, heading: str) -> Found | None:
     """Return the one fact of a list of steps, or of a list of things. None where each entry stands alone."""
     texts = [entry.text for entry in listing.entries]
     is_things = all(text.count(" ") < _LONGEST_LABEL and not text.endswith(".") for text in texts)
+    is_things = is_things and all(WORDS["be"].isdisjoint(text.split()) for text in texts)
     if len(texts) < 2 or any(entry.children or _pair(entry.text) for entry in listing.entries):
         return None
     gives_orders = sum(bool(text) and words_of(text)[0].lower in WORDS["verbs"] for text in texts) > len(texts) / 2

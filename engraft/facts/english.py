@@ -173,13 +173,17 @@ def _kind(words: list[Word], at: int) -> Kind:
         return "verb"
     if word.lower == "next" and following.lower != "to":
         return "noun"
-    if word.lower in FUNCTION_WORDS:
+    if word.lower in FUNCTION_WORDS or (_is_adverb(word.text) and word.lower not in WORDS["nouns_in_ly"]):
         return "function"
     # A sentence's first word has a capital anyway. It is a name if another follows, and it gives no order.
     named = following.text[:1].isupper() or following.text in WORDS["particles"] - {"of", "ten"}
     return (
         "name" if capital and ((named and word.lower not in WORDS["verbs"]) or not word.text[1:].islower()) else "noun"
     )
+
+
+def _is_adverb(text: str) -> bool:
+    return text.islower() and text.endswith("ly")
 
 
 def _starts_clause(words: list[Word], at: int) -> bool:
@@ -190,7 +194,11 @@ def _starts_clause(words: list[Word], at: int) -> bool:
 
 def _is_verb(words: list[Word], at: int, clause: int) -> bool:
     text = words[at].lower
-    earlier = [word for word in words[:at] if word.lower not in WORDS["adverbs"]]
+    earlier = [
+        word
+        for word in words[:at]
+        if word.lower not in WORDS["adverbs"] and not (word.kind == "function" and _is_adverb(word.text))
+    ]
     before = earlier[-1] if earlier else Word(",", 0, 0, "mark")
     after = words[at + 1] if at + 1 < len(words) else Word(".", 0, 0, "mark")
     plain, third, past = text in WORDS["verbs"], text in _THIRD_PERSON, is_past(text)
@@ -207,6 +215,8 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
         return plain or after.lower in OPENERS
     if after.lower in AUXILIARIES:
         return False
+    if not earlier and after.lower in WORDS["possessives"] | {"the", "a", "an"}:  # an order
+        return True
     if before.kind == "mark" or before.lower in WORDS["conjunctions"]:
         if before.text == "," and earlier and (third or past):  # after an aside
             return not any(word.kind == "verb" for word in words[:at]) or after.kind != "noun"
@@ -225,7 +235,7 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
         return True
     if plain:
         return is_plural(before.text) or any(word.lower == "and" for word in words[clause:at])
-    if after.lower in WORDS["verbs"] and after.kind == "noun":  # "Club races start"
+    if after.lower in WORDS["verbs"] and after.kind == "noun":  # "Fire drills start"
         return False
     rest = itertools.takewhile(
         lambda word: word.kind != "mark" and word.lower not in WORDS["conjunctions"] | WORDS["subordinators"],

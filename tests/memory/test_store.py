@@ -49,7 +49,7 @@ def test_a_note_is_stored_once_and_its_id_is_never_used_again(tmp_path):
         ("n", b"My cat is Zo\xeb.\rRent is 5."),
         ("n.jsonl", b'\xef\xbb\xbf{"text": "My cat is Zo\\u00eb.", "x": 1}\r\n\r\n{"Note": "Rent is 5."}'),
         ("n.json", b'[{"statement": "My cat is Zo\\u00eb."}, {"prompt": "Rent is", "answer": "5."}]'),
-        ("n.md", "---\na: b\n---\n# Home\n- [ ] My **cat** is\n  Zoë.\n* Rent is 5.\n\n```\ncode\n```\n".encode()),
+        ("n.md", "---\ntags: b\n---\n- [ ] My **cat** is\n  Zoë.\n* Rent is 5.\n\n```\ncode\n```\n".encode()),
         ("n.md", "My cat is [Zoë](x). Rent\nis 5.\n".encode()),
     ],
 )

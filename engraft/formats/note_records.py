@@ -1,0 +1,97 @@
+"""Notes from records: plain ones, tables and FAQs, lorebooks, and the exports of mem0 and of the MCP memory graph."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from engraft.facts.fact import find_phrase
+from engraft.facts.wording import plain_label
+from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
+from engraft.formats.kinds import abridged
+from engraft.formats.records import read_records
+from engraft.progress import Progress, Update
+
+_TEXT_KEYS = ("text", "note", "content", "memory", "statement")
+_FACT_KEYS = ("subject", "relation", "prompt", "question", "answer")
+_ABOUT_KEYS = ("key", "keys", "title")
+_GRAPH_KEYS = ("type", "name", "entity_type", "observations", "from", "to", "relation_type")
+_READ_KEYS = frozenset((*_TEXT_KEYS, *_FACT_KEYS, *_ABOUT_KEYS, *_GRAPH_KEYS, "column", "enabled", "disable", ""))
+
+
+def read_note_records(path: Path, progress: Progress, json: str | None = None) -> list[tuple[str, str]]:
+    """Return the text and the place of each note. Keys that go unused, and records that are switched off, get a remark.
+
+    `json` is the file's text, if that was read already. Raises InputError with every bad line.
+    """
+    notes, unused, disabled = list[tuple[str, str, Any]](), dict[str, None](), list[str]()
+
+    def parse(record: Record, line: str) -> None:
+        for place, own in _members(record, line):
+            if own.get("disable") is True or str(own.get("enabled")).lower() in ("false", "no", "0"):
+                disabled.append(place)
+                continue
+            texts = _graph_texts(own) or [_about(own, record_text(own))]
+            notes.extend((text, place, own.get("user_id")) for text in texts)
+            said = " ".join(texts)
+            unused.update(
+                {key: None for key, value in own.items() if value and key not in _READ_KEYS and str(value) not in said}
+            )
+
+    read_records(path, "note", parse, progress, json)
+    if is_shared := len({str(user) for *_, user in notes if user}) > 1:
+        unused.pop("user_id", None)
+    if disabled:
+        progress(Update(None, note=f"{path}: what is switched off was left out: {abridged(disabled)}."))
+    if unused:
+        progress(Update(None, note=f"{path}: what it holds under {abridged(list(map(repr, unused)))} was left out."))
+    return [(f"{user}: {text}" if is_shared and user else text, place) for text, place, user in notes]
+
+
+def record_text(record: Record) -> str:
+    """Return a note's text, or a fact as a sentence. Raises BadRecordError if the record is neither."""
+    if "column" in record and "relation" in record and "answer" in record:
+        return f"The {record['column']} of {record['subject']} is {record['answer']}."
+    # A note may be longer than a fact's field.
+    if text := next((text for key in _TEXT_KEYS if isinstance(text := record.get(key), str) and text.strip()), None):
+        asked = record.get("question")
+        return f"{asked} {text}" if asked and text == record.get("answer") else text
+    subject, relation, prompt, question, answer = (
+        text_field(record, key) or other_field(record, key) for key in _FACT_KEYS
+    )
+    if answer and subject and relation:
+        return f"The {relation} of {subject} is {answer}."
+    if answer and (cue := prompt or question):
+        return f"{cue.replace('{}', subject or '')} {answer}"
+    raise BadRecordError('a note needs a "text". Write it as {"text": "..."}.')
+
+
+def _members(record: Record, place: str) -> Iterator[tuple[str, Record]]:
+    """Yield the entries of a lorebook, the entities and relations of a whole graph, or else the record itself."""
+    book = record
+    for key in ("data", "character_book"):  # a character card holds its lorebook there
+        book = inner if isinstance(inner := book.get(key), dict) else book
+    groups = [group for key in ("entries", "entities", "relations") if isinstance(group := book.get(key), dict | list)]
+    if not groups:
+        yield place, record
+    members = (member for group in groups for member in (group.values() if isinstance(group, dict) else group))
+    for number, member in enumerate(members, 1):
+        if not isinstance(member, dict):
+            raise BadRecordError(f"entry {number} is no JSON object. Use the file as it was exported.")
+        if member.get("content") != "":
+            yield f"entry {number}", member
+
+
+def _graph_texts(record: Record) -> list[str]:
+    if all(key in record for key in ("from", "to", "relation_type")):
+        start, relation, end = (text_field(record, key) or "" for key in ("from", "relation_type", "to"))
+        return [f"{start} {plain_label(relation)} {end}."]
+    if "observations" in record and (name := text_field(record, "name")):
+        kinds = [f"{name} is of the type {kind}."] if (kind := text_field(record, "entity_type")) else []
+        return [*kinds, *(f"{name}: {seen}" for seen in list_field(record, "observations"))] or [name]
+    return []
+
+
+def _about(record: Record, text: str) -> str:
+    """Return a text after its title or its first key, unless it names that."""
+    names = [name for key in _ABOUT_KEYS if isinstance(record.get(key), str | list) for name in list_field(record, key)]
+    return f"{names[0]}: {text}" if names and not find_phrase(names[0], text) else text
