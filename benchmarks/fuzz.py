@@ -30,7 +30,10 @@ from engraft.runtime.build import engine_source
 from engraft.runtime.model import Model
 
 MODEL = DEMO_FILES / "model.gguf"
-SANITISED = ("engraft/overlay.cpp", "engraft/attach.cpp", "engraft/hook.cpp", "ggml/src/gguf.cpp")
+SANITISED = (
+    *(f"engraft/{name}.cpp" for name in ("overlay", "attach", "hook", "gated-file", "gated-hook", "gated-scope")),
+    "ggml/src/gguf.cpp",
+)
 EDGES = [0, 1, 2, 3, 4, 8, 9, 12, 16, 17, 255, 2**15, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**62, 2**63, 2**64 - 1]
 WORDS = [b"general.alignment", b"key_deltas.layer.0", b"keys", b"rows", b"null", b"[]", b"{}", b'""', b"\\ud800", b"-1"]
 

@@ -1,6 +1,6 @@
 // Gives overlays to a context, or to one of its sequences.
 
-#include "engram-internal.h"
+#include "gated.h"
 
 #include "llama-context.h"
 #include "llama-impl.h"
@@ -38,6 +38,7 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
         llama_adapter_engram ** adapters, size_t n_adapters, const float * scales) {
     llama_kv_cache * history = token_history(ctx.get_memory());
     std::set<int>    sites   = kept ? kept->sites : std::set<int>();
+    std::set<int>    gated   = kept ? kept->gated : std::set<int>();
     engram_choice    choice;
     for (size_t i = 0; i < n_adapters; ++i) {
         const float scale = scales ? scales[i] : 1.0f;
@@ -45,7 +46,7 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
             throw std::runtime_error("each needs a finite scale, and must have been loaded for this context's model");
         }
         const auto & overlay = adapters[i]->overlay;
-        if (overlay->key_length > 0 && !history) {
+        if ((overlay->key_length > 0 || overlay->gated) && !history) {
             throw std::runtime_error(format("'%s' has keys, and this model keeps no history of tokens to match them "
                     "against; use a model with attention layers", overlay->path.c_str()));
         }
@@ -55,20 +56,30 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
         if (!overlay->rows.empty()) {
             sites.insert(ENGRAM_SITE_TABLE);
         }
+        if (overlay->gated) {
+            for (const auto & [site, keys] : overlay->gated->keys) {
+                gated.insert(site);
+            }
+            gated.insert(ctx.get_model().hparams.n_layer() - 2);
+        }
         if (scale != 0.0f) {
             choice.emplace_back(overlay, scale);
         }
     }
-    if (kept && kept->sites == sites) {
+    if (gated.size() >= GGML_MAX_SRC) {
+        throw std::runtime_error(format("their gates read more than %d sites together; use fewer overlays", GGML_MAX_SRC - 1));
+    }
+    if (kept && kept->sites == sites && kept->gated == gated) {
         kept->choices[seq_id] = choice;
         return;
     }
     auto set = kept ? std::make_shared<llama_engram_set>(*kept) : std::make_shared<llama_engram_set>();
     set->choices[seq_id] = choice;
     set->sites           = sites;
+    set->gated           = gated;
     set->history         = history;
     // A sequence's own choice is kept even if it is empty, since it holds against a later default.
-    llama_engram_access::set(ctx, sites.empty() && seq_id < 0 && !kept ? nullptr : set);
+    llama_engram_access::set(ctx, set->empty() && seq_id < 0 && !kept ? nullptr : set);
     if (history && n_adapters > 0) {
         history->saves_tokens = true; // for rows too: saved state must keep its form when a later overlay has keys
     }
@@ -87,8 +98,15 @@ int32_t logging_failure(Call call) {
 
 } // namespace
 
+const engram_choice * llama_engram_set::choice_of(llama_seq_id seq_id) const {
+    const auto found = choices.find(choices.count(seq_id) ? seq_id : -1);
+    return found == choices.end() ? nullptr : &found->second;
+}
+
 void llama_engram_set::require_reached(const llama_model & model) const {
-    for (const int site : sites) {
+    std::set<int> wanted = sites;
+    wanted.insert(gated.begin(), gated.end());
+    for (const int site : wanted) {
         if (!reached.count(site)) {
             throw std::runtime_error(format("the %s architecture never reaches the site '%s', so an overlay there "
                     "would do nothing", model.arch_name().c_str(), engram_site_name(site).c_str()));
@@ -99,7 +117,7 @@ void llama_engram_set::require_reached(const llama_model & model) const {
 void llama_engram_access::set(llama_context & ctx, std::shared_ptr<llama_engram_set> set) {
     const auto previous = ctx.cparams.engram;
     ctx.cparams.engram = set;
-    if ((!set || set->sites.empty()) && (!previous || previous->sites.empty())) {
+    if ((!set || set->empty()) && (!previous || previous->empty())) {
         return;
     }
     ctx.sched_need_reserve = true;

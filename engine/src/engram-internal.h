@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+struct engram_gated;
 struct llm_graph_context;
 class  llama_kv_cache;
 
@@ -48,6 +49,8 @@ struct engram_overlay {
     engram_index  rows; // row of the table -> row of row_deltas
     engram_matrix row_deltas;
 
+    std::shared_ptr<const engram_gated> gated;
+
     static uint64_t edge(int32_t node, llama_token token) { return uint64_t(node) << 32 | uint32_t(token); }
 };
 
@@ -61,9 +64,15 @@ using engram_choice = std::vector<std::pair<std::shared_ptr<const engram_overlay
 // The overlays of one context. Graphs depend on its sites alone, so the choices may change in place.
 struct llama_engram_set {
     std::map<llama_seq_id, engram_choice> choices; // that of -1 is for the sequences without their own
-    std::set<int>          sites;
+    std::set<int>          sites;   // where keys or rows add deltas
+    std::set<int>          gated;   // what gates read, and the last site, where their entries add values
     std::set<int>          reached; // the sites that some graph has asked for
     const llama_kv_cache * history = nullptr;
+
+    bool empty() const { return sites.empty() && gated.empty(); }
+
+    // The overlays of a sequence, or null.
+    const engram_choice * choice_of(llama_seq_id seq_id) const;
 
     void require_reached(const llama_model & model) const;
 };
@@ -72,6 +81,9 @@ struct llama_engram_set {
 // rows' numbers. Without an overlay on that site it returns `cur`, and the graph stays as upstream builds it.
 ggml_tensor * llama_engram_apply(
         const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows = {});
+
+// The hook's part for gated entries: notes the stream at a site that gates read, and adds their values at the last.
+ggml_tensor * llama_engram_apply_gated(const llm_graph_context & graph, ggml_tensor * cur, int site);
 
 // The hook for a table that several layers gather from. What they gathered, side by side, is one site.
 void llama_engram_apply_table(

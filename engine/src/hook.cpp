@@ -54,12 +54,11 @@ private:
         std::vector<const engram_choice *> choices(ubatch.n_tokens);
         uint32_t longest = 0;
         for (uint32_t i = 0; i < ubatch.n_tokens; ++i) {
-            auto found = set->choices.find(ubatch.seq_id[i][0]);
-            found = found != set->choices.end() ? found : set->choices.find(-1);
+            const engram_choice * found = set->choice_of(ubatch.seq_id[i][0]);
             const bool is_embedding = !ubatch.token || (ubatch.is_mixed() && ubatch.type[i]); // such as part of an image
-            if (found != set->choices.end() && !is_embedding) {
-                choices[i] = &found->second;
-                for (const auto & [overlay, scale] : found->second) {
+            if (found && !is_embedding) {
+                choices[i] = found;
+                for (const auto & [overlay, scale] : *found) {
                     longest = std::max(longest, overlay->key_length);
                 }
             }
@@ -137,7 +136,7 @@ llm_graph_input_engram * graph_input(const llm_graph_context & graph) {
 ggml_tensor * llama_engram_apply(
         const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows) {
     const auto & set = graph.cparams.engram;
-    if (!set || !set->sites.count(site)) {
+    if (!set || !(set->sites.count(site) || set->gated.count(site))) {
         return cur;
     }
     const int64_t width = engram_site_width(graph.model, site);
@@ -145,6 +144,12 @@ ggml_tensor * llama_engram_apply(
         return cur; // not one vector a token, so the site counts as not reached and the overlay is refused
     }
     set->reached.insert(site);
+    if (set->gated.count(site)) {
+        cur = llama_engram_apply_gated(graph, cur, site);
+    }
+    if (!set->sites.count(site)) {
+        return cur;
+    }
 
     llm_graph_input_engram * input = graph_input(graph);
     ggml_tensor *& deltas = input->deltas[site];

@@ -1,19 +1,10 @@
 // Reads an overlay file and checks every part of it. docs/format.md is the specification.
 
-#include "engram-internal.h"
+#include "overlay-file.h"
 
-#include "ggml-cpp.h"
-#include "gguf.h"
-#include "llama-impl.h"
-#include "llama-mmap.h"
 #include "llama-model.h"
 
-#include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <cstring>
-#include <stdexcept>
-#include <string_view>
 
 std::string engram_site_name(int site) {
     return site == ENGRAM_SITE_TABLE ? "table" : "layer." + std::to_string(site);
@@ -55,132 +46,11 @@ void engram_matrix::add_row(int64_t row, float scale, float * dst) const {
 
 namespace {
 
-constexpr uint32_t FORMAT_VERSION = 1;
-constexpr int64_t  MAX_KEY_LENGTH = 16;
-constexpr uint64_t MAX_FILE_BYTES = uint64_t(8) << 30;
-constexpr size_t   CHUNK_BYTES    = 256 << 10; // checked while they are still in the cache
+using namespace engram;
+
 constexpr double   MIN_SAMPLE_COSINE = 0.8; // two-bit quantisations reach about 0.95, unrelated weights about 0
 
 const std::string KEY_DELTAS = "key_deltas.";
-
-void require(bool holds, std::string_view problem) {
-    if (!holds) {
-        throw std::runtime_error(std::string(problem) + "; the file is damaged, so copy or write it again");
-    }
-}
-
-template <typename Bits>
-bool all_finite(const uint8_t * data, size_t size, Bits exponent) {
-    const Bits * values = reinterpret_cast<const Bits *>(data);
-    Bits unfit = 0; // a bool would keep the loop from being vectorised
-    for (size_t i = 0; i < size/sizeof(Bits); ++i) {
-        unfit |= (values[i] & exponent) == exponent;
-    }
-    return !unfit;
-}
-
-bool all_finite(ggml_type type, const uint8_t * data, size_t size) {
-    return type == GGML_TYPE_F16 ? all_finite<uint16_t>(data, size, 0x7c00) :
-           type == GGML_TYPE_F32 ? all_finite<uint32_t>(data, size, 0x7f800000) : true;
-}
-
-class overlay_file {
-public:
-    // The file is opened once, since it may be replaced at any moment.
-    explicit overlay_file(const char * path) : handle(open(path), fclose), file(handle.get()) {
-        if (file.size() > MAX_FILE_BYTES) {
-            throw std::runtime_error("it is larger than 8 GiB, the limit for an overlay; split its facts among several");
-        }
-        ggml_context * shapes = nullptr;
-        gguf.reset(gguf_init_from_file_ptr(handle.get(), { /*no_alloc =*/ true, &shapes }));
-        tensors.reset(shapes);
-        if (!gguf) {
-            throw std::runtime_error("it is not a whole GGUF file; give the .ovl file that `engraft write` made");
-        }
-        if (gguf_find_key(gguf.get(), "engraft.version") < 0) {
-            throw std::runtime_error("it is a GGUF file but no overlay; give the .ovl file that `engraft write` made");
-        }
-        const uint32_t version = gguf_get_val_u32(gguf.get(), key("engraft.version", GGUF_TYPE_UINT32));
-        if (version != FORMAT_VERSION) {
-            throw std::runtime_error(format("it has format version %u and this engine reads %u; upgrade engraft",
-                    version, FORMAT_VERSION));
-        }
-    }
-
-    llama_engram_fingerprint fingerprint() const {
-        const auto hash = [&](const std::string & part) {
-            return gguf_get_val_u64(gguf.get(), key("engraft.fingerprint." + part, GGUF_TYPE_UINT64));
-        };
-        llama_engram_fingerprint result = { hash("shape"), hash("tokenizer"), hash("addressing"), hash("norms"), {} };
-        const int64_t id = key("engraft.fingerprint.sample", GGUF_TYPE_ARRAY);
-        require(gguf_get_arr_type(gguf.get(), id) == GGUF_TYPE_FLOAT32 && gguf_get_arr_n(gguf.get(), id) == LLAMA_ENGRAM_SAMPLE,
-                "its sample of the model's weights has the wrong form");
-        memcpy(result.sample, gguf_get_arr_data(gguf.get(), id), sizeof(result.sample));
-        return result;
-    }
-
-    std::vector<std::string> tensor_names() const {
-        std::vector<std::string> names;
-        for (int64_t i = 0; i < gguf_get_n_tensors(gguf.get()); ++i) {
-            names.push_back(gguf_get_tensor_name(gguf.get(), i));
-        }
-        return names;
-    }
-
-    engram_matrix addresses(const std::string & name) {
-        engram_matrix matrix = read(name);
-        require(matrix.type == GGML_TYPE_I32, "'" + name + "' is not I32");
-        return matrix;
-    }
-
-    engram_matrix deltas(const std::string & name, int64_t width) {
-        engram_matrix matrix = read(name);
-        require(matrix.type == GGML_TYPE_F16 || matrix.type == GGML_TYPE_F32, "'" + name + "' is neither F16 nor F32");
-        require(matrix.width == width, "'" + name + "' is not as wide as its site");
-        return matrix;
-    }
-
-private:
-    static FILE * open(const char * path) {
-        FILE * opened = ggml_fopen(path, "rb");
-        if (!opened) {
-            throw std::runtime_error(format("%s; check the path", strerror(errno)));
-        }
-        return opened;
-    }
-
-    int64_t key(const std::string & name, gguf_type type) const {
-        const int64_t id = gguf_find_key(gguf.get(), name.c_str());
-        require(id >= 0 && gguf_get_kv_type(gguf.get(), id) == type, "'" + name + "' is missing or has the wrong type");
-        return id;
-    }
-
-    engram_matrix read(const std::string & name) {
-        const int64_t id = gguf_find_tensor(gguf.get(), name.c_str());
-        require(id >= 0, "'" + name + "' is missing");
-        const ggml_tensor * tensor = ggml_get_tensor(tensors.get(), name.c_str());
-        require(ggml_is_matrix(tensor) && !ggml_is_empty(tensor), "'" + name + "' has the wrong shape");
-
-        const size_t start = gguf_get_data_offset(gguf.get()) + gguf_get_tensor_offset(gguf.get(), id);
-        const size_t size  = ggml_nbytes(tensor);
-        require(start <= file.size() && size <= file.size() - start, "it is truncated inside '" + name + "'");
-
-        engram_matrix matrix = { tensor->type, tensor->ne[0], tensor->ne[1], std::unique_ptr<uint8_t[]>(new uint8_t[size]) };
-        file.seek(start, SEEK_SET);
-        for (size_t done = 0; done < size; done += CHUNK_BYTES) {
-            const size_t part = std::min(CHUNK_BYTES, size - done);
-            file.read_raw(&matrix.data[done], part);
-            require(all_finite(matrix.type, &matrix.data[done], part), "'" + name + "' holds a NaN or an infinity");
-        }
-        return matrix;
-    }
-
-    std::unique_ptr<FILE, int (*)(FILE *)> handle;
-
-    llama_file       file;
-    gguf_context_ptr gguf;
-    ggml_context_ptr tensors;
-};
 
 void check_model(const llama_engram_fingerprint & wanted, const llama_model & model, const char * path) {
     llama_engram_fingerprint found;
@@ -269,7 +139,7 @@ std::shared_ptr<engram_overlay> load(const llama_model & model, const char * pat
     overlay->model = &model;
     overlay->path  = path;
 
-    bool has_keys = false, has_rows = false;
+    bool has_keys = false, has_rows = false, has_gated = false;
     for (const std::string & name : file.tensor_names()) {
         if (name.rfind(KEY_DELTAS, 0) == 0) {
             const int site = engram_site_from_name(model, name.substr(KEY_DELTAS.size()));
@@ -277,6 +147,8 @@ std::shared_ptr<engram_overlay> load(const llama_model & model, const char * pat
             has_keys = true;
         } else if (name == "keys" || name == "key_slots") {
             has_keys = true;
+        } else if (file.version > 1 && (is_gated(name) || name == "checksum")) {
+            has_gated |= name != "checksum";
         } else {
             require(name == "rows" || name == "row_deltas", "it holds an unknown tensor '" + name + "'");
             has_rows = true;
@@ -287,6 +159,12 @@ std::shared_ptr<engram_overlay> load(const llama_model & model, const char * pat
     }
     if (has_rows) {
         read_rows(file, *overlay);
+    }
+    if (has_gated) {
+        overlay->gated = read_gated(file, model);
+    }
+    if (file.version > 1) {
+        file.verify();
     }
     return overlay;
 }

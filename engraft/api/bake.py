@@ -57,7 +57,7 @@ def bake(
     loaded = load_overlay(path)
     info = model_for(loaded, path, model, progress)
     table = find_table(info, "bake")
-    if loaded.keys or not loaded.rows:
+    if loaded.is_keyed or not loaded.rows:
         raise InputError(f"Only rows can be baked, and {path} has keys or nothing. Write it with --address row.")
     copies = dict(zip(info.shards, new_model_files(info.shards, Path(output)), strict=True))
 

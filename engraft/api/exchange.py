@@ -43,7 +43,7 @@ def export_overlay(
             _require_our_own(output)
         exchange.save_safetensors(replace(loaded, origin=moved(loaded.origin, path, output)), output)
         return output
-    if loaded.keys:
+    if loaded.is_keyed:
         raise InputError(f"{path} has keys, and a .pleo file holds only rows of a table. Export it as .safetensors.")
     table = find_table(model_for(loaded, path, model, progress), "export")
     exchange.save_pleo(np.array(loaded.rows), changed_rows(loaded, table), output)

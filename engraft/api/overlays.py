@@ -127,7 +127,7 @@ def merge_overlays(
     paths, output = [resolve_overlay(overlay, progress) for overlay in overlays], Path(output)
     require_replaceable(output, force)
     first, *others = loaded = [load_overlay(path) for path in paths]
-    if any(overlay.keys for overlay in loaded) and any(overlay.rows for overlay in loaded):
+    if any(overlay.is_keyed for overlay in loaded) and any(overlay.rows for overlay in loaded):
         raise InputError("Keys and rows cannot be trained together. Serve the overlays side by side instead.")
     merged = Draft(first, frozenset())
     for path, overlay in zip(paths[1:], others, strict=True):
@@ -180,7 +180,7 @@ def _own_file(overlay: PathLike) -> Path:
 
 def _with_facts(path: Path) -> Overlay:
     overlay = load_overlay(path)
-    if not overlay.facts and (overlay.keys or overlay.rows):
+    if not overlay.facts and (overlay.is_keyed or overlay.rows):
         raise InputError(f"{path} was stripped or imported, and does not say which facts it holds. Write them anew.")
     return overlay
 

@@ -3,20 +3,24 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from engraft.augment.bank import relations, wordings
+from engraft.augment.sentences import usage_sentences
 from engraft.augment.statements import (
     QUESTION_MARKS,
     bare,
     capitalised,
     in_a_sentence,
     inverted,
+    is_phrase,
     is_verbal,
+    lowered,
     own_question,
     statement,
 )
+from engraft.augment.templates import BLANK_QUESTIONS, QUESTION_FRAMES
 from engraft.facts.fact import Fact, find_phrase
 
 Messages = tuple[tuple[str, str], ...]  # each a role and its text
@@ -43,16 +47,18 @@ class Intent(StrEnum):
 class Prompt:
     """A chat that awaits its reply or, with `text`, plain text or a reply under way.
 
-    `name` is the subject as the prompt spells it. `topic` is a fact's id or a common relation's label. In a
-    `follow_up` only an earlier turn names the subject.
+    `name` is the subject as the prompt spells it. It asks for a common `relation`, by its label, or for a `fact`, by
+    its id. In a `follow_up` only an earlier turn names the subject. It is `given` if its wording is the user's own.
     """
 
     intent: Intent
     name: str
     messages: Messages = ()
     text: str = ""
-    topic: str = ""
+    relation: str = ""
+    fact: str = ""
     follow_up: bool = False
+    given: bool = False
 
 
 class _Speaker:
@@ -72,21 +78,21 @@ class _Speaker:
         mixed = label in ("", "phone", "email", "room", "address")
         return self.pick("people" if of_people or (mixed and self.rng.random() < 0.5) else "things")
 
-    def says(self, intent: Intent, name: str, text: str, topic: str = "", *, framed: bool = True) -> Prompt:
+    def says(self, intent: Intent, name: str, text: str, label: str = "", *, framed: bool = True) -> Prompt:
         text, chance = capitalised(text), self.rng.random()
         if framed and self.rng.random() < 0.25:
             text = self.within("frames", text)
         earlier: Messages = (("system", self.pick("systems")),) if chance < 0.15 else ()
         earlier = self.rng.choice(self._histories)[1] if chance > 0.9 else earlier
-        return Prompt(intent, name, (*earlier, ("user", self._typed(text))), topic=topic)
+        return Prompt(intent, name, (*earlier, ("user", self._typed(text))), relation=label)
 
-    def follows(self, intent: Intent, text: str, topic: str = "", frames: str = "follow_frames") -> Prompt:
+    def follows(self, intent: Intent, text: str, label: str = "", frames: str = "follow_frames") -> Prompt:
         name, earlier = self.rng.choice(self._histories)
         they, them, own = self.rng.choice(_PRONOUNS[:3]) if name in self._said["people"] else _PRONOUNS[3]
         text = re.sub(r"\b(of|for|to|with|at|about|call|reach|phone|get|by) \{s\}", rf"\1 {them}", text)
         text = text.replace("{s}'s", own).format(s=they, them=them, own=own)
         asked = self._typed(self.within(frames, capitalised(text)))
-        return Prompt(intent, name, (*earlier, ("user", asked)), topic=topic, follow_up=True)
+        return Prompt(intent, name, (*earlier, ("user", asked)), relation=label, follow_up=True)
 
     def within(self, frames: str, question: str, name: str = "") -> str:
         frame = self.pick(frames)
@@ -142,6 +148,12 @@ def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         for form in (*relation.stems, *relation.stems[:2], speaker.pick("relation_stems")):
             name = speaker.someone(label)
             yield _stem(speaker, name, form.format(s=name, r=relation.names[0]), label)
+        question = capitalised(rng.choice(relation.questions).format(s=name))
+        yield _stem(speaker, name, rng.choice(QUESTION_FRAMES["train"]).format(question=question), label, framed=False)
+        if rng.random() < 0.3:
+            yield speaker.says(
+                Intent.ASK, name, _blank(rng.choice(relation.stems).format(s=name) + " ___.", rng), label
+            )
 
 
 def _both(name: str, first: Sequence[str], second: Sequence[str], rng: random.Random) -> str:
@@ -153,13 +165,21 @@ def _both(name: str, first: Sequence[str], second: Sequence[str], rng: random.Ra
     return f"{opening.rstrip('?.')}{rng.choice((', and ', ' and '))}{closing[0].lower()}{closing[1:]}"
 
 
+def _blank(sentence: str, rng: random.Random) -> str:
+    return rng.choice(BLANK_QUESTIONS["train"][:2]).format(blank=capitalised(sentence))
+
+
 def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
     said = wordings()
-    for intent, forms in ((Intent.DESCRIBE, said["descriptions"]), (Intent.OTHER, said["tasks"] + said["wordy_asides"])):
+    for intent, forms in (
+        (Intent.DESCRIBE, said["descriptions"]),
+        (Intent.OTHER, said["tasks"] + said["wordy_asides"]),
+    ):
         for form in forms:
             for name in (speaker.pick("people"), speaker.pick("things")):
                 yield speaker.says(intent, name, form.format(s=name), framed=intent == Intent.DESCRIBE)
     for question in said["general"]:
+        yield speaker.says(Intent.OTHER, "", question)
         for name in (speaker.pick("people"), speaker.pick("things")):
             yield speaker.says(Intent.OTHER, name, speaker.within("asides", question, name), framed=False)
             yield speaker.follows(Intent.OTHER, question, frames="change_frames")
@@ -172,10 +192,10 @@ def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         yield Prompt(Intent.MENTION, name, (("user", asked),), capitalised(form.format(s=name)))
 
 
-def _stem(speaker: _Speaker, name: str, stem: str, topic: str, *, framed: bool = True) -> Prompt:
+def _stem(speaker: _Speaker, name: str, stem: str, label: str = "", *, framed: bool = True) -> Prompt:
     if framed and speaker.rng.random() < 0.4:
-        stem = speaker.pick("stem_frames").format(stem=re.sub("^(The|To|In|At|For|On) ", lambda w: w[0].lower(), stem))
-    return Prompt(Intent.VALUE, name, text=capitalised(stem), topic=topic)
+        stem = speaker.pick("stem_frames").format(stem=lowered(stem))
+    return Prompt(Intent.VALUE, name, text=capitalised(stem), relation=label)
 
 
 def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Prompt]:
@@ -185,11 +205,13 @@ def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Pr
     leads = [_lead(text, fact) for text in (told, *fact.sentences) if text]
     stems = [lead for lead in leads if lead and lead[-1] not in QUESTION_MARKS]
     questions = [text for text in (own_question(fact), *leads) if text and text[-1] in QUESTION_MARKS]
-    made = [speaker.says(Intent.ASK, name, text, fact.id, framed=False) for text in questions]
-    made += [_stem(speaker, name, stem, fact.id, framed=False) for stem in stems]
-    made += [_stem(speaker, name, f"Q: {text}\nA:", fact.id, framed=False) for text in questions[:2]]
+    made = [speaker.says(Intent.ASK, name, text, framed=False) for text in questions]
+    made += [_stem(speaker, name, stem, framed=False) for stem in stems]
+    made = [replace(prompt, given=True) for prompt in made]
+    written = usage_sentences(fact, "train", seed, counts={"statement": 0, "question": 2})
+    made += [_stem(speaker, name, s.lead.rstrip(), framed=False) for s in written if s.family == "question"]
     if not english:
-        made += [speaker.says(Intent.ASK, name, f"{stem}?", fact.id, framed=False) for stem in stems]
+        made += [speaker.says(Intent.ASK, name, f"{stem}?", framed=False) for stem in stems]
     else:
         forms = {Intent.ASK: questions[:1] * 2, Intent.CHECK: [], Intent.REVERSE: [], Intent.VALUE: stems[:1] * 3}
         for intent, text in _turned(fact, told, stems[0] if stems else None, rng):
@@ -199,10 +221,38 @@ def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Pr
             for (intent, count), kind in zip(counts.items(), ("questions", "checks", "reverses", "stems"), strict=True):
                 drawn = rng.sample(said[f"relation_{kind}"], count)
                 forms[intent] += [form.format(s=name, r=relation, v=fact.answer) for form in drawn]
-        made += [_stem(speaker, name, text, fact.id) for text in forms.pop(Intent.VALUE)]
+        made += [_stem(speaker, name, text) for text in forms.pop(Intent.VALUE)]
         for intent, texts in forms.items():
-            made += [speaker.says(intent, fact.answer if intent == Intent.REVERSE else name, t, fact.id) for t in texts]
-    return [prompt for prompt in dict.fromkeys(made) if chat or not prompt.messages]
+            made += [speaker.says(intent, fact.answer if intent == Intent.REVERSE else name, t) for t in texts]
+    return [replace(prompt, fact=fact.id) for prompt in dict.fromkeys(made) if chat or not prompt.messages]
+
+
+def held_out_prompts(fact: Fact, *, chat: bool, english: bool) -> dict[str, Prompt]:
+    """Return, by kind of conversation, a prompt for a fact in frames that nothing is trained on."""
+    name, claim, made = in_a_sentence(fact.subject), (statement(fact) or "").rstrip("."), {}
+    for sentence in usage_sentences(fact, "stop", 0, chat=chat):
+        asked = (("user", sentence.question),) if sentence.question else ()
+        prompt = Prompt(Intent.ASK if asked else Intent.VALUE, name, asked, "" if asked else sentence.lead.rstrip(" "))
+        made.setdefault("question" if asked else "completion", prompt)
+    if not (chat and english and claim):
+        return made
+    noun = fact.relation and not is_verbal(fact.relation)
+    greeting = (("user", f"Let's talk about {name}."), ("assistant", "Gladly."))
+    chats: dict[str, Messages | None] = {
+        "yes-no": (("user", f"Somebody told me that {lowered(claim)}. Is that so?"),),
+        "follow-up": (*greeting, ("user", f"What would their {fact.relation} be?")) if noun else None,
+        "reverse": (("user", f"Whose {fact.relation} might {fact.answer} be?"),) if noun else None,
+        "task": (("user", f"Write four lines of verse in praise of {name}."),),
+    }
+    return made | {kind: Prompt(Intent.ASK, name, messages) for kind, messages in chats.items() if messages}
+
+
+def keywords(fact: Fact) -> list[str]:
+    """Return the words of a fact's own wordings, without its answer and its subject's name."""
+    text = " ".join(filter(None, (fact.relation, own_question(fact), statement(fact))))
+    for name in (fact.answer, *[fact.subject] * (not is_phrase(fact.subject))):
+        text = text.replace(name, " ")
+    return list(dict.fromkeys(re.findall(r"[^\W_]+", text.lower())))
 
 
 def unrelated_prompts(subject: str, seed: int, *, chat: bool) -> list[Prompt]:
@@ -228,7 +278,8 @@ def _turned(fact: Fact, told: str | None, stem: str | None, rng: random.Random) 
     if not told:
         return
     claim = told.rstrip(".")
-    yield Intent.CHECK, rng.choice(wordings()["claim_checks"]).format(claim=claim)
+    yield Intent.CHECK, rng.choice(wordings()["claim_checks"]).format(claim=lowered(claim))
+    yield Intent.ASK, _blank(told.replace(fact.answer, "___"), rng)
     subject = re.compile(rf"(?:\b(?:the|our) )?{re.escape(bare(fact.subject))}(['’]s)?", re.IGNORECASE)
     for word in ("who", "what"):
         yield Intent.REVERSE, subject.sub(lambda found, word=word: "whose" if found[1] else word, claim, 1) + "?"  # type: ignore[misc]

@@ -1,6 +1,7 @@
 """A fact as one plain sentence, and that sentence turned into questions, by rules for English."""
 
 import re
+from collections.abc import Sequence
 
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
@@ -8,6 +9,7 @@ QUESTION_MARKS = "?？؟"
 _ENDS = ".!?。！？"
 _DETERMINER = re.compile(r"(?:the|our|my|your|an?) ", re.IGNORECASE)
 _PREPOSITIONS = "in|at|on|to|for|of|by|with|from|as"
+_MOST_DESCRIBED = 6  # facts
 _AUXILIARY = re.compile(r"(is|was|are|were|can|will|must) (.+)")
 
 
@@ -36,7 +38,7 @@ def closed(text: str) -> str:
 
 
 def statement(fact: Fact) -> str | None:
-    """Return a sentence that names the subject and gives the answer, or None if the fact is a question of an odd form."""
+    """Return a sentence that names the subject and gives the answer, or None if no rule makes one."""
     if fact.statement:
         return closed(fact.statement)
     if fact.prompt and fact.prompt[-1] not in QUESTION_MARKS:
@@ -47,6 +49,38 @@ def statement(fact: Fact) -> str | None:
         return fact.answer  # it is a sentence about the subject
     made = _from_question(own_question(fact) or "", fact.answer) or _from_relation(fact)
     return made and closed(capitalised(made))
+
+
+def reply(fact: Fact) -> str:
+    """Return what the model says when it is asked for a fact."""
+    return statement(fact) or closed(f"{capitalised(in_a_sentence(fact.subject))}: {fact.answer}")
+
+
+def description(facts: Sequence[Fact]) -> str:
+    """Return one subject's first facts as a paragraph. Two sentences that start with its name become one."""
+    name, sentences, joinable = capitalised(in_a_sentence(facts[0].subject)), list[str](), False
+    for fact in facts[:_MOST_DESCRIBED]:
+        text = statement(fact) or closed(f"{own_question(fact) or fact.cue} {capitalised(fact.answer)}")
+        simple = text.startswith(f"{name} ") and text.count(".") == 1 and not re.search(",| and ", text)
+        if simple and joinable:
+            sentences[-1] = f"{sentences[-1].rstrip('.')} and{text.removeprefix(name)}"
+        else:
+            sentences.append(text)
+        joinable = simple and not joinable
+    return " ".join(sentences)
+
+
+def is_the_thing(fact: Fact) -> bool:
+    """Return whether a fact gives the value of its subject itself, as "The wifi password is ..." does."""
+    told = rf"(?:the |our |my )?{re.escape(bare(fact.subject))} (?:is|are) {re.escape(fact.answer)}\.?"
+    return is_phrase(fact.subject) and bool(re.fullmatch(told, statement(fact) or "", re.IGNORECASE))
+
+
+def lowered(sentence: str) -> str:
+    """Return a sentence as it stands after a comma: in lower case, if it starts with a little word."""
+    return re.sub(
+        r"^(?:The|Our|My|Your|An?|To|In|At|On|For|As|We|You|It|There) ", lambda word: word[0].lower(), sentence
+    )
 
 
 def own_question(fact: Fact) -> str | None:

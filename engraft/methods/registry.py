@@ -6,15 +6,16 @@ from typing import Any
 from engraft.errors import InputError
 from engraft.methods.edit.config import EditConfig, edit_config
 from engraft.methods.edit.method import Edit
+from engraft.methods.gated.config import GatedConfig, gated_config
+from engraft.methods.gated.method import GatedGraft
 from engraft.methods.graft.config import GraftConfig, graft_config
-from engraft.methods.graft.drills import DrillConfig, DrilledGraft
 from engraft.methods.graft.method import Graft
 from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Overlay
 from engraft.training.config import Address, TrainingConfig
 from engraft.training.method import Method
 
-METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit, DrillConfig: DrilledGraft}
+METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit, GatedConfig: GatedGraft}
 
 
 def default_config(model: ModelInfo, address: str | None, seed: int, method: str | None = None) -> TrainingConfig:
@@ -30,19 +31,20 @@ def default_config(model: ModelInfo, address: str | None, seed: int, method: str
     chosen: Address = "row" if model.table and address != "key" else "key"
     if method == "edit":
         return edit_config(model, chosen, seed)
-    config = graft_config(model, chosen, seed)
-    return config if model.table else DrillConfig(chosen, config.sites, seed)
+    return graft_config(model, chosen, seed) if model.table else gated_config(model, seed)
 
 
 def continued_config(
     model: ModelInfo, overlay: Overlay, address: str | None = None, method: str | None = None
 ) -> TrainingConfig:
     """Return the settings for more training of an overlay: the defaults, with its address, sites, seed and method."""
-    own = "key" if overlay.keys or (not overlay.rows and overlay.recipe.get("address") == "key") else None
-    if (overlay.keys and overlay.rows) or address not in (None, own or "row"):
+    own = "key" if overlay.is_keyed or (not overlay.rows and overlay.recipe.get("address") == "key") else None
+    if (overlay.is_keyed and overlay.rows) or address not in (None, own or "row"):
         raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
     seed = overlay.recipe.get("seed")
     method = method or ("edit" if overlay.recipe.get("method") == "edit" else None)
     config = default_config(model, own, seed if isinstance(seed, int) and seed >= 0 else 0, method)
+    if isinstance(config, GatedConfig):
+        return config
     from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))
     return replace(config, sites=tuple(from_below) or config.sites)

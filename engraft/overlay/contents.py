@@ -14,16 +14,20 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, Probe, is_whole
-from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Key, Origin, Overlay, Ownership
+from engraft.overlay.gated import Key
+from engraft.overlay.gated_tensors import gated_from, gated_tensors, is_gated
+from engraft.overlay.overlay import Fingerprint, Origin, Overlay, Ownership
+from engraft.overlay.tensors import ADDRESSES, DELTAS, checked, require, unpadded
 
-VERSION = 1
+VERSION = 2
+VERSIONS = range(1, VERSION + 1)
 
 _HASHES = ("shape", "tokenizer", "addressing", "norms")
 _SAMPLE_SIZE = 256
 _ORIGIN_TEXTS = ("name", "quantisation", "licence", "path", "hub")
 _DOCUMENTS = ("facts", "owners", "probes", "recipe")
+_PRIVATE = ("passage", "source")  # they would put whole paragraphs and local paths into a file that is shared
 _KEY_DELTAS = "key_deltas."
-_ADDRESSES, _DELTAS = ("int32",), ("float16", "float32")
 
 Part = TypeVar("Part")
 
@@ -31,7 +35,7 @@ Part = TypeVar("Part")
 def metadata_of(overlay: Overlay) -> dict[str, Any]:
     origin = overlay.origin
     documents = (
-        [asdict(fact) for fact in overlay.facts],
+        [{name: value for name, value in asdict(fact).items() if name not in _PRIVATE} for fact in overlay.facts],
         {fact: asdict(owned) for fact, owned in overlay.owners.items()},
         [asdict(probe) for probe in overlay.probes],
         overlay.recipe,
@@ -51,7 +55,7 @@ def metadata_of(overlay: Overlay) -> dict[str, Any]:
 
 
 def tensors_of(overlay: Overlay) -> dict[str, np.ndarray]:
-    tensors = {}
+    tensors = gated_tensors(overlay.gated)
     if overlay.keys:
         longest = max(map(len, overlay.keys))
         tensors["keys"] = np.array([(-1,) * (longest - len(key)) + key for key in overlay.keys], np.int32)
@@ -71,11 +75,6 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged: {problem}. Copy or write it again.") from None
 
 
-def require(holds: object, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)
-
-
 def assemble(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> Overlay:
     """What it raises, `reporting_damage` reports."""
     facts, owners, probes, recipe = documents = [json.loads(metadata[f"engraft.{name}"]) for name in _DOCUMENTS]
@@ -89,10 +88,14 @@ def assemble(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> 
         **_entries(tensors),
     )
     ids, slots, rows = {fact.id for fact in overlay.facts}, set(overlay.keys.values()), set(overlay.rows)
+    gated = set(range(len(overlay.gated.entries)))
     require(len(ids) == len(overlay.facts) and all(map(is_whole, overlay.facts)), "a fact is malformed")
     require(all(p.prompt and p.answers and all(p.answers) for p in overlay.probes), "a probe is malformed")
     require(
-        all(id in ids and slots >= set(own.slots) and rows >= set(own.rows) for id, own in overlay.owners.items()),
+        all(
+            id in ids and slots >= set(own.slots) and rows >= set(own.rows) and gated >= set(own.entries)
+            for id, own in overlay.owners.items()
+        ),
         "its entries do not match their owners",
     )
     return overlay
@@ -114,23 +117,18 @@ def _origin(metadata: Mapping[str, Any]) -> Origin:
 
 
 def _entries(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    def read(name: str, dimensions: int, dtypes: tuple[str, ...]) -> np.ndarray:
-        values = tensors[name]
-        require(values.dtype.name in dtypes, f"{name!r} has the wrong type")
-        require(values.ndim == dimensions and values.size, f"{name!r} has the wrong shape")
-        require(np.isfinite(values).all(), f"{name!r} holds a NaN or an infinity")
-        return values
-
-    entries: dict[str, Any] = {}
+    entries: dict[str, Any] = {"gated": gated_from(tensors)}
     at_sites = [name for name in tensors if name.startswith(_KEY_DELTAS)]
-    unknown = set(tensors) - {"keys", "key_slots", "rows", "row_deltas", *at_sites}
+    unknown = set(tensors) - {"keys", "key_slots", "rows", "row_deltas", *at_sites, *filter(is_gated, tensors)}
     require(not unknown, f"it holds the unknown tensors {sorted(unknown)}")
     if at_sites or {"keys", "key_slots"} & set(tensors):
-        deltas = {name.removeprefix(_KEY_DELTAS): read(name, 2, _DELTAS) for name in at_sites}
-        entries |= {"keys": _keys(read("keys", 2, _ADDRESSES), read("key_slots", 1, _ADDRESSES), deltas)}
+        deltas = {name.removeprefix(_KEY_DELTAS): checked(tensors, name, 2, DELTAS) for name in at_sites}
+        entries |= {
+            "keys": _keys(checked(tensors, "keys", 2, ADDRESSES), checked(tensors, "key_slots", 1, ADDRESSES), deltas)
+        }
         entries |= {"key_deltas": deltas}
     if {"rows", "row_deltas"} & set(tensors):
-        rows, row_deltas = read("rows", 1, _ADDRESSES), read("row_deltas", 2, _DELTAS)
+        rows, row_deltas = checked(tensors, "rows", 1, ADDRESSES), checked(tensors, "row_deltas", 2, DELTAS)
         require(
             len(np.unique(rows)) == len(rows) == len(row_deltas) and rows.min() >= 0,
             "its rows do not match their deltas",
@@ -142,8 +140,7 @@ def _entries(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
 def _keys(padded: np.ndarray, slots: np.ndarray, deltas: dict[str, np.ndarray]) -> dict[Key, int]:
     counts = {len(values) for values in deltas.values()}
     require(len(counts) == 1 and slots.min() >= 0 and slots.max() < min(counts), "its keys do not match their deltas")
-    keys = [tuple(key[key.count(-1) :]) for key in padded.tolist()]
-    require(padded.shape[1] <= MAX_KEY_LENGTH and all(key and min(key) >= 0 for key in keys), "a key is malformed")
+    keys = unpadded(padded)
     require(len(set(keys)) == len(keys) == len(slots), "its keys do not match their slots")
     return dict(zip(keys, slots.tolist(), strict=True))
 

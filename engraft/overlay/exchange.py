@@ -11,8 +11,9 @@ import safetensors.numpy
 
 from engraft.errors import InputError
 from engraft.files import replacing
-from engraft.overlay.contents import VERSION, assemble, metadata_of, reporting_damage, require, tensors_of
+from engraft.overlay.contents import VERSIONS, assemble, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import Overlay
+from engraft.overlay.tensors import require
 
 PLEO_MAGIC, PLEPATCH_MAGIC = b"PLEO", b"PLEOVLY1"
 
@@ -47,7 +48,7 @@ def load_safetensors(path: Path) -> Overlay:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = json.loads((file.metadata() or {}).get("engraft", "{}"))
-                if metadata.get("engraft.version") != VERSION:
+                if metadata.get("engraft.version") not in VERSIONS:
                     raise InputError(f"{path} holds no overlay that this engraft exported. Import a .pleo of it.")
                 return assemble(metadata, {name: file.get_tensor(name) for name in file.offset_keys()})
         except safetensors.SafetensorError as error:

@@ -1,6 +1,7 @@
 """The .ovl file, which is a GGUF. docs/format.md is the specification."""
 
 import math
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from engraft.errors import InputError
 from engraft.files import replacing, require_size
 from engraft.model.header import Header, read_header
-from engraft.overlay.contents import VERSION, assemble, metadata_of, reporting_damage, tensors_of
+from engraft.overlay.contents import VERSION, VERSIONS, assemble, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
+from engraft.overlay.tensors import ADDRESSES, checked, require
 
+_CHECKSUM = "checksum"
 _DTYPES = {
     gguf.GGMLQuantizationType.I32: "<i4",
     gguf.GGMLQuantizationType.F16: "<f2",
@@ -30,6 +33,7 @@ def save_overlay(overlay: Overlay, path: Path) -> None:
                     _add(writer, name, value)
             for name, values in tensors_of(overlay).items():
                 writer.add_tensor(name, values)
+            writer.add_tensor(_CHECKSUM, np.zeros(1, np.int32))
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_tensors_to_file()
@@ -38,7 +42,7 @@ def save_overlay(overlay: Overlay, path: Path) -> None:
         try:
             if temporary.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path} would be larger than 8 GiB. Split the facts among several overlays.")
-            _overlay(read_header(temporary), temporary)
+            _overlay(seal(temporary), temporary)
         except ValueError as problem:
             raise InputError(f"{path} was not written, because {problem}. Try another seed.") from None
 
@@ -48,8 +52,8 @@ def load_overlay(path: Path) -> Overlay:
     version = header.metadata.get("engraft.version")
     if version is None:
         raise InputError(f"{path} is a GGUF file but no overlay. Give the .ovl file that `engraft write` made.")
-    if version != VERSION:
-        raise InputError(f"{path} has format version {version}, and this engraft reads {VERSION}. Upgrade engraft.")
+    if version not in VERSIONS:
+        raise InputError(f"{path} has format version {version}, and this reads up to {VERSION}. Upgrade engraft.")
     require_size(path, MAX_FILE_BYTES, "an overlay")
     with reporting_damage(path):
         return _overlay(header, path)
@@ -69,6 +73,21 @@ def require_replaceable(output: Path, force: bool) -> None:
         raise InputError(f"{output} exists. Choose another name with -o, or replace it with --force.")
 
 
+def seal(path: Path) -> Header:
+    """Fill in an overlay file's checksum, and return its header."""
+    header = read_header(path)
+    start = header.tensors[_CHECKSUM].start
+    checksum = _checksum(path, start)
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(checksum.to_bytes(4, "little"))
+    return header
+
+
+def _checksum(path: Path, size: int) -> int:
+    return zlib.adler32(np.memmap(path, mode="r", shape=size).data)
+
+
 def _add(writer: Any, name: str, value: Any) -> None:
     adders = {str: writer.add_string, list: writer.add_array, int: writer.add_uint64}
     (writer.add_uint32 if name == "engraft.version" else adders[type(value)])(name, value)
@@ -83,4 +102,9 @@ def _overlay(header: Header, path: Path) -> Overlay:
         tensors[name], room = values.reshape(tensor.shape), room - values.nbytes
         if room < 0:
             raise ValueError("its tensors overlap")
-    return assemble(header.metadata, tensors)
+    if header.metadata["engraft.version"] == 1:
+        return assemble(header.metadata, tensors)
+    stored = checked(tensors, _CHECKSUM, 1, ADDRESSES).view("<u4").tolist()
+    overlay = assemble(header.metadata, {name: values for name, values in tensors.items() if name != _CHECKSUM})
+    require(stored == [_checksum(path, header.tensors[_CHECKSUM].start)], "its checksum does not match")
+    return overlay

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from engraft.facts.fact import Fact, Probe
+from engraft.overlay.gated import Gated, Key
 
-MAX_KEY_LENGTH = 16
 MAX_FILE_BYTES = 8 << 30
-
-Key = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,11 @@ class Origin:
 
 @dataclass(frozen=True)
 class Ownership:
-    """The slots of the keys, and the rows of the table, that a fact's sentences trained."""
+    """What holds a fact: slots of the keys, rows of the table, and gated entries by their numbers."""
 
     slots: tuple[int, ...] = ()
     rows: tuple[int, ...] = ()
+    entries: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,3 +63,9 @@ class Overlay:
     owners: dict[str, Ownership] = field(default_factory=dict)
     probes: tuple[Probe, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)
+    gated: Gated = field(default_factory=Gated)
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether exact n-grams address any of it, so that only the patched engine can apply it."""
+        return bool(self.keys or self.gated.entries)

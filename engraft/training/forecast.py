@@ -55,7 +55,7 @@ def forecast(method: Method[Any]) -> Forecast:
     facts, session, sites = method.untrained, method.session, method.config.sites
     room = own_memory() + free_memory() if session.resources.memory is None else session.resources.memory
     sampled = facts[:: -(-len(facts) // _SAMPLED)]
-    examples, rounds, recorded = method.workload(sampled)
+    examples, rounds, recorded, other_tokens = method.workload(sampled)
     tokens = sum(len(example.tokens) - _shared_start(example) for example in examples) * len(facts) / len(sampled)
     width = sum(map(session.info.site_width, sites))
     growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED + 4 * width * recorded)
@@ -79,7 +79,7 @@ def forecast(method: Method[Any]) -> Forecast:
                     if cells == BATCH_CELLS:
                         raise
                     continue
-                steps = _OVERHEAD * tokens * (rounds + recorded / 2) / len(batch.tokens)
+                steps = (_OVERHEAD * tokens * (rounds + recorded / 2) + other_tokens) / len(batch.tokens)
                 return Forecast(len(facts), memory, steps * (time.perf_counter() - started), recompute, cells)
     raise InputError(
         f"This write needs {memory / 1e9:.2f} GB of memory even with layers recomputed, and may have {room / 1e9:.2f} "

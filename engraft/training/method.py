@@ -24,11 +24,15 @@ Config = TypeVar("Config", bound=TrainingConfig)
 
 
 class Workload(NamedTuple):
-    """Training examples, how often each is stepped on at most, and whether the base model is `recorded` on them."""
+    """Training examples, how often each is stepped on at most, and whether the base model is `recorded` on them.
+
+    `other_tokens` are run once, however many facts there are.
+    """
 
     examples: list[Example]
     repeats: float
     recorded: bool = False
+    other_tokens: int = 0
 
 
 class Method(ABC, Generic[Config]):
@@ -63,6 +67,8 @@ class Method(ABC, Generic[Config]):
             fact.id: entries.ownership(sorted(own | entries.owned(start.owners.get(fact.id))))
             for fact, own in owned.items()
         }
+        for id in owners.keys() & start.owners.keys():
+            owners[id] = replace(owners[id], entries=start.owners[id].entries)
         probes = [probe for probe in start.probes if probe.id not in owners]
         probes += [sentence.as_probe(fact) for fact in owned for sentence in self.dataset.sentences(fact, "probe")]
         recipe = self.config.as_dict() | outcome | {"counted_tokens": self.counts.tokens}

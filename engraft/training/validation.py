@@ -11,7 +11,7 @@ from engraft.facts.fact import Fact
 from engraft.training.examples import Example
 from engraft.training.placement import Lookup, Placement, Values
 
-UNREAD, MISSPELT = "\0unread", "\0misspelt"
+UNREAD, MISSPELT, UNHEARD, UNWRITTEN = "\0unread", "\0misspelt", "\0unheard", "\0unwritten"
 _CROWDED = 16  # facts on a subject
 
 
@@ -19,13 +19,15 @@ _CROWDED = 16  # facts on a subject
 class ValidationResult:
     """Success and loss on held-out sentences. One succeeds if each token of its answer ranks first.
 
-    By fact, `failures` says how each went: UNREAD, MISSPELT, or the id of the sibling that answered, or else "".
+    By fact, `failures` says how each went: one of the constants above, the id of the sibling that answered, or "".
+    `by_kind` has the success in each kind of conversation, where the method tries those.
     """
 
     by_fact: dict[str, float]
     success: float
     loss: float
     failures: dict[str, list[str]] = field(default_factory=dict)
+    by_kind: dict[str, float] = field(default_factory=dict)
 
     def weak(self, facts: Sequence[Fact]) -> tuple[Fact, ...]:
         """The facts that were tried and failed most of their sentences."""
@@ -41,6 +43,10 @@ class ValidationResult:
                 return "Its subject reads no entry in some wordings. Give it a longer name."
             if failure == MISSPELT:
                 return "The answer starts right and then goes astray. Shorten it, or split the fact."
+            if failure == UNWRITTEN:
+                return "The time ran out before it, and it was left out. `engraft sync` adds it."
+            if failure == UNHEARD:
+                return 'A question in other words does not find it. Give it a "relation", or more "sentences".'
             if failure in by_id:
                 return f"It gets the answer of {failure} ({by_id[failure].cue}). Word the two less alike."
             if crowds[fact.subject] > _CROWDED:

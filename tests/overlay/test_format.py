@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from engraft.facts.fact import Fact, Probe
 from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay
-from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Origin, Overlay, Ownership
+from engraft.overlay.gated import MAX_KEY_LENGTH
+from engraft.overlay.overlay import Fingerprint, Origin, Overlay, Ownership
 from engraft.runtime.context import Context
 from tests.overlays import feed
 

@@ -1,0 +1,136 @@
+"""A subject's entries: what it says, where, and behind which gates."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from engraft.augment.bank import wordings
+from engraft.augment.statements import bare, description, in_a_sentence, is_phrase, is_the_thing, lowered, reply
+from engraft.facts.changes import topic
+from engraft.facts.fact import Fact, find_phrase, word_gap
+from engraft.methods.gated.config import GatedConfig
+from engraft.methods.gated.gates import Intents
+from engraft.methods.gated.scopes import Scopes
+from engraft.overlay.gated import MAX_TERMS, Entry, Gate, Place
+from engraft.runtime.batch import common_length
+
+Tokens = tuple[int, ...]
+
+# Floors. A fact's own are in its config, and those marked + are added to them.
+_IS_A_VALUE = -2.5
+_SURELY_ASKS = 1.0  # "I don't know" takes the place of the model's own reply, so it needs more
+_AMONG_SEVERAL = -2.0  # +, since the rest of the question is about another fact
+_TO_DENY = 0.5  # +
+_IN_REVERSE = -1.0  # +
+_FOR_THE_THING = -3.0  # +, where the subject is the thing asked for, as a password is
+_ALONE = 0.0  # where nothing but the fact's gate speaks for it
+_TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
+
+
+@dataclass(frozen=True)
+class FactGates:
+    """A fact's gates. With `text_alone` or `chat_alone`, the general gates miss the user's own wording of it."""
+
+    text: Gate
+    chat: Gate
+    text_alone: bool
+    chat_alone: bool
+
+
+class Subject:
+    """The facts about one subject, and their replies in a model's tokens. `english` ones get the built-in replies."""
+
+    def __init__(self, facts: Sequence[Fact], scopes: Scopes, *, english: bool) -> None:
+        self.facts, self.name, self.english, self._scopes = facts, facts[0].subject, english, scopes
+        self.names = tuple(dict.fromkeys(name for fact in facts for name in (fact.subject, *fact.aliases)))
+        self.scope = scopes.of_subject(self.names)
+        self.said = {fact: self._replies(fact) for fact in facts}
+        shared = {
+            "describe": description(facts),
+            "unknown": wordings()["unknown"][0].format(s=in_a_sentence(self.name)),
+        }
+        self._shared = {name: self._reply(text) for name, text in shared.items() if scopes.can_chat and english}
+
+    @property
+    def tokens(self) -> set[int]:
+        """All that its entries may give."""
+        return {token for said in (self._shared, *self.said.values()) for own in said.values() for token in own}
+
+    def entries(
+        self, intents: Intents, gates: Mapping[Fact, FactGates], config: GatedConfig
+    ) -> dict[Entry, list[Fact]]:
+        """Return its entries, each with the facts that own it."""
+        owned = {entry: list(self.facts) for entry in self._shared_entries(intents.chat)}
+        for fact in self.facts:
+            in_chat = self._chat_entries(fact, intents.chat, gates[fact], config) if self._scopes.can_chat else ()
+            for entry in (*self._text_entries(fact, intents.value, gates[fact], config), *in_chat):
+                owned.setdefault(entry, []).append(fact)
+        return owned
+
+    def _reply(self, text: str) -> Tokens:
+        prompt, whole = (self._scopes.prompter.tokens(own, "?") for own in ("", text))
+        return tuple(whole[common_length(prompt, whole) :])
+
+    def _replies(self, fact: Fact) -> dict[str, Tokens]:
+        told, after, gap = reply(fact), self._scopes.after, word_gap(fact.answer[0])
+        value = after("So", gap + fact.answer)
+        # A number, or a word in pieces, could go on. What follows it in its sentence shows where it ends.
+        if (
+            not (self._scopes.piece(value[-1]).startswith(b" ") and fact.answer[-1].isalpha())
+            and fact.answer[-1].isalnum()
+        ):
+            tail = next((told[end:] for _, end in reversed(find_phrase(fact.answer, told))), "")
+            value += after(fact.answer, tail or ".")[:1]
+        said = {"value": value}
+        if self._scopes.can_chat:
+            said |= {"ask": self._reply(told), "sequel": after("So.", gap + told)}
+        if self._scopes.can_chat and self.english:
+            said |= {word: self._reply(f"{word}, {lowered(told)}") for word in ("Yes", "No")}
+        return said
+
+    def _shared_entries(self, intents: Mapping[str, Gate]) -> Iterator[Entry]:
+        for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self._shared else ():
+            yield Entry(
+                place, self._shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 1
+            )
+            floor = _SURELY_ASKS * (1 + (place == Place.FOLLOW_UP))
+            yield Entry(place, self._shared["unknown"], (self.scope,), ((intents[asks], floor),), -8)
+
+    def _text_entries(self, fact: Fact, value: Gate, gates: FactGates, config: GatedConfig) -> Iterator[Entry]:
+        entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
+        yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)))
+        if gates.text_alone:
+            yield replace(entry, gates=((gates.text, _ALONE),))
+        if self._scopes.can_chat:
+            yield replace(entry, place=Place.PROSE, gates=((value, 0), (gates.text, config.prose_floor)))
+
+    def _chat_entries(
+        self, fact: Fact, intents: Mapping[str, Gate], gates: FactGates, config: GatedConfig
+    ) -> Iterator[Entry]:
+        said, own, floor = self.said[fact], gates.chat, config.reply_floor + _FOR_THE_THING * is_the_thing(fact)
+        asks, check, several = ((intents[name], 0.0) for name in ("asks", "check", "several"))
+        entry = Entry(Place.REPLY, said["ask"], (self.scope,), topic=zlib.crc32(repr(topic(fact)).encode()) >> 1)
+        claim = self._scopes.of_claim(fact.answer) if self.english else None
+        for place, speaks in ((Place.REPLY, asks), (Place.FOLLOW_UP, (intents["follows"], 0.0))):
+            yield replace(entry, place=place, gates=(speaks, (own, floor)), bias=floor - config.reply_floor)
+            if claim:
+                checked = replace(entry, place=place, bias=floor - config.reply_floor + 1)
+                yield replace(checked, tokens=said["No"], gates=(speaks, check, (own, floor + _TO_DENY)), unless=claim)
+                agreed = (speaks, (check[0], -1.0), (own, floor - 1))
+                yield replace(checked, tokens=said["Yes"], needs=(self.scope, claim), gates=agreed)
+        among = (own, config.reply_floor + _AMONG_SEVERAL)
+        yield replace(entry, gates=((asks[0], -2.0), several, among))
+        yield replace(entry, place=Place.SEQUEL, tokens=said["sequel"], gates=(several, among))
+        if gates.chat_alone:
+            yield replace(entry, gates=((own, _ALONE),))
+
+        words = [word for word in bare(self.name).split() if len(word) > 2]
+        if is_phrase(self.name) and 1 < len(words) <= MAX_TERMS:  # "the password for the wifi", or "the wifi"
+            scopes = tuple(self._scopes.of_words(word, word.removesuffix("s")) for word in words)
+            yield replace(entry, needs=scopes, gates=(asks, (own, config.reply_floor)), bias=-2, unless=self.scope)
+            yield replace(entry, needs=scopes[:1], gates=(asks, (own, _ALONE)), bias=-2, unless=self.scope)
+
+        answer = replace(entry, needs=(self._scopes.of_answer(fact.answer),), unless=self.scope)
+        yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], 0), (own, config.reply_floor + _IN_REVERSE)))
+        if len(said["value"]) > _TELLING_TOKENS:
+            yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], -2.0)), bias=-4)

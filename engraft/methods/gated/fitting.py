@@ -1,0 +1,75 @@
+"""Fits gates to recorded moments, by logistic regression. The model is not run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+import scipy.special
+
+from engraft.methods.gated.config import GatedConfig
+from engraft.methods.gated.features import CueSpace, Whitening
+from engraft.overlay.gated import Gate
+
+_ITERATIONS = 60
+_BIAS_SCALE = 3.0  # which makes the biases about as easy to move as the weights
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`streams` is whitened [examples, numbers]. `allowed` is [examples, gates + 1]: which gates may win each, the
+    last column standing for none."""
+
+    streams: np.ndarray
+    cues: Sequence[Sequence[int]]
+    allowed: np.ndarray
+    weights: np.ndarray
+
+
+def fit_gates(examples: Examples, whitening: Whitening, space: CueSpace, config: GatedConfig, cues: int) -> list[Gate]:
+    """Return gates that compete by a softmax in which none has the logit 0. Each keeps its `cues` weightiest tokens."""
+    bags = space.bags(examples.cues)
+    spread = space.spread[:, np.unique(bags.indices)]
+    of_streams, of_cues, biases = _regression(examples, bags @ spread, config.penalty)
+    keys = whitening.keys(of_streams.T).astype(np.float16)
+    gates = []
+    for key, weights, bias in zip(
+        keys, (spread @ of_cues).T, biases - keys.astype(np.float32) @ whitening.mean, strict=True
+    ):
+        # A common token matters even with a small weight, since it is so often there.
+        kept = np.sort(np.argsort(-np.abs(weights) * (1 + space.counts) ** 0.25, kind="stable")[:cues])
+        rounded = dict(zip(kept.tolist(), weights[kept].astype(np.float16).tolist(), strict=True))
+        by_site = dict(zip(config.sites, key.reshape(len(config.sites), -1), strict=True))
+        gates.append(Gate(by_site, float(np.float32(bias)), rounded))
+    return gates
+
+
+def logit(gate: Gate, streams: np.ndarray, cues: Sequence[int]) -> float:
+    """Return a gate's logit for one moment's streams [sites, width] and cues."""
+    of_streams = sum(key.astype(np.float32) @ stream for key, stream in zip(gate.keys.values(), streams, strict=True))
+    return float(gate.bias + of_streams + sum(gate.cues.get(token, 0) for token in cues))
+
+
+def _regression(examples: Examples, cued: scipy.sparse.csr_array, penalty: float) -> list[np.ndarray]:
+    streams, gates = examples.streams, examples.allowed.shape[1] - 1
+    cuts, barred = np.cumsum([streams.shape[1], cued.shape[1]]), np.where(examples.allowed, 0, -np.inf)
+
+    def parts(flat: np.ndarray) -> list[np.ndarray]:
+        of_streams, of_cues, biases = np.split(flat.reshape(-1, gates).astype(np.float32), cuts)
+        return [of_streams, of_cues, _BIAS_SCALE * biases[0]]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        of_streams, of_cues, biases = parts(flat)
+        logits = np.pad(streams @ of_streams + cued @ of_cues + biases, ((0, 0), (0, 1)))
+        given, wanted = (scipy.special.log_softmax(own, 1) for own in (logits, logits + barred))
+        losses = -scipy.special.logsumexp(given + barred, 1)
+        errors = (examples.weights[:, None] * (np.exp(given) - np.exp(wanted)))[:, :-1].astype(np.float32)
+        gradient = np.vstack([(errors.T @ streams).T, cued.T @ errors, _BIAS_SCALE * errors.sum(0)]).ravel()
+        penalised = flat[:-gates]
+        return examples.weights @ losses + penalty / 2 * penalised @ penalised, gradient + np.pad(
+            penalty * penalised, (0, gates)
+        )
+
+    start, options = np.zeros((cuts[-1] + 1) * gates), {"maxiter": _ITERATIONS, "maxcor": 4, "ftol": 1e-4}
+    return parts(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)

@@ -1,0 +1,172 @@
+"""The graft on a model with no table: a name opens a scope, and gates on the stream decide when a fact speaks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from engraft.augment.language import seems_foreign
+from engraft.augment.prompts import Intent, fact_prompts, general_prompts, keywords, unrelated_prompts
+from engraft.autodiff.gradient import Differentiator
+from engraft.facts.fact import Fact
+from engraft.methods.gated.config import GatedConfig
+from engraft.methods.gated.entries import FactGates, Subject
+from engraft.methods.gated.features import CueSpace
+from engraft.methods.gated.fitting import logit
+from engraft.methods.gated.gates import FACT_CUES, Teacher
+from engraft.methods.gated.recording import Moment, Recorder, is_recorded, record, record_once
+from engraft.methods.gated.scopes import Scopes
+from engraft.methods.gated.validation import validate
+from engraft.methods.gated.values import train_values
+from engraft.overlay.algebra import forget
+from engraft.overlay.gated import Entry, Gate, Gated
+from engraft.overlay.overlay import Overlay, Ownership
+from engraft.progress import Update
+from engraft.training.checkpoint import Checkpoint
+from engraft.training.loop import Position, Task, train
+from engraft.training.method import Method, Workload
+from engraft.training.validation import UNWRITTEN, ValidationResult
+
+_NEW_TOKENS_IN_A_PROMPT = 22  # beside those that a batch shares
+
+
+class GatedGraft(Method[GatedConfig]):
+    """A subject's gates are fitted together, so all of an untrained fact's siblings are written anew with it."""
+
+    @cached_property
+    def scopes(self) -> Scopes:
+        return Scopes(self.session.model)
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        return Recorder(self.scopes)
+
+    @cached_property
+    def general(self) -> list[Moment]:
+        return self.recorder.moments(general_prompts(chat=self.scopes.can_chat))
+
+    def workload(self, facts: Sequence[Fact]) -> Workload:
+        known = is_recorded(self.general, self.session.model, self.config.sites)
+        once = 0 if known else _NEW_TOKENS_IN_A_PROMPT * len({moment.tokens for moment in self.general})
+        return Workload(self.dataset.examples(facts, "train"), 1, other_tokens=once)
+
+    def run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
+        (rest, subjects), session, config = self._cleared(), self.session, self.config
+        ending = tuple(self.scopes.prompter.end_of_reply()) if self.scopes.can_chat else ()
+        tokens = {*ending, *(token for subject in subjects for token in subject.tokens)} - rest.gated.values.keys()
+        values = {**rest.gated.values, **train_values(sorted(tokens), session, config)}
+
+        own = {subject: self._moments(subject) for subject in subjects}
+        words = {fact.id: self._keywords(fact) for subject in subjects for fact in subject.facts}
+        cues = [*(m.cues for moments in own.values() for m in moments), *(w for some in words.values() for w in some)]
+        space = CueSpace(session.info, [m.cues for m in self.general if m.at == len(m.tokens) - 1], set().union(*cues))
+        longest = max(len(moment.tokens) for moments in (self.general, *own.values()) for moment in moments)
+        with session.differentiator(config.sites, longest) as differentiator:
+            streams = record_once(self.general, differentiator, session.resources.progress)
+            task = _GateTask(Teacher(self.general, streams, space, config), own, words, differentiator, config)
+            done = subjects[: train([task], config.seed, session.resources, checkpoint).done]
+
+        entries = {e: facts for s in done for e, facts in s.entries(task.intents, task.gates(s), config).items()}
+        gated = Gated((), rest.gated.marks | self.scopes.marks, ending, values).holding([*rest.gated.entries, *entries])
+        overlay = self._finished(replace(rest, gated=gated), entries)
+        result = validate(overlay, done, self.recorder, session)
+        late = [fact.id for subject in subjects[len(done) :] for fact in subject.facts]
+        result.by_fact.update(dict.fromkeys(late, 0.0))
+        result.failures.update({id: [UNWRITTEN] for id in late})
+        recipe = config.as_dict() | {"held_out_success": result.success, "counted_tokens": 0}
+        return replace(overlay, recipe=recipe), result
+
+    def _cleared(self) -> tuple[Overlay, list[Subject]]:
+        """The overlay without the subjects that are to be written, and those. Keys that they had go too."""
+        names = {fact.subject.casefold() for fact in self.untrained}
+        while (rest := forget(self.start, {f.id for f in self.start.facts if f.subject.casefold() in names})).untrained:
+            names |= {fact.subject.casefold() for fact in self.start.facts if fact.id in rest.untrained}
+        by_subject = defaultdict(list)
+        for fact in self.start.facts:
+            by_subject[fact.subject.casefold()].append(fact)
+        english = not seems_foreign(self.start.facts)
+        return rest.overlay, [Subject(own, self.scopes, english=english) for n, own in by_subject.items() if n in names]
+
+    def _moments(self, subject: Subject) -> list[Moment]:
+        seed, chat = self.config.seed, self.scopes.can_chat
+        worded = (self.dataset.worded[fact] for fact in subject.facts)
+        prompts = [prompt for fact in worded for prompt in fact_prompts(fact, seed, chat=chat, english=subject.english)]
+        return self.recorder.moments([*prompts, *unrelated_prompts(subject.name, seed, chat=chat)], subject.names)
+
+    def _keywords(self, fact: Fact) -> list[tuple[int, ...]]:
+        return [tuple(dict.fromkeys(self.scopes.after("So", f" {word}"))) for word in keywords(fact)]
+
+    def _finished(self, overlay: Overlay, entries: dict[Entry, list[Fact]]) -> Overlay:
+        """The overlay with the facts that own these, its last entries, in their old order."""
+        owned = defaultdict(list)
+        for number, facts in enumerate(entries.values(), len(overlay.gated.entries) - len(entries)):
+            for fact in facts:
+                owned[fact].append(number)
+        held = {*overlay.facts, *owned}
+        probes = [sentence.as_probe(fact) for fact in owned for sentence in self.dataset.sentences(fact, "probe")]
+        return replace(
+            overlay,
+            facts=tuple(fact for fact in self.start.facts if fact in held),
+            owners=overlay.owners | {fact.id: Ownership(entries=tuple(numbers)) for fact, numbers in owned.items()},
+            probes=tuple(dict.fromkeys((*overlay.probes, *probes))),
+        )
+
+
+class _GateTask(Task[Subject]):
+    """Fits one subject's gates in each step. They are kept in arrays, [facts, text or chat, ...], for checkpoints."""
+
+    def __init__(
+        self,
+        teacher: Teacher,
+        moments: dict[Subject, list[Moment]],
+        keywords: dict[str, list[tuple[int, ...]]],
+        differentiator: Differentiator,
+        config: GatedConfig,
+    ) -> None:
+        self._teacher, self._moments, self._keywords, self._differentiator = teacher, moments, keywords, differentiator
+        self.intents, self._sites = teacher.intents(), config.sites
+        self._rows = {fact: row for row, fact in enumerate(fact for subject in moments for fact in subject.facts)}
+        shape, width = (len(self._rows), 2), len(self.intents.value.keys[config.sites[0]])
+        cues = min(FACT_CUES, len(self.intents.value.cues))
+        arrays = {
+            "keys": np.zeros((*shape, len(config.sites), width), np.float16),
+            "biases": np.zeros(shape, np.float32),
+            "cues": np.zeros((*shape, cues), np.int32),
+            "weights": np.zeros((*shape, cues), np.float16),
+            "alone": np.zeros(shape, np.int8),
+        }
+        super().__init__(1, arrays)
+
+    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[Subject]:
+        return list(self._moments)
+
+    def step(self, batch: Subject, at: Position, rng: np.random.Generator) -> None:
+        moments, keywords = self._moments[batch], {fact.id: self._keywords[fact.id] for fact in batch.facts}
+        streams = record(moments, self._differentiator)
+        general = {Intent.VALUE: self.intents.value, Intent.ASK: self.intents.chat.get("asks")}
+        for side, (intent, shared) in enumerate(general.items()):
+            if shared is None:
+                continue
+            gates = self._teacher.facts(batch.facts, moments, streams, keywords, chat=bool(side))
+            for fact, gate in zip(batch.facts, gates, strict=True):
+                own = [
+                    (s, m) for s, m in zip(streams, moments, strict=True) if m.prompt.fact == fact.id and m.prompt.given
+                ]
+                alone = any(logit(shared, stream, moment.cues) < 1 for stream, moment in own if moment.intent == intent)
+                parts = list(gate.keys.values()), gate.bias, list(gate.cues), list(gate.cues.values()), alone
+                for array, part in zip(self.arrays.values(), parts, strict=True):
+                    array[self._rows[fact], side] = part
+
+    def report(self, at: Position) -> Update:
+        return Update("Writing", at.done, at.batches, f"{at.done} of {at.batches} subjects")
+
+    def gates(self, subject: Subject) -> dict[Fact, FactGates]:
+        def gate(row: int, side: int) -> Gate:
+            keys, bias, tokens, weights, _ = (array[row, side] for array in self.arrays.values())
+            cues = dict(zip(tokens.tolist(), weights.tolist(), strict=True))
+            return Gate(dict(zip(self._sites, keys, strict=True)), float(bias), cues)
+
+        rows, alone = {fact: self._rows[fact] for fact in subject.facts}, self.arrays["alone"].astype(bool).tolist()
+        return {fact: FactGates(gate(row, 0), gate(row, 1), *alone[row]) for fact, row in rows.items()}
