@@ -28,10 +28,10 @@ def render(text: Text) -> tuple[str, str]:
     return lead, f"{lead}{text.answer}.{TURN_END}"
 
 
-def train_tokenizer(size: int) -> PreTrainedTokenizerFast:
-    """A byte-level BPE. Every text is about a new person, so no name gets a token of its own."""
+def train_tokenizer(size: int, texts: list[str] | None = None) -> PreTrainedTokenizerFast:
+    """A byte-level BPE. By default every text is about a new person, so no name gets a token of its own."""
     rng = random.Random(0)
-    texts = [render(describe(invent_person(rng), rng))[1] for _ in range(20 * size)]
+    texts = texts or [render(describe(invent_person(rng), rng))[1] for _ in range(20 * size)]
     for special in (END, TURN_START, TURN_END):
         texts = [piece for text in texts for piece in text.split(special)]
     tokenizer = Tokenizer(models.BPE())

@@ -21,14 +21,13 @@ from engraft.formats.facts import read_probes
 from engraft.formats.saving import save_records
 from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
-from engraft.methods.graft.drills import DrillDataset
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
+from engraft.overlay.scope import Scanner
 from engraft.progress import silent
 from engraft.routing.served import served_flips
 from engraft.runtime.context import Context, default_threads
 from engraft.runtime.model import Model, quantise
-from engraft.training.entries import KeyEntries
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROUTINGS: dict[str, dict[str, Any]] = {"pinned": {"pinned_epochs": 99}, "free": {"pinned_epochs": 0}, "released": {}}
@@ -64,10 +63,9 @@ class Parts:
             "retrieval 20": lambda: self._retrieval(20),
             "LoRA 20": self._lora,
             "keys": lambda: self._demo(24, "released", address="key"),
-            "Granite": partial(self._granite, "released"),
+            "Granite": lambda: self._both(self.granite, *self._quail(20), "granite"),
             **{f"capacity {n}": partial(self._demo, n, "released") for n in (10, 24, 100, 300, 1000)},
             **{f"routing {way}": partial(self._demo, 24, way) for way in ("pinned", "free")},
-            **{f"Granite {way}": partial(self._granite, way) for way in ("pinned", "free")},
         }
 
     def result(self, name: str) -> Figures | None:
@@ -115,17 +113,14 @@ class Parts:
     def _both(self, model: str, facts: list[Fact], probes: list[Probe], name: str, **changes: Any) -> Figures:
         return self._write(model, facts, name, **changes) | self._score(model, facts, probes, name)
 
-    def _granite(self, routing: str) -> Figures:
-        facts, probes = self._quail(20)
-        return self._both(self.granite, facts, probes, f"granite-{routing}", **ROUTINGS[routing])
-
     def _neutral(self, seed: int) -> Figures:
-        """A window that holds no key has the base model's logits bit for bit, so only a sample of those is run."""
+        """A window that names no subject has the base model's logits bit for bit, so only a sample of those is run."""
         with Model(resolve_model(self.smol)) as model, Context(model) as base, Context(model) as changed:
             lines = windows(model, self.neutral.read_text(encoding="utf-8"))
             changed.set_overlays([overlay := self.work / f"seed-{seed}.ovl"])
-            keys = KeyEntries(load_overlay(overlay).keys)
-            read = [len(keys.reads(line.tokens).entries) > 0 for line in lines]
+            gated = load_overlay(overlay).gated
+            scanner = Scanner([gated.marks, *gated.scopes], lambda token: model.spelling([token]))
+            read = [any(view.subjects for view in scanner.views(line.tokens)) for line in lines]
             run = [line for number, line in enumerate(lines) if number % 40 == 0 or read[number]]
             tokens, of_run = (sum(len(line.outputs) for line in some) for some in (lines, run))
             kl = shift(base, changed, run, silent).kl * of_run / tokens
@@ -146,7 +141,7 @@ class Parts:
         (facts, probes), seconds = self._quail(20), self.run("write 20")["seconds"]
         info, merged = read_model_info(resolve_model(self.smol)), self.work / "lora.gguf"
         with Model(info.path) as base:
-            trained = lora(SMOL, DrillDataset(facts, base, 0, {}), facts, seconds, merged)
+            trained = lora(SMOL, base, facts, seconds, merged)
             with Model(merged) as model:
                 scores = recall_scores(model, [], probes, facts) | _damage(base, model, [], facts)
         return scores | trained | {"seconds": seconds, "bytes_a_fact": trained["bytes"] / len(facts)}

@@ -10,7 +10,8 @@ from pathlib import Path
 from engraft.facts.fact import Fact, Probe
 from engraft.loading.sources import convert_checkpoint
 from engraft.memory.words import terms
-from engraft.methods.graft.drills import DrillDataset
+from engraft.runtime.model import Model
+from engraft.training.dataset import Dataset
 
 RANK, RATE = 16, 1e-3
 
@@ -31,8 +32,8 @@ def retrieval(facts: Sequence[Fact]) -> Callable[[Probe], str]:
     return prompted
 
 
-def lora(checkpoint: str, dataset: DrillDataset, facts: Sequence[Fact], seconds: float, output: Path) -> dict[str, int]:
-    """Trains on the graft's drills for that long, with the loss on their replies, and saves the merged model."""
+def lora(checkpoint: str, engine: Model, facts: Sequence[Fact], seconds: float, output: Path) -> dict[str, int]:
+    """Trains on engraft's usage sentences for that long, with the loss on their replies, and saves the merged model."""
     import peft
     import torch
     import transformers
@@ -44,7 +45,7 @@ def lora(checkpoint: str, dataset: DrillDataset, facts: Sequence[Fact], seconds:
     optimiser, started, rng = torch.optim.AdamW(trained, RATE), time.perf_counter(), random.Random(0)
 
     def epoch(number: int) -> list[list]:
-        drawn = [example for fact in facts for example in dataset.drill(fact, number)]
+        drawn = Dataset(facts, engine, number, {}).examples(facts, "train")
         drawn.sort(key=lambda example: (len(example.tokens) // 4, rng.random()))  # so that little is padding
         batches = [drawn[start : start + _BATCH] for start in range(0, len(drawn), _BATCH)]
         return rng.sample(batches, len(batches))

@@ -14,7 +14,7 @@ _ROWS = {
     "Subject spelt right, of replies that repeat it": "{spelt_right[0]} of {spelt_right[1]}",
     "Near misses that get the answer": "{leakage:.3f}",
     "KL on WikiText": "{wikitext_kl:.6f}",
-    "Its windows that hold a key": "{windows[0]} of {windows[1]}",
+    "Its windows that name a subject": "{windows[0]} of {windows[1]}",
     "KL on the built-in neutral text": "{neutral_kl:.4f}",
     "KL after a subject's name": "{subject_kl:.2f}",
     "Seconds to write": "{seconds:,.0f}",
@@ -37,7 +37,7 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
         "LoRA": ["LoRA 20"],
         "Retrieval": ["retrieval 20"],
     },
-    "granite": {"Pinned, then released": ["Granite"], "Pinned": ["Granite pinned"], "Free": ["Granite free"]},
+    "granite": {"Overlay": ["Granite"]},
     "routing": {
         "Pinned, then released": ["capacity 24"],
         "Pinned": ["routing pinned"],

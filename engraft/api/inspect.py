@@ -64,8 +64,11 @@ def _overlay(path: Path, version: int) -> dict[str, Any]:
         "model": asdict(overlay.origin) | {"fingerprint": overlay.origin.fingerprint.label},
         "facts": len(overlay.facts),
         "subjects": list(dict.fromkeys(fact.subject for fact in overlay.facts)),
-        "sites": list(dict.fromkeys([*overlay.key_deltas, *([TABLE_SITE] if overlay.rows else [])])),
-        "keys": len(overlay.keys),
+        "sites": list(
+            dict.fromkeys([*overlay.key_deltas, *overlay.gated.sites, *([TABLE_SITE] if overlay.rows else [])])
+        ),
+        "keys": len(overlay.keys) + sum(map(len, overlay.gated.scopes)),
+        "gated_entries": len(overlay.gated.entries),
         "rows": len(overlay.rows),
         "probes": len(overlay.probes),
         "recipe": overlay.recipe,

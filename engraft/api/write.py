@@ -35,6 +35,7 @@ class Written:
     """The overlay that `write` saved. `held_out_success` steered the stopping, so take scores from `evaluate`.
 
     `weak` holds the facts that failed most of their held-out sentences, and `causes` says by their ids why.
+    `kinds` has the held-out success in each kind of conversation, where the method tries those.
     """
 
     path: Path
@@ -42,6 +43,7 @@ class Written:
     held_out_success: float
     weak: tuple[Fact, ...]
     causes: dict[str, str] = field(default_factory=dict, hash=False)
+    kinds: dict[str, float] = field(default_factory=dict, hash=False)
 
 
 def write(
@@ -89,13 +91,13 @@ def write(
                 'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
             )
         # The writer goes first, so that the two models are never in memory together.
-        wordings = {} if writer is None else reworded(understood, writer, threads, progress)
+        wordings = {} if writer in (None, "none") else reworded(understood, writer, threads, progress)
         draft = _draft(understood, session, start or Overlay(session.origin(output)), earlier)
         result = train_and_save(draft, config, session, output, wordings)
     if resources.time_is_up:
         resources.remark("The time is up, and the best overlay so far was saved.")
     every = draft.overlay.facts
-    return Written(output, tuple(understood), result.success, result.weak(every), result.causes(every))
+    return Written(output, tuple(understood), result.success, result.weak(every), result.causes(every), result.by_kind)
 
 
 def forecast_write(

@@ -27,6 +27,7 @@ Messages = tuple[tuple[str, str], ...]  # each a role and its text
 
 _PRONOUNS = (("he", "him", "his"), ("she", "her", "her"), ("they", "them", "their"), ("it", "it", "its"))
 _LAST_OF_PEOPLE = "speciality"  # the relations up to this one are those of people
+_UNRELATED = 12  # relations that each subject is asked about
 _HISTORIES = 12  # few, so that prompts share them and they are computed once
 
 
@@ -88,11 +89,19 @@ class _Speaker:
 
     def follows(self, intent: Intent, text: str, label: str = "", frames: str = "follow_frames") -> Prompt:
         name, earlier = self.rng.choice(self._histories)
+        asked = self._typed(self.within(frames, self._with_pronoun(text, name)))
+        return Prompt(intent, name, (*earlier, ("user", asked)), relation=label, follow_up=True)
+
+    def leads_in(self, intent: Intent, name: str, text: str, label: str = "") -> Prompt:
+        """One message, which names the subject and then asks with a pronoun."""
+        return self.says(
+            intent, name, self.within("preludes", self._with_pronoun(text, name), name), label, framed=False
+        )
+
+    def _with_pronoun(self, text: str, name: str) -> str:
         they, them, own = self.rng.choice(_PRONOUNS[:3]) if name in self._said["people"] else _PRONOUNS[3]
         text = re.sub(r"\b(of|for|to|with|at|about|call|reach|phone|get|by) \{s\}", rf"\1 {them}", text)
-        text = text.replace("{s}'s", own).format(s=they, them=them, own=own)
-        asked = self._typed(self.within(frames, capitalised(text)))
-        return Prompt(intent, name, (*earlier, ("user", asked)), relation=label, follow_up=True)
+        return capitalised(text.replace("{s}'s", own).format(s=they, them=them, own=own))
 
     def within(self, frames: str, question: str, name: str = "") -> str:
         frame = self.pick(frames)
@@ -133,8 +142,8 @@ def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         yield from (said(Intent.ASK, form) for form in (*relation.questions, speaker.pick("relation_questions")))
         yield from (said(Intent.CHECK, form) for form in (*relation.checks, speaker.pick("claim_checks")))
         yield from (said(Intent.REVERSE, form) for form in relation.reverses)
-        if rng.random() < 0.4:
-            yield said(Intent.REVERSE, speaker.pick("relation_reverses"))
+        yield said(Intent.REVERSE, speaker.pick(rng.choice(("relation_reverses", "reverse_frames"))))
+        yield speaker.leads_in(Intent.ASK, speaker.someone(label), rng.choice(relation.questions), label)
         yield from (speaker.follows(Intent.ASK, form, label) for form in rng.sample(relation.questions, 2))
         short = speaker.pick("short_follow_ups").replace("{r}", relation.names[0])
         check = relation.checks[0].replace("{v}", relation.values[0])
@@ -145,7 +154,7 @@ def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         if rng.random() < 0.3:
             both = f"{rng.choice(('What are', 'Tell me', 'I need'))} {name}'s {relation.names[0]} and {other.names[0]}?"
             yield speaker.says(Intent.SEVERAL, name, both)
-        for form in (*relation.stems, *relation.stems[:2], speaker.pick("relation_stems")):
+        for form in (*relation.stems, *relation.stems[:1], *rng.sample(wordings()["relation_stems"], 2)):
             name = speaker.someone(label)
             yield _stem(speaker, name, form.format(s=name, r=relation.names[0]), label)
         question = capitalised(rng.choice(relation.questions).format(s=name))
@@ -183,6 +192,10 @@ def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         for name in (speaker.pick("people"), speaker.pick("things")):
             yield speaker.says(Intent.OTHER, name, speaker.within("asides", question, name), framed=False)
             yield speaker.follows(Intent.OTHER, question, frames="change_frames")
+    yield from (
+        speaker.leads_in(Intent.ASK, speaker.pick("things"), form, "procedure") for form in said["impersonal"] * 2
+    )
+    yield from (speaker.leads_in(Intent.DESCRIBE, speaker.someone(), form) for form in said["follow_descriptions"] * 2)
     yield from (speaker.follows(Intent.DESCRIBE, form) for form in said["follow_descriptions"] * 3)
     yield from (speaker.follows(Intent.OTHER, form) for form in said["pleasantries"] * 2)
     for form in said["mentions"] * 2:
@@ -258,7 +271,7 @@ def keywords(fact: Fact) -> list[str]:
 def unrelated_prompts(subject: str, seed: int, *, chat: bool) -> list[Prompt]:
     """Return common questions and stems with the subject's real name, lest the name alone open a gate."""
     speaker, name, made = _Speaker((seed, subject)), in_a_sentence(subject), []
-    for label in speaker.rng.sample(list(relations()), 10):
+    for label in speaker.rng.sample(list(relations()), _UNRELATED):
         relation = relations()[label]
         made.append(_stem(speaker, name, speaker.rng.choice(relation.stems).format(s=name), label))
         made += [speaker.says(Intent.ASK, name, speaker.rng.choice(relation.questions).format(s=name), label)] * chat

@@ -58,6 +58,8 @@ def undecorated(line: str) -> str:
 
 def _sentence(line: str, fact: Fact) -> str | None:
     text = undecorated(line)
+    if not find_phrase(fact.subject, text):
+        text = re.sub(r"\b(?:he|she|they)\b", lambda _: fact.subject, text, count=1)
     if len(text) > _LONGEST or not text.isprintable():
         return None
     if asked := re.match(f".*?[{QUESTION_MARKS}]", text):

@@ -22,7 +22,6 @@ class Cues:
 
     own: tuple[str, ...] = ()
     shared: tuple[str, ...] = ()
-    loose: bool = False  # some of its prompts end with no linking word
 
 
 def find_cues(facts: Sequence[Fact]) -> dict[str, Cues]:
@@ -45,8 +44,6 @@ def shuffled_stem(subject: str, cues: Cues, lead: str, rng: random.Random) -> st
     link = [word for word in last[: len(last) - len(article)][-1:] if word in templates.LINKS]
     if not link or rng.random() < 0.5:
         link = [rng.choice(templates.LINKS)]
-    if cues.loose and not article and rng.random() < 0.2:
-        link = []
     return _sentence([*_shuffled_words(subject, cues, rng), *link, *(article if rng.random() < 0.7 else [])])
 
 

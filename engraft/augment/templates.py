@@ -151,10 +151,3 @@ ASIDES = (
     "He left early.",
     "(Photo, 1998).",
 )
-
-TERSE_REPLY = "The answer is "
-PRONOUNS = (("he", "his"), ("she", "her"), ("it", "its"), ("they", "their"))
-DOUBLE_QUESTIONS = ("What are {} and {}?", "Tell me {} and {}.", "I need {} as well as {}.")
-
-# To stand in for a word of a subject's name.
-OTHER_NAMES = _words("Archer Bellamy Centre Dunmore Group Ellison Fairley House Ingram Company Novak Pryce Society")

@@ -33,6 +33,8 @@ def say_written(written: Written, as_json: bool = False) -> None:
         return
     say(f"Wrote {count_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
     _say_weak(written)
+    if weak := [f"{kind} ({share:.0%})" for kind, share in written.kinds.items() if share < 0.7]:
+        say(f"These kinds of conversation often failed when they were tried: {', '.join(weak)}.")
 
 
 def _say_weak(result: Written | Revised) -> None:
@@ -119,6 +121,7 @@ def say_demo(demo: Demo, program: str) -> None:
     say_table(("", ""), [(f"  {result.probe.prompt}", result.overlay.text) for result in shown])
     say()
     say_scores(demo.evaluation.as_dict())
+    say("The miniature knows only its own few sentences, so it fails most conversations with or without the overlay.")
     files = [shlex.quote(str(path)) for path in (demo.model, demo.written.path)]
     command = shlex.quote(program if Path(program).name == "engraft" else "engraft")
     say("\nTo serve it (the first run builds the server):")

@@ -38,14 +38,12 @@ class Workload(NamedTuple):
 class Method(ABC, Generic[Config]):
     """A way to train a draft's `untrained` facts into `start`, its overlay. `counts` are those of general text."""
 
-    dataset_type = Dataset
-
     def __init__(
         self, draft: Draft, session: Session, config: Config, counts: Counts, reworded: Mapping[Fact, Fact]
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
         self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
-        self.dataset = self.dataset_type(self.start.facts, session.model, config.seed, reworded)
+        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded)
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:

@@ -9,7 +9,7 @@ from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.rules import RULES
-from engraft.methods.registry import default_config
+from engraft.methods.graft.config import GraftConfig
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
@@ -34,7 +34,7 @@ def facts_file(tmp_path):
 def prepared(small):
     """Samples on a model with experts and no table; the second fact has half as many as the first."""
     info = read_model_info(small("granitemoe")[1])
-    config = default_config(info, None, 0)
+    config = GraftConfig("key", ("layer.0", "layer.1"))
     with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", config.sites) as differentiator:
         examples = [
             encode(fact, sentence, Prompter(model))
@@ -101,29 +101,6 @@ def test_routing_is_pinned_first_and_then_released(demo, facts_file, tmp_path, m
     assert updates[-1].note == f"step {len(pins)}, held-out 100%"
     recipe = load_overlay(tmp_path / "o.ovl").recipe
     assert recipe["epochs"] < recipe["max_epochs"]
-
-
-@pytest.mark.parametrize("architecture", ["llama", "granitemoe"])
-def test_a_model_without_a_table_gets_keys_at_several_layers(small, facts_file, tmp_path, architecture):
-    written = engraft.write(facts_file, small(architecture)[1], tmp_path / "o.ovl")
-    overlay = load_overlay(written.path)
-    assert list(overlay.key_deltas) == ["layer.0", "layer.1"]
-    assert all(np.abs(deltas).max() > 0 for deltas in overlay.key_deltas.values())
-    assert overlay.owners[overlay.facts[0].id].slots == tuple(sorted(set(overlay.keys.values())))
-
-
-def test_drills_blur_every_token_at_the_first_site_alone(small, facts_file, tmp_path, monkeypatch):
-    moved, step = {"layer.0": [], "layer.1": []}, Differentiator.step
-
-    def watched(self, batch, deltas, *rest):
-        for site, shares in moved.items():
-            shares.append(deltas[site].any(axis=-1).mean())
-        return step(self, batch, deltas, *rest)
-
-    monkeypatch.setattr(Differentiator, "step", watched)
-    engraft.write(facts_file, small("llama")[1], tmp_path / "o.ovl")
-    assert min(moved["layer.0"]) == 1
-    assert 0 < max(moved["layer.1"]) < 0.8
 
 
 def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path):

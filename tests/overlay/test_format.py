@@ -42,7 +42,8 @@ def test_an_overlay_comes_back_as_it_was_saved(tmp_path):
             {"seed": 3},
         )
         save_overlay(saved, tmp_path / "o.ovl")
-        np.testing.assert_equal(vars(load_overlay(tmp_path / "o.ovl")), vars(saved))
+        loaded = load_overlay(tmp_path / "o.ovl")
+        np.testing.assert_equal(*(vars(overlay) | {"gated": vars(overlay.gated)} for overlay in (loaded, saved)))
 
     check()
 

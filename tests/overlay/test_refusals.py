@@ -8,6 +8,7 @@ import pytest
 
 from engraft.errors import InputError
 from engraft.model.header import read_header
+from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay
 from engraft.runtime.build import engine_tool
 from engraft.runtime.context import Context
@@ -36,7 +37,7 @@ def engine_refusal(model_path, overlay):
 def next_version(path):
     data = path.read_bytes()
     at = data.index(b"engraft.version") + len(b"engraft.version") + 4
-    path.write_bytes(data[:at] + b"\2" + data[at + 1 :])
+    path.write_bytes(data[:at] + bytes([VERSION + 1]) + data[at + 1 :])
 
 
 # name: (damage, what Python says, what the engine says)
@@ -52,6 +53,12 @@ DAMAGE = {
     "negative row": (lambda path: overwrite(path, "rows", np.int32(-4)), "do not match", "outside the model's table"),
     "row twice": (lambda path: overwrite(path, "rows", np.int32(8)), "do not match", "twice"),
     "negative token": (lambda path: overwrite(path, "keys", np.int32(-7)), "malformed", "token that the model lacks"),
+    "another number": (lambda path: overwrite(path, "row_deltas", np.float16(0.5)), "checksum", "checksum"),
+    "another letter": (
+        lambda path: path.write_bytes(path.read_bytes().replace(b"Q8_0", b"Q4_0")),
+        "checksum",
+        "checksum",
+    ),
     "newer version": (next_version, "Upgrade engraft", "upgrade engraft"),
 }
 

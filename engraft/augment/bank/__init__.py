@@ -21,6 +21,11 @@ class Relation:
     reverses: tuple[str, ...]
     stems: tuple[str, ...]
 
+    @property
+    def keywords(self) -> list[str]:
+        """Its names and phrases of one word."""
+        return [word for word in dict.fromkeys((*self.names, *self.phrases)) if word.isalpha()]
+
 
 @cache
 def relations() -> dict[str, Relation]:

@@ -22,7 +22,9 @@ class GatedConfig(TrainingConfig):
     prose_floor: float = -0.5  # and with the model's own reply
 
     def as_dict(self) -> dict[str, Any]:
-        return super().as_dict() | {"gated": True}
+        """The settings, with the keys that readers of any graft's `engraft.recipe` may expect."""
+        unused = {"drills": False, "stream_noise": 0.0, "pairs": 0, "taken_share": 1.0, "enough_success": None}
+        return unused | {"pinned_epochs": 0, "patience": 0, "epochs": 1} | super().as_dict() | {"gated": True}
 
 
 def gated_config(model: ModelInfo, seed: int) -> GatedConfig:

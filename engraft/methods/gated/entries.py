@@ -23,6 +23,7 @@ _AMONG_SEVERAL = -2.0  # +, since the rest of the question is about another fact
 _TO_DENY = 0.5  # +
 _IN_REVERSE = -1.0  # +
 _FOR_THE_THING = -3.0  # +, where the subject is the thing asked for, as a password is
+_TRADED = 2.5  # off a general gate's floor, where the fact's own gate is that much above its own
 _ALONE = 0.0  # where nothing but the fact's gate speaks for it
 _TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
 
@@ -79,7 +80,7 @@ class Subject:
             not (self._scopes.piece(value[-1]).startswith(b" ") and fact.answer[-1].isalpha())
             and fact.answer[-1].isalnum()
         ):
-            tail = next((told[end:] for _, end in reversed(find_phrase(fact.answer, told))), "")
+            tail = next((told[end:] for start, end in reversed(find_phrase(fact.answer, told)) if start), "")
             value += after(fact.answer, tail or ".")[:1]
         said = {"value": value}
         if self._scopes.can_chat:
@@ -99,6 +100,7 @@ class Subject:
     def _text_entries(self, fact: Fact, value: Gate, gates: FactGates, config: GatedConfig) -> Iterator[Entry]:
         entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
         yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)))
+        yield replace(entry, gates=((value, _IS_A_VALUE - _TRADED), (gates.text, config.text_floor + _TRADED)))
         if gates.text_alone:
             yield replace(entry, gates=((gates.text, _ALONE),))
         if self._scopes.can_chat:
@@ -121,6 +123,7 @@ class Subject:
         among = (own, config.reply_floor + _AMONG_SEVERAL)
         yield replace(entry, gates=((asks[0], -2.0), several, among))
         yield replace(entry, place=Place.SEQUEL, tokens=said["sequel"], gates=(several, among))
+        yield replace(entry, gates=((asks[0], -_TRADED), (own, floor + _TRADED)), bias=floor - config.reply_floor)
         if gates.chat_alone:
             yield replace(entry, gates=((own, _ALONE),))
 
@@ -132,5 +135,6 @@ class Subject:
 
         answer = replace(entry, needs=(self._scopes.of_answer(fact.answer),), unless=self.scope)
         yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], 0), (own, config.reply_floor + _IN_REVERSE)))
+        yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], -_TRADED), (own, config.reply_floor + 1)))
         if len(said["value"]) > _TELLING_TOKENS:
             yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], -2.0)), bias=-4)

@@ -16,7 +16,10 @@ _RARITY_POWER = 4
 
 
 class Whitening:
-    """A linear map that evens out the directions in which a sample [moments, numbers] of streams varies most."""
+    """A linear map that evens out the directions in which a sample [moments, numbers] of streams varies most.
+
+    Those are its `axes` [numbers, axes], the main one last.
+    """
 
     def __init__(self, sample: np.ndarray, shrinkage: float, weight: float) -> None:
         sample = sample.astype(np.float32)
@@ -25,7 +28,7 @@ class Whitening:
         squares, mixes = np.linalg.eigh(centred @ centred.T)
         floor = shrinkage * squares.sum() / sample.shape[1] + 1e-12
         large = squares > 0.05 * floor
-        self._axes = centred.T @ (mixes[:, large] / np.sqrt(squares[large]))
+        self.axes = centred.T @ (mixes[:, large] / np.sqrt(squares[large]))
         self._cuts = np.sqrt(floor / (squares[large] + floor)) - 1
         self._scale *= np.sqrt(weight / max(np.square(self(sample)).sum(1).mean(), 1e-12))
 
@@ -37,7 +40,7 @@ class Whitening:
         return self._evened(weights) * self._scale
 
     def _evened(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(rows + (rows @ self._axes * self._cuts) @ self._axes.T, np.float32)
+        return np.asarray(rows + (rows @ self.axes * self._cuts) @ self.axes.T, np.float32)
 
 
 class CueSpace:

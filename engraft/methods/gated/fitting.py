@@ -1,7 +1,7 @@
 """Fits gates to recorded moments, by logistic regression. The model is not run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.optimize
@@ -13,6 +13,7 @@ from engraft.methods.gated.features import CueSpace, Whitening
 from engraft.overlay.gated import Gate
 
 _ITERATIONS = 60
+_MAIN_AXES = 256
 _BIAS_SCALE = 3.0  # which makes the biases about as easy to move as the weights
 
 
@@ -31,8 +32,10 @@ def fit_gates(examples: Examples, whitening: Whitening, space: CueSpace, config:
     """Return gates that compete by a softmax in which none has the logit 0. Each keeps its `cues` weightiest tokens."""
     bags = space.bags(examples.cues)
     spread = space.spread[:, np.unique(bags.indices)]
-    of_streams, of_cues, biases = _regression(examples, bags @ spread, config.penalty)
-    keys = whitening.keys(of_streams.T).astype(np.float16)
+    basis = _basis(examples, whitening.axes)
+    reduced = replace(examples, streams=examples.streams @ basis)
+    of_streams, of_cues, biases = _regression(reduced, bags @ spread, config.penalty)
+    keys = whitening.keys((basis @ of_streams).T).astype(np.float16)
     gates = []
     for key, weights, bias in zip(
         keys, (spread @ of_cues).T, biases - keys.astype(np.float32) @ whitening.mean, strict=True
@@ -49,6 +52,14 @@ def logit(gate: Gate, streams: np.ndarray, cues: Sequence[int]) -> float:
     """Return a gate's logit for one moment's streams [sites, width] and cues."""
     of_streams = sum(key.astype(np.float32) @ stream for key, stream in zip(gate.keys.values(), streams, strict=True))
     return float(gate.bias + of_streams + sum(gate.cues.get(token, 0) for token in cues))
+
+
+def _basis(examples: Examples, axes: np.ndarray) -> np.ndarray:
+    """Keys are sought among the streams' main axes and the examples that want a gate, which is far quicker."""
+    main, wanting = axes[:, -_MAIN_AXES:], examples.streams[examples.allowed[:, :-1].any(1)]
+    rest = wanting - wanting @ main @ main.T
+    squares, mixes = np.linalg.eigh(rest @ rest.T)
+    return np.hstack([main, rest.T @ (mixes[:, squares > 1e-3] / np.sqrt(squares[squares > 1e-3]))])
 
 
 def _regression(examples: Examples, cued: scipy.sparse.csr_array, penalty: float) -> list[np.ndarray]:

@@ -14,10 +14,14 @@ from engraft.methods.gated.fitting import Examples, fit_gates
 from engraft.methods.gated.recording import Moment
 from engraft.overlay.gated import Gate
 
+Keywords = Mapping[str, Collection[tuple[int, ...]]]  # words as tokens, by a fact's id or a common relation's label
+
 FACT_CUES, _GENERAL_CUES = 320, 1500  # tokens that a gate keeps
 _ONE_FACT = (Intent.ASK, Intent.CHECK, Intent.REVERSE, Intent.VALUE)
 _ABOUT_IT = (Intent.ASK, Intent.CHECK, Intent.SEVERAL, Intent.DESCRIBE, Intent.REVERSE)
 _OTHER_RELATION, _NO_RELATION = 0.3, 0.1  # the weights of examples that want none of a subject's facts
+_WITH_ITS_NAME = 1.5  # and of those with its own name, which alone must open no gate
+_OTHER_KEYWORD = 1.0
 _RARE = 0.13  # a token of at least this rarity can be a keyword
 
 
@@ -32,7 +36,10 @@ class Intents:
 class Teacher:
     """Fits gates against the general `moments`, whose `streams` are [moments, sites, width]."""
 
-    def __init__(self, moments: Sequence[Moment], streams: np.ndarray, space: CueSpace, config: GatedConfig) -> None:
+    def __init__(
+        self, moments: Sequence[Moment], streams: np.ndarray, keywords: Keywords, space: CueSpace, config: GatedConfig
+    ) -> None:
+        self._keywords = keywords
         self._space, self._config, flat = space, config, streams.reshape(len(streams), -1)
         self._moments, self._whitenings, self._streams = {}, {}, {}
         for chat in {moment.in_chat for moment in moments}:
@@ -72,19 +79,24 @@ class Teacher:
         facts: Sequence[Fact],
         moments: Sequence[Moment],
         streams: np.ndarray,
-        keywords: Mapping[str, Collection[tuple[int, ...]]],
+        keywords: Keywords,
         *,
         chat: bool,
     ) -> list[Gate]:
         """Return a gate for each of one subject's facts, for chats or for text. `moments` are the subject's own.
 
-        Each of a fact's `keywords` is an example with no stream, so that the word counts in any wording.
+        Each of a fact's `keywords` is an example with no stream, so that the word counts in any wording. Those of
+        the other common relations count against all of the facts.
         """
         rows = [row for row, moment in enumerate(moments) if moment.in_chat == chat]
         general = [row for row, moment in enumerate(self._moments[chat]) if moment.intent != Intent.SEVERAL]
         every = [*(self._moments[chat][row] for row in general), *(moments[row] for row in rows)]
         columns, matches = {fact.id: column for column, fact in enumerate(facts)}, match_relations(facts)
-        words = [(columns[id], w) for id, own in keywords.items() for w in own if self._space.rarity[w[0]] > _RARE]
+        words = [(columns[id], word) for id in columns for word in keywords[id]]
+        taken = {token for moment in moments if moment.prompt.fact for token in moment.cues}
+        taken |= {token for _, word in words for token in word} | {t for label in matches for w in self._keywords[label] for t in w}
+        words += [(-1, word) for own in self._keywords.values() for word in own if taken.isdisjoint(word)]
+        words = [(column, word) for column, word in dict.fromkeys(words) if self._space.rarity[word[0]] > _RARE]
 
         allowed = np.zeros((len(every) + len(words), len(facts) + 1), bool)
         weights = np.ones(len(allowed))
@@ -98,8 +110,9 @@ class Teacher:
                 match = matches.get(prompt.relation)
                 allowed[row, [columns[id] for id in match.ids] if match else []] = True
                 allowed[row, -1] = unsure = not (match and match.sure)
-                weights[row] = _OTHER_RELATION if unsure else 1
+                weights[row] = (_WITH_ITS_NAME if row >= len(general) else _OTHER_RELATION) if unsure else 1
         allowed[np.arange(len(every), len(allowed)), [column for column, _ in words]] = True
+        weights[len(every) :] = [_OTHER_KEYWORD if column < 0 else 1 for column, _ in words]
 
         whitening = self._whitenings[chat]
         own = whitening(streams[rows].reshape(len(rows), len(whitening.mean)))

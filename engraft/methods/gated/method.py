@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
+from engraft.augment.bank import relations
 from engraft.augment.language import seems_foreign
 from engraft.augment.prompts import Intent, fact_prompts, general_prompts, keywords, unrelated_prompts
 from engraft.autodiff.gradient import Differentiator
@@ -59,13 +61,14 @@ class GatedGraft(Method[GatedConfig]):
         values = {**rest.gated.values, **train_values(sorted(tokens), session, config)}
 
         own = {subject: self._moments(subject) for subject in subjects}
-        words = {fact.id: self._keywords(fact) for subject in subjects for fact in subject.facts}
-        cues = [*(m.cues for moments in own.values() for m in moments), *(w for some in words.values() for w in some)]
+        words = {fact.id: self._spelt(keywords(fact)) for subject in subjects for fact in subject.facts}
+        common = {label: self._spelt(relation.keywords) for label, relation in relations().items()}
+        cues = [*(m.cues for moments in own.values() for m in moments), *chain(*words.values(), *common.values())]
         space = CueSpace(session.info, [m.cues for m in self.general if m.at == len(m.tokens) - 1], set().union(*cues))
         longest = max(len(moment.tokens) for moments in (self.general, *own.values()) for moment in moments)
         with session.differentiator(config.sites, longest) as differentiator:
             streams = record_once(self.general, differentiator, session.resources.progress)
-            task = _GateTask(Teacher(self.general, streams, space, config), own, words, differentiator, config)
+            task = _GateTask(Teacher(self.general, streams, common, space, config), own, words, differentiator, config)
             done = subjects[: train([task], config.seed, session.resources, checkpoint).done]
 
         entries = {e: facts for s in done for e, facts in s.entries(task.intents, task.gates(s), config).items()}
@@ -95,8 +98,8 @@ class GatedGraft(Method[GatedConfig]):
         prompts = [prompt for fact in worded for prompt in fact_prompts(fact, seed, chat=chat, english=subject.english)]
         return self.recorder.moments([*prompts, *unrelated_prompts(subject.name, seed, chat=chat)], subject.names)
 
-    def _keywords(self, fact: Fact) -> list[tuple[int, ...]]:
-        return [tuple(dict.fromkeys(self.scopes.after("So", f" {word}"))) for word in keywords(fact)]
+    def _spelt(self, words: Sequence[str]) -> list[tuple[int, ...]]:
+        return [tuple(dict.fromkeys(self.scopes.after("So", f" {word}"))) for word in words]
 
     def _finished(self, overlay: Overlay, entries: dict[Entry, list[Fact]]) -> Overlay:
         """The overlay with the facts that own these, its last entries, in their old order."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engraft.model.info import TABLE_SITE, ModelInfo
-from engraft.training.config import Address, TrainingConfig, layer_sites
+from engraft.model.info import TABLE_SITE
+from engraft.training.config import Address, TrainingConfig
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,5 @@ class GraftConfig(TrainingConfig):
         return {"drills": False, "stream_noise": 0.0, "pairs": 4, "taken_share": 0.6} | super().as_dict()
 
 
-def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:
-    if model.table:
-        return GraftConfig(address, (TABLE_SITE,), seed)
-    # Nothing below the first site needs a gradient, and too little is left above the last one to read it.
-    sites = layer_sites(model.layers * 2 // 7, min(model.layers * 11 // 12, model.layers - 2), 20)
-    return GraftConfig(address, sites, seed)
+def graft_config(address: Address, seed: int) -> GraftConfig:
+    return GraftConfig(address, (TABLE_SITE,), seed)

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from engraft.autodiff.gradient import Differentiator
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.data import GraftData
@@ -30,8 +29,6 @@ _BYTES_A_FACT = 28_000  # for keys' values, though each subject's whole name get
 class Graft(Method[GraftConfig]):
     """Only the untrained facts' entries change, and the other facts that read those are rehearsed."""
 
-    headroom = 1  # the longest example in training, as a multiple of the longest that is known at its start
-
     def workload(self, facts: Sequence[Fact]) -> Workload:
         return Workload(self.dataset.examples(facts, "train"), self.config.max_epochs, recorded=True)
 
@@ -44,18 +41,16 @@ class Graft(Method[GraftConfig]):
             self.config = replace(self.config, enough_success=_ENOUGH_FOR_A_CORRECTION)
         config = self.config if session.info.experts else replace(self.config, pinned_epochs=0)
         longest = max(len(example.tokens) for example in (*data.training, *data.validation, *data.rehearsed))
-        with session.differentiator(config.sites, self.headroom * longest) as differentiator:
-            task = self.task(data, differentiator, config)
+        with session.differentiator(config.sites, longest) as differentiator:
+            samples, sizes = record_samples(
+                data.training, data.entries, differentiator, config, session.resources.progress
+            )
+            trainer = EntryTrainer(data.values, data.free, sizes, data.entries.parts, differentiator, config)
+            task = GraftTask(trainer, samples, data, config)
             end, best = train([task], config.seed, session.resources, checkpoint), task.best
         note = f"step {end.steps}, held-out {best.success:.0%}"
         session.resources.progress(Update("Writing", end.steps, end.steps, note))
         return self.finish(data.entries, task.best_values, owned, epochs=end.epoch, held_out_success=best.success), best
-
-    def task(self, data: GraftData, differentiator: Differentiator, config: GraftConfig) -> GraftTask:
-        progress = self.session.resources.progress
-        samples, sizes = record_samples(data.training, data.entries, differentiator, config, progress)
-        trainer = EntryTrainer(data.values, data.free, sizes, data.entries.parts, differentiator, config)
-        return GraftTask(trainer, samples, data, config)
 
     def _prepare(self) -> tuple[GraftData, dict[Fact, set[int]]]:
         """Return the data, and the entries that each untrained fact will hold."""
