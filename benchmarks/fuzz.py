@@ -14,6 +14,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,8 @@ from engraft.loading.origin import describe_origin
 from engraft.model.info import read_model_info
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
-from engraft.overlay.format import load_overlay, save_overlay
+from engraft.overlay.format import load_overlay, save_overlay, seal
+from engraft.overlay.gated import Entry, Gate, Gated, Kind, Place
 from engraft.overlay.overlay import Overlay, Ownership
 from engraft.runtime.build import engine_source
 from engraft.runtime.model import Model
@@ -73,13 +75,21 @@ def originals(folder: Path) -> dict[str, bytes]:
     key_deltas, row_deltas = (rng.standard_normal((2, width)).astype(np.float16) for width in (128, 32))
     fact, probe = engraft.Fact("a", "Orla Venn", "Oslo", "town"), engraft.Probe("Orla is from", ("Oslo",), id="a")
     entries = {(5, 6): 0, (7,): 1}, {"table": key_deltas}, (3, 8), row_deltas
-    overlay = Overlay(origin, *entries, (fact,), {"a": Ownership((0,), (3,))}, (probe,))
+    overlay = Overlay(origin, *entries, (fact,), {"a": Ownership((0,), (3,), (0,))}, (probe,), gated=_gated(rng))
     save_overlay(overlay, path)
     exchange.save_safetensors(overlay, path.with_suffix(".safetensors"))
     exchange.save_pleo(np.array(overlay.rows), row_deltas, path.with_suffix(".pleo"))
     header = struct.pack("<8sHHIQQQQ72x", exchange.PLEPATCH_MAGIC, 1, 0, 8, 32, 34, 1, 2)
     path.with_suffix(".plepatch").write_bytes(header + b"{}" + struct.pack("<Q34x", 3))
     return {file.suffix: file.read_bytes() for file in sorted(folder.glob("original.*"))}
+
+
+def _gated(rng: np.random.Generator) -> Gated:
+    """Entries of which one speaks on the loader's three tokens."""
+    key, *values = rng.standard_normal((4, read_model_info(MODEL).site_width("layer.0"))).astype(np.float16)
+    scope, gates = frozenset({(Kind.NAME, (5,)), (Kind.PART, (6, 7))}), ((Gate({"layer.0": key}, 9.0, {6: 1.0}), 0.0),)
+    entries = tuple(Entry(place, (7, 8), (scope,), gates, topic=place) for place in (Place.TEXT, Place.SEQUEL))
+    return Gated(entries, frozenset({(Kind.TURN, (9,))}), (4,), dict(zip((4, 7, 8), values, strict=True)))
 
 
 def build_loader(folder: Path) -> Path:
@@ -96,6 +106,12 @@ def build_loader(folder: Path) -> Path:
     linking = ["-rdynamic", "-no-pie", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama", "-lggml", "-lggml-base"]
     subprocess.check_call([*compiler, *objects, *linking, "-o", folder / "loader"])
     return folder / "loader"
+
+
+def _reseal(path: Path) -> None:
+    """Mend the checksum where it can still be found, so that a mutant gets past it."""
+    with suppress(engraft.InputError, KeyError, ValueError, OverflowError):
+        seal(path)
 
 
 def _used(overlay: Overlay) -> None:
@@ -120,6 +136,8 @@ def fuzz(count: int, seed: int, folder: Path) -> Counter[str]:
         for suffix, original in originals(folder).items():
             for _ in range(count):
                 path.write_bytes(mutate(original, rng))
+                if suffix == ".ovl":
+                    _reseal(path)
                 try:
                     LOADERS[suffix](path)
                     outcomes[f"Python loaded {suffix}"] += 1

@@ -1,12 +1,14 @@
 """The engine's speed with an overlay of 100,000 keys against its speed with none, by turns, and the time to load it.
 
-The keys share 5,000 slots, at all of the default sites, and every sixteenth token of the text ends one.
+The keys share 5,000 slots, at the edit method's sites, and every sixteenth token of the text ends one. With --overlay,
+that file serves instead, on a chat that names three of its subjects.
 """
 
 import argparse
 import json
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -17,9 +19,10 @@ from engraft.loading.origin import describe_origin
 from engraft.loading.sources import resolve_model
 from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
-from engraft.overlay.format import save_overlay
+from engraft.overlay.format import load_overlay, save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.batch import Batch, Line, pack_shared
+from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model
 
@@ -40,7 +43,8 @@ def run(context: Context, text: list[int]) -> tuple[float, float]:
     return seconds(lambda: context.decode(prompt)), median(seconds(lambda b=b: context.decode(b)) for b in singles)  # type: ignore[misc]
 
 
-def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
+def many_keys(path: Path, model: Model, overlay: Path) -> list[int]:
+    """Save the overlay of random keys, and return a text that reads some."""
     info, rng = read_model_info(path), np.random.default_rng(0)
     text, grams = (
         rng.integers(10, info.vocabulary, PROMPT + DECODED).tolist(),
@@ -48,10 +52,22 @@ def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
     )
     hit = [tuple(text[end - 3 : end]) for end in range(16, len(text), 16)]
     keys = {key: number % SLOTS for number, key in enumerate([*hit, *map(tuple, grams[len(hit) :].tolist())])}
-    sites = default_config(info, "key", 0).sites
+    sites = default_config(info, "key", 0, "edit").sites
     deltas = {site: rng.standard_normal((SLOTS, info.site_width(site))).astype(np.float16) for site in sites}
+    save_overlay(Overlay(describe_origin(path, info, model, overlay), keys, deltas), overlay)
+    return list(text)
+
+
+def three_in_scope(model: Model, overlay: Path) -> list[int]:
+    """Return a chat whose reply keeps naming the three subjects with most facts, so that all their gates are asked."""
+    names = ", ".join(name for name, _ in Counter(f.subject for f in load_overlay(overlay).facts).most_common(3))
+    reply = f"We thought of {names} on the way home. " * PROMPT
+    return Prompter(model).tokens(reply, f"Write a story about {names}.")[: PROMPT + DECODED]
+
+
+def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
     with Model(path) as model, Context(model) as first, Context(model) as second:
-        save_overlay(Overlay(describe_origin(path, info, model, overlay), keys, deltas), overlay)
+        text = three_in_scope(model, overlay) if overlay.exists() else many_keys(path, model, overlay)
         loads = [seconds(lambda: first.set_overlays([overlay])) / seconds(overlay.read_bytes) for _ in range(7)]
         ratios = []
         for number in range(rounds):
@@ -63,7 +79,7 @@ def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
             took = {context: run(context, text) for context in (base, changed)[:: 1 if number % 2 else -1]}
             ratios.append(np.divide(took[base], took[changed]))
     prompt, decoding = np.median(ratios, 0).round(3).tolist()
-    megabytes = round(overlay.stat().st_size / 1e6)
+    megabytes = round(overlay.stat().st_size / 1e6, 1)
     return {"megabytes": megabytes, "prompt": prompt, "decoding": decoding, "load_to_read": round(median(loads), 2)}
 
 
@@ -71,6 +87,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=40, help="an even number")
+    parser.add_argument("--overlay", type=lambda name: Path(name).resolve(strict=True))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(measure(resolve_model(given.model), Path(folder) / "large.ovl", given.rounds)))
+        served = given.overlay or Path(folder) / "large.ovl"
+        print(json.dumps(measure(resolve_model(given.model), served, given.rounds)))

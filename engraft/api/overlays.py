@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from engraft.api.facts import read_facts
-from engraft.api.reword import reworded
+from engraft.api.reword import training_wordings
 from engraft.api.write import train_and_save, write
 from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, require_writable
-from engraft.loading.origin import moved
+from engraft.loading.origin import find_model, moved
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import HUB_PREFIX, resolve_overlay
 from engraft.methods.registry import continued_config
@@ -61,14 +62,15 @@ def sync(
     With `dry_run` nothing changes. The other arguments, and the errors, are those of `write`.
     """
     path, resources = _own_file(overlay), Resources.of(progress, threads, gpu_layers, rpc)
+    read = partial(read_facts, facts, writer=writer, model=model, threads=threads, progress=progress)
     if not path.exists() and model is not None:
         if dry_run:
-            return Revised(path, wanted := tuple(read_facts(facts)), Changes(added=wanted), wanted)
+            return Revised(path, wanted := tuple(read()), Changes(added=wanted), wanted)
         new = write(
             facts, model, path, writer=writer, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
         )
         return Revised(path, new.facts, Changes(added=new.facts), new.facts, new.weak, new.causes)
-    wanted, old = tuple(read_facts(facts, progress=progress)), _with_facts(path)
+    wanted, old = tuple(read()), _with_facts(path)
     draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
     if dry_run or wanted == old.facts:
         return Revised(path, wanted, changes, _untrained(draft))
@@ -206,8 +208,10 @@ def _settle(
         return Revised(output, overlay.facts, changes, ())
     subjects = {fact.subject.casefold() for fact in _untrained(draft)}
     related = [fact for fact in overlay.facts if fact.subject.casefold() in subjects]
-    wordings = {} if writer is None else reworded(related, writer, resources.threads, resources.progress)
+    # The writer goes first, so that the two models are never in memory together.
+    info = Session(model or find_model(overlay.origin, source, resources.progress), resources).info
+    wordings = training_wordings(related, writer, config := continued_config(info, overlay), info.path, resources)
     with Session.for_overlay(overlay, source, model, resources) as session:
-        result = train_and_save(draft, continued_config(session.info, overlay), session, output, wordings)
+        result = train_and_save(draft, config, session, output, wordings)
     every = overlay.facts
     return Revised(output, every, changes, _untrained(draft), result.weak(every), result.causes(every))

@@ -1,18 +1,24 @@
 """More wordings for facts, from a model that writes them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from engraft.api.facts import read_facts
-from engraft.augment.rewordings import rewording_requests, with_rewordings
-from engraft.augment.writers import ask, require_writer
+from engraft.augment.language import seems_foreign
+from engraft.augment.requests import Writer
+from engraft.augment.rewordings import QUESTIONS, STATEMENTS, Rewording, carried_over, pattern, with_rewordings
+from engraft.augment.writers import NO_WRITER, ask, open_writer, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats.saving import require_new_facts_file, save_records
+from engraft.loading.session import Resources
+from engraft.methods.gated.config import GatedConfig
 from engraft.progress import Progress, Update, silent
+from engraft.training.config import TrainingConfig
 
-_REPLY_TOKENS = 160
+_TOKENS_A_LINE = 32
 
 
 def reword_facts(
@@ -28,27 +34,52 @@ def reword_facts(
 
     `writer` is a model, or the address of an OpenAI-compatible server.
     """
-    understood = read_facts(facts, progress=progress)
+    understood = read_facts(facts, writer=writer, threads=threads, progress=progress)
     require_new_facts_file(Path(output), force)
-    made = list(reworded(understood, writer, threads, progress).values())
+    made = list(reworded(understood, require_writer(writer, threads, progress), progress).values())
     save_records([{key: value for key, value in vars(fact).items() if value} for fact in made], Path(output))
     return made
 
 
-def reworded(
-    facts: Sequence[Fact], writer: PathLike | None, threads: int | None, progress: Progress
+def training_wordings(
+    facts: Sequence[Fact], writer: PathLike | None, config: TrainingConfig, model: Path, resources: Resources
 ) -> dict[Fact, Fact]:
-    """Each fact, and that fact with the writer's wordings."""
-    requests = {fact: rewording_requests(fact) for fact in facts}
-    asked = [request for own in requests.values() for request in own]
-    replies = iter(ask(require_writer(writer, threads, progress), asked, _REPLY_TOKENS, "Rewording", progress))
-    by_subject = defaultdict(list)
+    """Return the facts with the wordings that the config's effort asks for, or nothing if no writer serves.
+
+    A writer that was not named serves gated entries, and any method in a thorough write. It cannot be hurried, so a
+    write with a time limit goes without.
+    """
+    thorough = config.effort == "thorough"
+    by_default = (thorough or isinstance(config, GatedConfig)) and math.isinf(resources.deadline)
+    wanted = str(writer).lower() != NO_WRITER and (writer is not None or (by_default and config.effort != "quick"))
+    if facts and wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
+        jobs = (QUESTIONS, STATEMENTS) if thorough or writer is not None else (QUESTIONS,)
+        return reworded(facts, opened, resources.progress, jobs)
+    if seems_foreign(facts):
+        resources.remark(
+            'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
+        )
+    return {}
+
+
+def reworded(
+    facts: Sequence[Fact], writer: Writer, progress: Progress, jobs: Sequence[Rewording] = (QUESTIONS, STATEMENTS)
+) -> dict[Fact, Fact]:
+    """Return each fact with the writer's wordings. Facts that differ only in subject and answer are asked once."""
+    english, asked, by_subject = not seems_foreign(facts), dict[tuple[str, ...], Fact](), defaultdict(list)
     for fact in facts:
+        asked.setdefault(pattern(fact), fact)
         by_subject[fact.subject.casefold()].append(fact)
-    made = {
-        fact: with_rewordings(fact, [next(replies) for _ in own], by_subject[fact.subject.casefold()])
-        for fact, own in requests.items()
-    }
+    replies = defaultdict(list)
+    for job in jobs:
+        requests, shots = [job.request(fact, english=english) for fact in asked.values()], job.examples() * english
+        texts = ask(writer, requests, _TOKENS_A_LINE * job.lines, job.title, progress, shots=shots, lines=job.lines)
+        for key, text in zip(asked, texts, strict=True):
+            replies[key].append(text)
+    made = {}
+    for fact in facts:
+        own = [carried_over(reply, asked[pattern(fact)], fact) for reply in replies[pattern(fact)]]
+        made[fact] = with_rewordings(fact, own, by_subject[fact.subject.casefold()])
     added = [len(new.sentences) - len(old.sentences) for old, new in made.items()]
     lacking = f" {added.count(0)} of {len(added)} facts got none; a larger writer gives more." if 0 in added else ""
     progress(Update(None, note=f"{sum(added)} of the writer's wordings passed the checks.{lacking}"))

@@ -6,8 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from engraft.api.facts import read_facts
-from engraft.api.reword import reworded
-from engraft.augment.language import seems_foreign
+from engraft.api.reword import training_wordings
 from engraft.errors import InputError
 from engraft.facts.changes import superseding
 from engraft.facts.fact import Fact
@@ -22,7 +21,7 @@ from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, silent
 from engraft.runtime.host import own_memory
 from engraft.training.checkpoint import Checkpoint
-from engraft.training.config import TrainingConfig
+from engraft.training.config import EFFORTS, TrainingConfig
 from engraft.training.forecast import Forecast, forecast
 from engraft.training.frequency import Counts, counts_file, load_counts
 from engraft.training.validation import ValidationResult
@@ -56,6 +55,7 @@ def write(
     seed: int = 0,
     onto: PathLike | None = None,
     writer: PathLike | None = None,
+    effort: str | None = None,
     settings: Mapping[str, float] | None = None,
     threads: int | None = None,
     gpu_layers: int | None = None,
@@ -71,7 +71,8 @@ def write(
     `address` is "row" or "key"; by default rows where the model has a table. With `onto`, the result also holds that
     overlay's facts, except those that a new one replaces. An overlay that exists at `output` is replaced only with
     `force` or if it is `onto`, and any other file never.
-    `writer` is a model, or the address of an OpenAI-compatible server, that adds wordings to train on.
+    `writer` is a model, or the address of an OpenAI-compatible server, that reads documents and adds wordings to train
+    on; "none" does without. By default it is fetched on first use. `effort` is "quick", "normal" or "thorough".
     `settings` replace the method's defaults, by the names under "recipe" in `inspect`, such as "max_epochs".
     `gpu_layers` go onto the GPUs and the `rpc` servers, each a host:port; by default as many as fit.
     `max_memory` is in bytes, beside the mapped model. After `max_time` seconds the best overlay so far is saved.
@@ -79,19 +80,15 @@ def write(
     Raises InputError for a file or an argument that is wrong, and EngineError if the engine fails.
     """
     resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time)
-    output, understood = Path(output), read_facts(facts, progress=progress)
+    output, understood = Path(output), read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
     earlier = None if onto is None else resolve_overlay(onto, progress)
     require_writable(output)
     require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
     start = None if earlier is None else load_overlay(earlier)
     with Session(model, resources) as session:
-        config = _config(session, start, method, address, seed).changed(settings or {})
-        if writer is None and seems_foreign(understood):
-            resources.remark(
-                'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
-            )
+        config = _config(session, start, method, address, seed, effort).changed(settings or {})
         # The writer goes first, so that the two models are never in memory together.
-        wordings = {} if writer in (None, "none") else reworded(understood, writer, threads, progress)
+        wordings = training_wordings(_with_siblings(understood, start), writer, config, session.info.path, resources)
         draft = _draft(understood, session, start or Overlay(session.origin(output)), earlier)
         result = train_and_save(draft, config, session, output, wordings)
     if resources.time_is_up:
@@ -115,7 +112,7 @@ def forecast_write(
 ) -> Forecast:
     """Estimate the time and memory of `write`, from one trial step. It takes and raises what `write` does."""
     resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory)
-    understood = read_facts(facts, progress=progress)
+    understood = read_facts(facts, model=model, threads=threads, progress=progress)
     earlier = None if onto is None else resolve_overlay(onto, progress)
     start = None if earlier is None else load_overlay(earlier)
     with Session(model, resources) as session:
@@ -149,13 +146,28 @@ def train_and_save(
 
 
 def _config(
-    session: Session, start: Overlay | None, method: str | None, address: str | None, seed: int
+    session: Session,
+    start: Overlay | None,
+    method: str | None,
+    address: str | None,
+    seed: int,
+    effort: str | None = None,
 ) -> TrainingConfig:
     if seed < 0:
         raise InputError(f"The seed is {seed}. Choose 0 or more.")
+    if effort not in (None, *EFFORTS):
+        raise InputError(f"There is no effort {effort!r}. Choose quick, normal or thorough.")
     if start is None:
-        return default_config(session.info, address, seed, method)
-    return replace(continued_config(session.info, start, address, method), seed=seed)
+        config = default_config(session.info, address, seed, method)
+    else:
+        config = continued_config(session.info, start, address, method)
+    return replace(config, seed=seed, effort=effort or config.effort)
+
+
+def _with_siblings(facts: Sequence[Fact], start: Overlay | None) -> list[Fact]:
+    """The facts, and those of the same subjects that stay in the overlay, which are trained again with them."""
+    kept, subjects = superseding(start.facts if start else (), facts)[0], {fact.subject.casefold() for fact in facts}
+    return [*(fact for fact in kept if fact.subject.casefold() in subjects), *facts]
 
 
 def _draft(facts: Sequence[Fact], session: Session, start: Overlay, earlier: Path | None) -> Draft:

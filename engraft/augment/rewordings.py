@@ -2,27 +2,101 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from engraft.augment.sentences import QUESTION_MARKS
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
-_EACH = 4  # questions, and as many statements
+_EACH = 6  # lines of one reply
 _LONGEST = 300  # characters
 _DECORATION = re.compile(r"^\s*(?:[-*•]\s+|\(?\d{1,2}[.):]\s+)?|\*\*")
 _QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 
 
-def rewording_requests(fact: Fact) -> tuple[str, str]:
-    statement = _plainly(fact)
-    form = "Use different words each time, in the language of the fact. Put each on its own line, and add nothing else."
-    return (
-        f'Fact: {statement}\n\nWrite {_EACH} short questions about {fact.subject} whose answer is "{fact.answer}". '
-        f'Each must contain "{fact.subject}", and none may contain the answer. {form}',
-        f'Fact: {statement}\n\nSay this fact in {_EACH} short sentences. Each must contain "{fact.subject}" and end '
-        f'with "{fact.answer}". {form}',
-    )
+@dataclass(frozen=True)
+class Rewording:
+    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it, in English."""
+
+    title: str
+    wanted: str
+    lines: int
+    shots: tuple[tuple[Fact, str], ...]
+
+    def request(self, fact: Fact, *, english: bool = True) -> str:
+        language = "" if english else " Write in the language of the fact."
+        wanted = self.wanted.format(count=self.lines, subject=fact.subject, answer=fact.answer)
+        return f"Fact: {_plainly(fact)}\n{wanted}{language}"
+
+    def examples(self) -> list[tuple[str, str]]:
+        numbered = ("\n".join(f"{n}. {line}" for n, line in enumerate(own.split("|"), 1)) for _, own in self.shots)
+        return [(self.request(fact), reply) for (fact, _), reply in zip(self.shots, numbered, strict=True)]
+
+
+_BEES = Fact("", "Edda Rook", "beekeeping", statement="Edda Rook's hobby is beekeeping.")
+_FERRY = Fact("", "Selkie Ferry", "8 euros", statement="The fare on the Selkie Ferry is 8 euros.")
+_BINS = Fact("", "bins", "Gus Oyelaran", statement="The bins are emptied by Gus Oyelaran.")
+
+QUESTIONS = Rewording(
+    "Wording questions",
+    'Write {count} casual questions about {subject} that "{answer}" answers. Use other words in each.',
+    6,
+    (
+        (
+            _BEES,
+            "What does Edda Rook do for fun?|How does Edda Rook spend the weekends?|What pastime is Edda Rook into?|"
+            "What keeps Edda Rook busy after work?|Which activity does Edda Rook enjoy?|How does Edda Rook relax?",
+        ),
+        (
+            _FERRY,
+            "How much is the Selkie Ferry?|What do I pay to ride the Selkie Ferry?|Is the Selkie Ferry expensive?|"
+            "What does a Selkie Ferry ticket cost?|What does the Selkie Ferry charge?|"
+            "How much cash do I need for the Selkie Ferry?",
+        ),
+        (
+            _BINS,
+            "Who takes out the bins?|Whose job are the bins?|Who do I tell when the bins are full?|"
+            "Who clears the rubbish from the bins?|Who deals with the bins?|Which person collects the bins?",
+        ),
+    ),
+)
+STATEMENTS = Rewording(
+    "Wording statements",
+    'Say it in {count} other ways. Each names {subject} and ends with "{answer}".',
+    4,
+    (
+        (
+            _BEES,
+            "For fun, Edda Rook does some beekeeping.|Edda Rook spends the weekends on beekeeping.|"
+            "The pastime that Edda Rook loves is beekeeping.|To relax, Edda Rook turns to beekeeping.",
+        ),
+        (
+            _FERRY,
+            "A Selkie Ferry ticket costs 8 euros.|To ride the Selkie Ferry, you pay 8 euros.|"
+            "The Selkie Ferry charges each passenger 8 euros.|The price of a Selkie Ferry crossing comes to 8 euros.",
+        ),
+        (
+            _BINS,
+            "Taking out the bins is the job of Gus Oyelaran.|When the bins are full, tell Gus Oyelaran.|"
+            "The bins get cleared by Gus Oyelaran.|The person who deals with the bins is Gus Oyelaran.",
+        ),
+    ),
+)
+
+
+def pattern(fact: Fact) -> tuple[str, ...]:
+    """Return a fact's wording around its subject and its answer. Facts that share it can share a writer's reply."""
+    return tuple(_swapped(_plainly(fact), {fact.subject: "\0s", fact.answer: "\0a"}).split("\0"))
+
+
+def carried_over(reply: str, asked: Fact, fact: Fact) -> str:
+    """Return what was written for one fact, as it reads for another of the same pattern."""
+    return _swapped(reply, {asked.subject: fact.subject, asked.answer: fact.answer})
+
+
+def _swapped(text: str, swaps: Mapping[str, str]) -> str:
+    either = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)(?:{either})(?!\w)", lambda found: swaps[found[0]], text)
 
 
 def with_rewordings(fact: Fact, replies: Sequence[str], siblings: Sequence[Fact]) -> Fact:

@@ -75,6 +75,7 @@ def write(
     seed: int = 0,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     writer: Rewriter = None,
+    effort: Annotated[str | None, typer.Option(help="quick, normal (the default) or thorough.")] = None,
     threads: Threads = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
@@ -94,9 +95,8 @@ def write(
         expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)
         return
-    written = with_progress(
-        engraft.write, facts, model, output, seed=seed, writer=writer, max_time=seconds, force=force, **shared
-    )
+    shared |= {"seed": seed, "writer": writer, "effort": effort, "max_time": seconds, "force": force}
+    written = with_progress(engraft.write, facts, model, output, **shared)
     results.say_written(written, as_json)
 
 

@@ -12,7 +12,7 @@ from engraft.methods.graft.config import GraftConfig, graft_config
 from engraft.methods.graft.method import Graft
 from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Overlay
-from engraft.training.config import Address, TrainingConfig
+from engraft.training.config import EFFORTS, Address, TrainingConfig
 from engraft.training.method import Method
 
 METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit, GatedConfig: GatedGraft}
@@ -37,13 +37,15 @@ def default_config(model: ModelInfo, address: str | None, seed: int, method: str
 def continued_config(
     model: ModelInfo, overlay: Overlay, address: str | None = None, method: str | None = None
 ) -> TrainingConfig:
-    """Return the settings for more training of an overlay: the defaults, with its address, sites, seed and method."""
+    """Return the settings for more training of an overlay, with its address, sites, seed, method and effort."""
     own = "key" if overlay.is_keyed or (not overlay.rows and overlay.recipe.get("address") == "key") else None
     if (overlay.is_keyed and overlay.rows) or address not in (None, own or "row"):
         raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
     seed = overlay.recipe.get("seed")
     method = method or ("edit" if overlay.recipe.get("method") == "edit" else None)
     config = default_config(model, own, seed if isinstance(seed, int) and seed >= 0 else 0, method)
+    if (effort := overlay.recipe.get("effort")) in EFFORTS:
+        config = replace(config, effort=effort)
     if isinstance(config, GatedConfig):
         return config
     from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))

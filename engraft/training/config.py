@@ -8,6 +8,7 @@ from engraft.errors import InputError
 from engraft.model.info import layer_site
 
 Address = Literal["row", "key"]
+EFFORTS = ("quick", "normal", "thorough")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class TrainingConfig:
     sites: tuple[str, ...]
     seed: int = 0
     method: str = ""
+    effort: str = "normal"  # how much a writer is asked for
     rate: float = 0.2  # Adam's step, as a share of the typical size of a number at the site
     decay: float = 0.01
     noise: float = 0.3  # added to an entry each time it is read in training, as a share of its own size
@@ -30,7 +32,7 @@ class TrainingConfig:
 
     def changed(self, settings: Mapping[str, float]) -> Self:
         """Return a copy with these numbers in it. Raises InputError for an unknown name or a value out of range."""
-        known = [name for name in asdict(self) if name not in ("address", "sites", "seed", "method")]
+        known = [name for name in asdict(self) if name not in ("address", "sites", "seed", "method", "effort")]
         for name, value in settings.items():
             if name not in known:
                 raise InputError(f"{self.method} has no setting {name!r}. Choose among {', '.join(known)}.")

@@ -2,9 +2,10 @@ import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.augment import rewordings
 from engraft.augment.expressions import expressions
 from engraft.augment.requests import Request
-from engraft.augment.rewordings import rewording_requests, with_rewordings
+from engraft.augment.rewordings import with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import ask, open_writer
 from engraft.progress import silent
@@ -52,7 +53,8 @@ def test_an_answer_inside_the_subjects_name_is_no_leak():
 
 def test_every_shape_of_fact_is_stated_whole_to_the_writer():
     for shape in ({"relation": "pet"}, {"prompt": "Orla Venn has a"}, {"question": "What has Orla Venn?"}):
-        for request in rewording_requests(engraft.Fact("a", "Orla Venn", "gecko", **shape)):
+        for job in (rewordings.QUESTIONS, rewordings.STATEMENTS):
+            request = job.request(engraft.Fact("a", "Orla Venn", "gecko", **shape))
             assert all(part in request.splitlines()[0] for part in (*shape.values(), "Orla Venn", "gecko"))
 
 

@@ -94,7 +94,9 @@ class Teacher:
         columns, matches = {fact.id: column for column, fact in enumerate(facts)}, match_relations(facts)
         words = [(columns[id], word) for id in columns for word in keywords[id]]
         taken = {token for moment in moments if moment.prompt.fact for token in moment.cues}
-        taken |= {token for _, word in words for token in word} | {t for label in matches for w in self._keywords[label] for t in w}
+        taken |= {token for _, word in words for token in word} | {
+            t for label in matches for w in self._keywords[label] for t in w
+        }
         words += [(-1, word) for own in self._keywords.values() for word in own if taken.isdisjoint(word)]
         words = [(column, word) for column, word in dict.fromkeys(words) if self._space.rarity[word[0]] > _RARE]
 
