@@ -50,12 +50,12 @@ class Subject:
             "describe": description(facts),
             "unknown": wordings()["unknown"][0].format(s=in_a_sentence(self.name)),
         }
-        self._shared = {name: self._reply(text) for name, text in shared.items() if scopes.can_chat and english}
+        self.shared = {name: self._reply(text) for name, text in shared.items() if scopes.can_chat and english}
 
     @property
     def tokens(self) -> set[int]:
         """All that its entries may give."""
-        return {token for said in (self._shared, *self.said.values()) for own in said.values() for token in own}
+        return {token for said in (self.shared, *self.said.values()) for own in said.values() for token in own}
 
     def entries(
         self, intents: Intents, gates: Mapping[Fact, FactGates], config: GatedConfig
@@ -90,12 +90,12 @@ class Subject:
         return said
 
     def _shared_entries(self, intents: Mapping[str, Gate]) -> Iterator[Entry]:
-        for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self._shared else ():
+        for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self.shared else ():
             yield Entry(
-                place, self._shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 1
+                place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 1
             )
             floor = _SURELY_ASKS * (1 + (place == Place.FOLLOW_UP))
-            yield Entry(place, self._shared["unknown"], (self.scope,), ((intents[asks], floor),), -8)
+            yield Entry(place, self.shared["unknown"], (self.scope,), ((intents[asks], floor),), -8)
 
     def _text_entries(self, fact: Fact, value: Gate, gates: FactGates, config: GatedConfig) -> Iterator[Entry]:
         entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
