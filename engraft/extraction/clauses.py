@@ -1,5 +1,6 @@
 """Cuts an English sentence into clauses of one statement each, and finds their subjects."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +12,18 @@ from engraft.facts.english import (
     Phrase,
     Word,
     is_past,
+    is_possessive,
     phrase_at,
     phrases_of,
+    possessive,
     without_possessive,
     words_of,
 )
 from engraft.facts.wording import sentence
 
 _CONDITIONS = ("if", "when", "whenever", "unless", "once", "whether", "although", "though", "because", "while")
+_EMBEDDING = ("that", "who", "which", "where", "so", "not", "say", "says", "said", "think", "thinks", "means", "ensure")
+_ROLE = re.compile(r"\w{3,}(?:er|or|ist|ian|ant|ent|ary|man)|chef|coach|cook|nurse|vet|warden|head|chair|captain|lead")
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,9 @@ def split_clauses(clause: Clause) -> Iterator[str]:
             named = [phrase for phrase in clause.phrases if phrase.last == at - 2 and not phrase.is_value]
             is_own = words[at + 1].kind == "verb" or words[at + 1].lower in WORDS["adverbs"]
             rest = f"{clause.mention(named[0])} {after}" if named and is_own else None
+        elif word.lower == "whose" and has_comma and follows_verb:
+            named = [phrase for phrase in clause.phrases if phrase.last == at - 2 and not phrase.is_value]
+            rest = f"{possessive(clause.mention(named[0]))} {after}" if named else None
         elif word.lower in ("and", "but", "while") and follows_verb and not conditional:
             rest = _after_and(clause, at, after, has_comma)
         elif word.text == "," and follows_verb and not conditional and words[at + 1].kind == "verb":
@@ -173,7 +181,14 @@ def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | No
     )
     if second.kind != "verb":
         following = clause.of(sentence(after))
-        return after if following.verb and (has_comma or second.lower in WORDS["pronouns"]) else None
+        if not following.verb:
+            return None
+        # In "we think that tea and milk are free", the "and" joins two nouns.
+        earlier = [*clause.words[clause.verb + 1 : at], *following.words[: following.verb]]
+        is_plain = not any(word.lower in _EMBEDDING for word in (clause.words[clause.verb], *earlier))
+        is_clear = following.words[following.verb].lower in AUXILIARIES or clause.words[at - 1].kind == "value"
+        stands_alone = is_plain and is_clear and following.subject and not following.subject.is_value
+        return after if has_comma or second.lower in WORDS["pronouns"] or stands_alone else None
     if not clause.verb or any(
         word.lower in ("not", "no", "never", "who", "that", "which") for word in clause.words[:at]
     ):
@@ -191,6 +206,7 @@ def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | No
 
 def _without_asides(clause: Clause) -> Iterator[str]:
     """Yield "Our cook is Ada Lusk" for a clause that holds "our cook, Ada Lusk", and then the clause with the name."""
+    clause = _with_commas(clause)
     words, text = clause.words, clause.text
     for left, right in zip(clause.phrases, clause.phrases[1:], strict=False):
         between = [word.lower for word in words[left.last + 1 : clause.opening(right)]]
@@ -210,6 +226,8 @@ def _without_asides(clause: Clause) -> Iterator[str]:
             continue
         if not name.is_name or name.is_value or role.words[-1].kind != "noun" or start == role.first:
             continue
+        if words[start].lower == "whose":
+            continue
         described = text[words[start].start : role.words[-1].end]
         described = described[0].lower() + described[1:]
         is_indefinite = words[start].lower in ("a", "an")
@@ -224,3 +242,17 @@ def _without_asides(clause: Clause) -> Iterator[str]:
         yield from (aside, main) if left.first < (clause.verb or 0) else (main, aside)
         return
     yield text
+
+
+def _with_commas(clause: Clause) -> Clause:
+    """Return a clause with "our cook, Ada Lusk," in place of "our cook Ada Lusk"."""
+    for phrase in clause.phrases:
+        roles = [at for at in range(phrase.first, phrase.last) if clause.words[at].kind == "noun"]
+        if not roles or clause.opening(phrase) == phrase.first or not _ROLE.fullmatch(clause.words[roles[-1]].text):
+            continue
+        name = phrase_at(clause.text, clause.words, roles[-1] + 1, phrase.last)
+        if clause.is_person(name) and not is_possessive(name.text):
+            rest = clause.text[name.words[-1].end :]
+            comma = "," * bool(re.match(r" \w", rest))
+            return clause.of(f"{clause.text[: clause.words[roles[-1]].end]}, {name.text}{comma}{rest}")
+    return clause

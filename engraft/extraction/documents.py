@@ -59,19 +59,18 @@ def add_document_facts(
     writer = open_writer() if texts else None
     questions = dict(zip(texts, ask_questions(writer, texts, progress), strict=True)) if writer else {}
     for path, parts in read:
-        found, barren = list[Found](), dict[tuple[str, str], bool]()
+        found, barren = list[Found](), list[str]()
         for part in parts:
             if isinstance(part, Found):
                 found.append(part)
                 continue
             records = _records(part, questions.get(part.clause.text, []))
             found += [Found(record, part.sentence, part.place) for record in records]
-            barren[part.place, part.sentence] = barren.get((part.place, part.sentence), True) and not records
+            if not records:
+                barren.append(f"{part.place} ({part.clause.text[:40] + '…' * (len(part.clause.text) > 40)!r})")
         _add(facts, _with_full_names(found), path, progress)
-        if left := [
-            f"{place} ({text[:40] + '…' * (len(text) > 40)!r})" for (place, text), is_left in barren.items() if is_left
-        ]:
-            progress(Update(None, note=f"{path}: no fact was found in these sentences: {abridged(left)}."))
+        if barren:
+            progress(Update(None, note=f"{path}: no fact was found in these sentences: {abridged(barren)}."))
 
 
 def _parts(document: Document, progress: Progress) -> Iterator[Found | _Statement]:

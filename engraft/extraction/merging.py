@@ -4,15 +4,13 @@ import re
 from collections.abc import Sequence
 
 from engraft.extraction.clauses import Clause
-from engraft.extraction.rules import main_phrases, rule_pairs
+from engraft.extraction.rules import NEGATION, main_phrases, rule_pairs
 from engraft.facts.english import WORDS, Phrase, words_of
 from engraft.facts.fact import find_phrase
 from engraft.facts.subjects import find_names, topic_of
 from engraft.formats.fields import Record
 
 Questions = Sequence[tuple[str, str]]  # each with its answer
-
-_NEGATION = re.compile(r"\b(?:not|never|no|without)\b|n['’]t\b", re.IGNORECASE)
 
 
 def english_records(clause: Clause, questions: Questions) -> list[Record]:
@@ -53,7 +51,7 @@ def _runs(text: str) -> list[str]:
 def _asks_for(question: str, phrase: Phrase, clause: Clause) -> bool:
     words = [word.lower for word in words_of(question)]
     preposition = clause.preposition(phrase)
-    if _NEGATION.search(question) and not _NEGATION.search(clause.text):
+    if NEGATION.search(question) and not NEGATION.search(clause.text):
         return False
     if words[0] == "when" or words[:2] in (["how", "many"], ["how", "much"], ["how", "long"], ["what", "time"]):
         return phrase.is_value or any(word.lower.removesuffix("s") in WORDS["periods"] for word in phrase.words)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from engraft.extraction.clauses import Clause, split_clauses
-from engraft.facts.english import WORDS, Phrase, is_plural, is_possessive, phrase_at, without_possessive
+from engraft.facts.english import WORDS, Phrase, is_plural, is_possessive, phrase_at, possessive, without_possessive
 from engraft.facts.wording import sentence
 
 _PRONOUNS = {
@@ -37,7 +37,7 @@ class Referents:
 
     def clauses(self, text: str) -> Iterator[Clause]:
         """Yield the clauses of the section's next sentence."""
-        whole, first = Clause(text, self._names), dict[str, str]()
+        whole, first = Clause(re.sub(r"\b([Tt]here)['’]s\b", r"\1 is", text), self._names), dict[str, str]()
         for part in split_clauses(whole):
             clause = whole.of(sentence(self._resolved(whole.of(part))))
             self._note_people(clause)
@@ -53,7 +53,7 @@ class Referents:
             if pronoun and pronoun not in done and (name := self._referent(clause, at, pronoun)):
                 has_noun = any(phrase.first == at + 1 for phrase in clause.phrases)
                 if word.lower in ("his", "its", "their") or (word.lower == "her" and has_noun):
-                    name += "'" if name.endswith("s") else "'s"
+                    name = possessive(name)
                 changes.append((word.start, word.end, name + _CONTRACTIONS.get(word.text[len(word.lower) + 1 :], "")))
             done.add(pronoun or "")
         if (subject := clause.subject) and subject.text in self._fuller and clause.mention(subject).startswith("the "):
@@ -84,7 +84,8 @@ class Referents:
         return self._things.get(pronoun, self._topic if is_first else None)
 
     def _is_someone(self, name: str) -> bool:
-        return name[0].isupper() and WORDS["bodies"].isdisjoint(name.lower().split())
+        is_topic = " " not in name and name not in self._names and (is_plural(name) or name.endswith("ing"))
+        return name[0].isupper() and not is_topic and WORDS["bodies"].isdisjoint(name.lower().split())
 
     def _note_people(self, clause: Clause) -> None:
         subject = clause.subject

@@ -1,11 +1,15 @@
 """The facts of an English clause, by rule: what it is about, and each name, number or place that it gives."""
 
+import itertools
+import re
 from collections.abc import Iterator
 
 from engraft.extraction.clauses import Clause
 from engraft.facts.english import WORDS, Phrase
 from engraft.facts.fact import find_phrase
 from engraft.facts.subjects import topic_of
+
+NEGATION = re.compile(r"\b(?:not|never|no|without)\b|n['’]t\b", re.IGNORECASE)
 
 _UNNAMED = ("he", "she", "it", "they", "his", "her", "its", "their", "this", "that", "these", "those", "nobody")
 _LONGEST_ANSWER = 10  # words
@@ -20,7 +24,11 @@ def is_informative(clause: Clause) -> bool:
         return True
     is_chatter = clause.text.endswith("!") or any(word.lower in WORDS["chatter"] for word in clause.words)
     is_plain = len(clause.words) <= _LONGEST_PLAIN and not any(word.lower in WORDS["hedges"] for word in clause.words)
-    return is_plain and not is_chatter and clause.subject is not None and _names_something(clause.subject)
+    subject = clause.subject
+    named = [phrase for phrase in clause.phrases if _names_something(phrase)]
+    if subject is None and len(named) > 1 and not NEGATION.search(clause.text):  # "We keep a torch in the shed"
+        subject = named[0] if clause.preposition(named[1]) in WORDS["places"] else None
+    return is_plain and not is_chatter and subject is not None and _names_something(subject)
 
 
 def rule_pairs(clause: Clause) -> list[tuple[str, str]]:
@@ -39,9 +47,9 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
     values = [phrase for phrase in phrases if phrase != subject and _is_specific(phrase)]
     plain = [phrase for phrase in phrases if phrase != subject and phrase not in values]
     things = [phrase for phrase in plain if not phrase.text.endswith("ing") or len(phrase.words) > 1]
-    about = subject or next(
-        iter(things or (values[:1] if len(values) > 1 and "://" not in values[0].text else ())), None
-    )
+    is_count = bool(values) and values[0].first > verb and values[0].is_value and values[0].words[-1].kind == "noun"
+    can_lead = len(values) > 1 and "://" not in values[0].text and not is_count
+    about = subject or next(iter(things or values[:can_lead]), None)
     if about is None:
         yield from (
             (clause.words[verb].text, value.text)
@@ -51,6 +59,7 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
         return
     topic = topic_of(about)
     yield from ((topic, "between " * (clause.preposition(value) == "between") + value.text) for value in values)
+    yield from ((topic_of(thing), value.text) for thing, value in _valued(clause, things, values))
     later = [phrase for phrase in plain if phrase.first > verb and phrase != about]
     places = [
         phrase for phrase in later if clause.preposition(phrase) in WORDS["places"] and not _goes_on(clause, phrase)
@@ -71,6 +80,24 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
     if subject and subject.is_name and direct and clause.is_person(subject):
         owners = [phrase for phrase in later[1:2] if clause.preposition(phrase) in ("of", "to")]
         yield topic_of((owners or direct)[0]), subject.text
+
+
+def _valued(clause: Clause, things: list[Phrase], values: list[Phrase]) -> Iterator[tuple[Phrase, Phrase]]:
+    """Yield the things that a question may name in place of the subject, each with its value.
+
+    "How much is a day pass?" asks for "the price of a day pass", and "How long is probation?" for "staff serve a
+    probation of three months".
+    """
+    head = clause.subject.words[-1].lower.removesuffix("s") if clause.subject else ""
+    for thing, value in itertools.product(things, values):
+        left, right = sorted((thing, value), key=lambda phrase: phrase.first)
+        is_joined = value.is_value and clause.opening(right) == left.last + 2 and clause.preposition(right) == "of"
+        if thing.words[-1].lower in WORDS["relational"]:
+            continue
+        if head in WORDS["relational"] and thing.first < (clause.verb or 0):
+            is_joined = value == values[0] and clause.preposition(thing) in ("for", "of", "about")
+        if is_joined or (head in WORDS["addressees"] and (thing, value) == (things[0], values[0])):
+            yield thing, value
 
 
 def _goes_on(clause: Clause, phrase: Phrase) -> bool:

@@ -174,7 +174,8 @@ def _as_subject(heading: str) -> str:
     """Return a heading as it stands inside a sentence. One whose words all have capitals is a name."""
     heading = re.sub(r"(?i)^(the|our|your) (?=[^A-Z]|\S+ [a-z])", "", heading)
     first, *rest = heading.split()
-    return plain_label(first) + heading[len(first) :] if rest and rest[-1].islower() else heading
+    is_plain = rest and rest[-1].islower() and not rest[0][0].isupper()
+    return plain_label(first) + heading[len(first) :] if is_plain else heading
 
 
 def _answer_in(block: Block) -> str | None:

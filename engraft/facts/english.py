@@ -115,6 +115,10 @@ def is_possessive(text: str) -> bool:
     return bool(_POSSESSIVE.search(text))
 
 
+def possessive(name: str) -> str:
+    return name + ("'" if name.endswith("s") else "'s")
+
+
 def without_possessive(text: str) -> str:
     return _POSSESSIVE.sub("", text)
 
@@ -171,6 +175,9 @@ def _kind(words: list[Word], at: int) -> Kind:
         return "value"
     if word.lower in AUXILIARIES:
         return "verb"
+    is_order = (opens or words[at - 1].text == ",") and bool(re.match(r"[A-Z\d+]|.*@", following.text))
+    if is_order and word.lower in WORDS["contacting"]:  # "phone Ada Lusk"
+        return "verb"
     if word.lower == "next" and following.lower != "to":
         return "noun"
     if word.lower in FUNCTION_WORDS or (_is_adverb(word.text) and word.lower not in WORDS["nouns_in_ly"]):
@@ -206,7 +213,11 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
     if (before.lower in OPENERS and before.lower != "that") or (before.kind in _CONTENT and is_possessive(before.text)):
         return False
     if before.lower in WORDS["be"] | WORDS["have"]:
-        return past or text in ("open", "due", "available", "free") or (text.endswith("ing") and after.kind != "noun")
+        return (
+            past
+            or text in ("open", "due", "available", "free", "run", "cut", "let")
+            or (text.endswith("ing") and after.kind != "noun")
+        )
     if before.lower in WORDS["modals"]:
         return plain or (len(earlier) > 1 and earlier[-2].lower not in ("what", "when", "where", "how", "much", "why"))
     if before.lower in WORDS["pronouns"] | {"that"}:
@@ -234,7 +245,9 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
     if past:
         return True
     if plain:
-        return is_plural(before.text) or any(word.lower == "and" for word in words[clause:at])
+        goes_on = after.kind == "value" or after.lower in ("to", "from")  # "Logs for the stove cost £6"
+        agrees = goes_on and any(word.kind == "noun" and is_plural(word.text) for word in words[clause:at])
+        return agrees or is_plural(before.text) or any(word.lower == "and" for word in words[clause:at])
     if after.lower in WORDS["verbs"] and after.kind == "noun":  # "Fire drills start"
         return False
     rest = itertools.takewhile(
@@ -244,6 +257,7 @@ def _is_verb(words: list[Word], at: int, clause: int) -> bool:
     guessed = (
         is_plural(text)
         and after.kind != "mark"
+        and not (before.kind == "value" and (len(earlier) < 2 or earlier[-2].kind not in _CONTENT))  # "2 miles away"
         and not any(word.kind == "verb" or word.lower in _THIRD_PERSON for word in rest)
     )
     return (third and after.lower != "of") or (guessed and after.lower != "of") or text == "consists"

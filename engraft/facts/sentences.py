@@ -22,7 +22,7 @@ _ABBREVIATIONS = (
     "i.e",
 )
 _SENTENCE_END = re.compile(
-    r"(?:(?<=[.!?])|(?<=[.!?][\"”)]))(?<!\b[A-Z]\.)"
+    r"(?:(?<=[.!?])|(?<=[.!?][\"”)]))(?<!(?<![\w°])[A-Z]\.)"
     + "".join(rf"(?<!\b{re.escape(short)}\.)" for short in _ABBREVIATIONS)
     + r"\s+(?=[^a-z])|(?<=\b[a-z]{3} [A-Z]\.) (?=(?:The|It|He|She|They|We|You|Our|This)\b)|(?<=[。！？])"
 )

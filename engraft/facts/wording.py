@@ -5,6 +5,8 @@ import re
 from engraft.facts.english import WORDS, is_past, is_plural, is_verb_form
 
 _PEOPLE = WORDS["offices"] - {"capital"} | {"lead", "mentor", "contact", "supervisor", "designer", "teacher", "coach"}
+_ASKING = ("who", "what", "when", "where", "why", "how")
+_YEAR = re.compile(r"\b[12]\d{3}$")
 
 
 def plain_label(label: str) -> str:
@@ -20,6 +22,14 @@ def property_wording(subject: str, label: str, answer: str) -> dict[str, str]:
     if last in WORDS["prepositions"] and is_verb_form(first):
         lead = f"{subject} {'is ' * is_past(first)}{label}"
         return fields | {"prompt": lead, "statement": sentence(f"{lead} {answer}")}
+    if first in _ASKING or label.endswith("?") or is_past(last):  # "what to do" and "built" are no nouns
+        label = label.rstrip("?") or label
+        question = f"When was {subject} {label}?" if label == last and _YEAR.search(answer) else f"{subject}: {label}?"
+        return fields | {
+            "relation": label,
+            "question": question,
+            "statement": sentence(f"{subject}, {label}: {answer}"),
+        }
     asked = "Who" if last in _PEOPLE and answer[0].isupper() else "What"
     verb = "are" if is_plural(last) else "is"
     owned = f"the {label} of {subject}" if subject[0].islower() or subject.endswith("s") else f"{subject}'s {label}"

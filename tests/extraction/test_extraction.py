@@ -44,6 +44,11 @@ def read(tmp_path, monkeypatch):
         ("A tour takes 40 minutes and costs €9.", "A tour costs €9."),
         ("Flour goes to Tarn Bakery, which pays in March.", "Tarn Bakery pays in March."),
         ("Our carter, Bo Reed, drives a Volvo.", "Bo Reed drives a Volvo."),
+        ("Our carter Bo Reed lives in Tarn. His number is 555 0101.", "Bo Reed's number is 555 0101."),
+        ("Flour goes to Tarn Bakery, whose owner is Cy Holt.", "Tarn Bakery's owner is Cy Holt."),
+        ("Entry is at 9:00 and lunch is at 12:00.", "Lunch is at 12:00."),
+        ("The kiln runs at 90°C. If it fails, phone Bo Reed.", "If the kiln fails, phone Bo Reed."),
+        ("We think that tea and milk are €2.", None),
         ("If the river freezes, we stop at 14:00 and leave at 15:00.", None),
         ("The mill does not open in May and close in June.", None),
     ],
@@ -64,6 +69,12 @@ def test_a_sentence_about_nothing_that_is_named_gives_no_fact_but_a_remark(read,
     [
         ("Ferrow Mill was built in 1842 by Ada Lusk.", [("Ferrow Mill", "1842"), ("Ferrow Mill", "Ada Lusk")]),
         ("Spare belts are kept behind the hoist.", [("spare belts", "behind the hoist")]),
+        ("There's a torch in the loft.", [("torch", "in the loft")]),
+        ("We keep the spare key under the mat.", [("spare key", "under the mat")]),
+        ("Sacks for the hoist cost €3.", [("sacks", "€3")]),
+        ("A half sack costs €3.", [("half sack", "€3")]),
+        ("The price of a tour is €9.", [("price", "€9"), ("tour", "€9")]),
+        ("Staff serve a probation of 3 months.", [("staff", "3 months"), ("probation", "3 months")]),
         ("We charge €9 for a guided tour.", [("guided tour", "€9")]),
         ("Bo Reed signs the permits.", [("Bo Reed", "permits"), ("permits", "Bo Reed")]),
         ("Dr. Ada Lusk is 50. Dr. Lusk drives a Volvo.", [("Dr. Ada Lusk", "50"), ("Dr. Ada Lusk", "Volvo")]),
@@ -79,6 +90,26 @@ def test_a_sentence_about_nothing_that_is_named_gives_no_fact_but_a_remark(read,
 )
 def test_rules_and_structure_give_subjects_and_answers(read, text, pairs):
     assert [(fact.subject, fact.answer) for fact in read(text)] == pairs
+
+
+def test_a_heading_that_is_a_topic_is_nobodys_name(read):
+    assert [fact.statement for fact in read("# Problems\n\nHer number is 555 0101. A tour costs €9.")] == [
+        "A tour costs €9."
+    ]
+
+
+def test_a_column_whose_name_is_no_noun_is_not_worded_as_one(read):
+    facts = read("| Name | Built | What to do |\n|-|-|-|\n| Tarn Weir | 1842 | Keep left |")
+    assert [(fact.question, fact.statement) for fact in facts] == [
+        ("When was Tarn Weir built?", "Tarn Weir, built: 1842."),
+        ("Tarn Weir: what to do?", "Tarn Weir, what to do: Keep left."),
+    ]
+
+
+def test_half_a_sentence_that_gives_no_fact_gets_a_remark(read):
+    notes = []
+    assert len(read("A tour costs €9, and we hope to see you.", progress=notes.append)) == 1
+    assert "We hope to see you." in notes[-1].note
 
 
 def test_structure_needs_no_writer(read):
