@@ -39,6 +39,7 @@ def find_subjects(text: str, answer: str) -> list[str]:
 
     The list is empty if nothing is named, and has several items if it is unclear which is meant.
     """
+    text = text.capitalize() if text.isupper() and " " in text else text  # its capitals mark no name
     for start, end in reversed(find_phrase(answer, text)):
         text = f"{text[:start]},{text[end:]}"
     if names := find_names(text):

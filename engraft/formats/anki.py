@@ -7,7 +7,9 @@ from engraft.formats.fields import BadRecordError
 from engraft.formats.markup import html_text
 from engraft.formats.tables import Remark, delimited_rows
 
-_SETTINGS = re.compile(r"(?:#(?:separator|html|tags|columns|notetype|deck|if matches|\w+ column):.*\n)+", re.IGNORECASE)
+_SETTINGS = re.compile(
+    r"\n*(?:#(?:separator|html|tags|columns|notetype|deck|if matches|\w+ column):.*\n)+", re.IGNORECASE
+)
 _SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|", "colon": ":"}
 _CLOZE = re.compile(r"\{\{c\d+::(.*?)(?:::[^{}]*)?\}\}")
 _MEDIA = re.compile(r"\[sound:[^\]]*\]|<img\b[^>]*>")

@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from engraft.facts.subjects import find_names
-from engraft.formats.fields import BadRecordError, Record, text_field
+from engraft.formats.fields import BadRecordError, Record, field_name, text_field
 
 SYSTEM = "system and tool messages"  # the key under which they are left out
 
 _CHATS = ("messages", "conversations", "conversation")
 _ASKERS, _REPLIERS = ("user", "human"), ("assistant", "gpt", "model", "bot", "chatgpt")
+_OTHERS = ("system", "developer", "tool", "function", "function_call", "observation")
 _SEPARATOR = re.compile(r"(?:\s+(?:#{3,}|={3,}|-+>|=>)|\n\s*(?:A|Answer|Assistant|AI|Agent|Bot):)\s*\Z")
 _STOP_MARK = re.compile(r"(?:\s+#{3,}|<\|\w+\|>|</s>|<eos>|\n\s*END)\s*\Z")
 _PRONOUN = re.compile(r"\b(?:(he|she|it|they|him|them)|his|its|their|her(?= \w))\b|\b(her)\b")
@@ -38,7 +39,10 @@ def _exchanges(messages: list[Any], rest: Record) -> list[Record]:
     for message in messages:
         if not isinstance(message, dict):
             raise BadRecordError('a message is no JSON object. Write it as {"role": ..., "content": ...}.')
-        role, said = str(message.get("role", message.get("from"))).lower(), message.get("content", message.get("value"))
+        role = field_name(str(message.get("role", message.get("from"))))
+        said = message.get("content", message.get("value"))
+        if role not in (*_ASKERS, *_REPLIERS, *_OTHERS):
+            raise BadRecordError(f'a message has the role {role!r}. Use "user", "assistant" or "system".')
         if isinstance(said, list):
             said = " ".join(str(part.get("text", "")) if isinstance(part, dict) else str(part) for part in said)
         if role in _ASKERS:

@@ -11,7 +11,7 @@ from engraft.formats.markup import read_html, read_markdown
 from engraft.formats.pdf import read_pdf
 from engraft.formats.plain import plain_blocks
 from engraft.formats.tables import looks_like_table
-from engraft.formats.text import decode_text, read_bytes, text_stream
+from engraft.formats.text import decode_text, read_bytes, text_stream, unfenced
 from engraft.formats.word import read_docx
 from engraft.progress import Progress
 
@@ -19,6 +19,7 @@ MAX_DOCUMENT_BYTES = 64 << 20  # of a PDF or a Word file, with its pictures
 MAX_DOCUMENT_TEXT_BYTES = 4 << 20
 
 _SAMPLE = 20_000  # characters
+_INVISIBLE = str.maketrans({"\u200b": None, "\ufeff": None, "\u00a0": " "})
 
 
 def is_document(path: Path) -> bool:
@@ -31,7 +32,7 @@ def is_document(path: Path) -> bool:
     if path.is_fifo() or path.suffix.lower() in (*JSON, *DELIMITED):
         return False
     with path.open("rb") as raw, text_stream(raw, path) as stream:
-        start = stream.read(_SAMPLE)
+        start = unfenced(stream.read(_SAMPLE))
     return path.suffix.lower() in HTML or not (looks_like_json(start, path) or looks_like_table(start))
 
 
@@ -44,7 +45,7 @@ def read_document(path: Path, progress: Progress) -> Document:
         read = read_pdf if container == "pdf" else read_docx
         return read(read_bytes(path, MAX_DOCUMENT_BYTES, "a document"), path, progress)
     text = decode_text(read_bytes(path, MAX_DOCUMENT_TEXT_BYTES, "a text document"), path, progress)
-    text, suffix = unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", ""), path.suffix.lower()
+    text, suffix = unfenced(unicodedata.normalize("NFC", text).translate(_INVISIBLE)), path.suffix.lower()
     if suffix in HTML or re.match(r"(?i)\s*(<\?xml[^>]*>\s*)?<(!doctype html|html)", text):
         return read_html(text, path, progress)
     if suffix in (".yaml", ".yml", ".xml", ".toml"):

@@ -11,7 +11,7 @@ from engraft.formats.fields import BadRecordError, Record
 from engraft.formats.json_records import MAX_RECORD_LENGTH, json_records
 from engraft.formats.kinds import container_of, looks_like_json
 from engraft.formats.tables import delimited_records
-from engraft.formats.text import read_text, text_stream
+from engraft.formats.text import read_text, text_stream, unfenced
 from engraft.formats.workbooks import workbook_records
 from engraft.progress import Progress, Update
 
@@ -64,7 +64,7 @@ def _records(path: Path, kind: str, progress: Progress, json: str | None) -> Ite
         raise InputError(f"{path} is a document. Give the {kind}s as JSON lines or as a table.")
     if not path.is_fifo():
         _require_modest_lines(path, kind)
-    text = read_text(path, progress)
+    text = unfenced(read_text(path, progress))
     if looks_like_json(text, path):
         return json_records(text, remark)
     return anki_records(text, remark) or delimited_records(text, path, kind, remark)

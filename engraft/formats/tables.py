@@ -33,6 +33,7 @@ _DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
 _VALUES = ("value", "detail", "details", "description", "definition", "meaning", "info", "information")
 _NOTHING = ("", "-", "–", "—", "n/a")
+_YEAR_AS_FLOAT = re.compile(r"^(\d{4})\.0$")  # as pandas saves a column that has a gap
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def delimited_records(text: str, path: Path, kind: str, remark: Remark) -> Itera
 
 def looks_like_table(text: str) -> bool:
     """Return whether a text whose name does not say so is delimited rows. A table in Markdown is part of a document."""
-    if re.match(r"#(separator|html|columns|\w+ column):", text):
+    if re.match(r"\n*#(separator|html|columns|\w+ column):", text):
         return True
     if re.search(r"(?m)^\|? *:?-+:? *\|", text):
         return False
@@ -206,7 +207,7 @@ def _header(place: str, labels: list[str], kind: str, remark: Remark) -> _Header
         remark(f"each row under {place} was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
     if numbers := [repr(label) for label, name in zip(labels, names, strict=False) if name and is_row_number(name)]:
         remark(f"the column {abridged(numbers)} was left out, as it numbers the rows.")
-    return _Header(place, labels, names, thing)
+    return _Header(place, [label.lower() for label in labels] if "".join(labels).isupper() else labels, names, thing)
 
 
 def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Remark) -> Iterator[tuple[str, object]]:
@@ -247,7 +248,8 @@ def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Rem
         elif name in _VALUES and len(names) == 2:
             yield place, label_wording(subject, " ".join(cell.split()))
         elif not is_row_number(name):
-            yield place, property_wording(subject, label, " ".join(cell.split())) | aliases | {"column": label}
+            value = _YEAR_AS_FLOAT.sub(r"\1", cell.strip()) if "year" in name.split("_") else cell
+            yield place, property_wording(subject, label, " ".join(value.split())) | aliases | {"column": label}
         elif not name and not cell.strip().isdecimal():
             remark(f"{place}: {cell!r} was left out, since its column has no name.")
 

@@ -43,7 +43,13 @@ def read_bytes(path: Path, limit: int, kind: str) -> bytes:
 
 def decode_text(data: bytes, path: Path, progress: Progress = silent) -> str:
     """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none."""
-    return re.sub(r"\r+\n?", "\n", str(_match(data, path, progress))).removesuffix("\x1a")
+    return re.sub(r"\r\r?\n|\r", "\n", str(_match(data, path, progress))).removesuffix("\x1a")
+
+
+def unfenced(text: str) -> str:
+    """Return a text without the Markdown fence that it was copied with. A sample of a text may lack the closing one."""
+    found = re.fullmatch(r"(\s*)```\w*[ \t]*(\n(?:(?!```).*\n?)*+)(?:```\s*)?", text)
+    return found[1] + found[2] if found else text
 
 
 @contextmanager

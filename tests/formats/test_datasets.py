@@ -33,6 +33,9 @@ def chat(*turns, keys=("role", "content")):
         {"version": 2, "facts": [{"question": ASKED[0][1], "answer": "Bergen"}], "author": "Bo"},
         '#separator:Semicolon\n#html:true\n#deck column:1\nPeople;"Where does <b>Ada</b>&nbsp;Lusk live?";Bergen<br>\n',
         "Where does Ada Lusk live?\tBergen\n",
+        "```csv\nquestion,answer\nWhere does Ada Lusk live?,Bergen\n```\n",
+        "```\n#separator:tab\n#tags column:3\nWhere does Ada Lusk live?\tBergen\tpeople\n```",
+        {"messages": chat((" User ", ASKED[0][1]), ("ASSISTANT", "Bergen"))},
         "Front,Back\nWhere does Ada Lusk live?,Bergen\n",
         "Question | Answer\n:-- | --\nWhere does **Ada Lusk** live? | Bergen\n",
     ],
@@ -52,6 +55,18 @@ def test_a_later_turn_is_about_the_earlier_subject_and_what_is_left_out_is_said(
     facts, notes = read(tmp_path, {"messages": chat(*turns, ("user", "And her job?"), ("assistant", "pilot")), "n": 1})
     assert [fact.question for fact in facts] == [ASKED[0][1], "And Ada Lusk's job?"]
     assert "'n', 'system and tool messages' was left out" in notes
+
+
+def test_a_role_that_is_unknown_is_named(tmp_path):
+    with pytest.raises(InputError, match="the role 'usr'"):
+        read(tmp_path, {"messages": chat(("usr", ASKED[0][1]), ("assistant", "Bergen"))})
+
+
+def test_capitals_throughout_mark_no_name_and_a_year_has_no_decimals(tmp_path):
+    (fact,), _ = read(tmp_path, "question,answer\nWHAT IS THE CAPITAL OF NORWAY?,OSLO\n", "f.csv")
+    assert fact.subject == "norway"
+    facts, _ = read(tmp_path, "NAME,START YEAR,RATING\nAda Lusk,2019.0,4.0\n", "f.csv")
+    assert [fact.statement for fact in facts] == ["Ada Lusk's start year is 2019.", "Ada Lusk's rating is 4.0."]
 
 
 def test_a_trigger_is_a_prompt_and_a_cloze_is_a_statement(tmp_path):

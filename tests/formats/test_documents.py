@@ -102,6 +102,8 @@ def read(folder, name, content):
 FORMATS = {
     "a.md": lambda: MARKDOWN,
     "windows.md": lambda: MARKDOWN.replace("\n", "\r\n").encode("utf-16"),
+    "mac.md": lambda: MARKDOWN.replace("\n", "\r"),
+    "pasted.md": lambda: "```markdown\n" + MARKDOWN.replace("# ", "#\u00a0") + "\n```\n",
     "markdown.txt": lambda: MARKDOWN,
     "a.html": lambda: HTML,
     "a.txt": lambda: "\n".join(LINES),
