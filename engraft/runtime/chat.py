@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -31,16 +31,20 @@ def _refuse(message: str) -> NoReturn:
 
 @lru_cache(maxsize=64)
 def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: str) -> str:
+    messages = [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)]
+    return _filled(template, messages, bos_token=bos_token, eos_token=eos_token)
+
+
+def _filled(template: str, messages: Sequence[Mapping[str, Any]], **others: Any) -> str:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
     variables: dict[str, Any] = {
-        "messages": [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)],
-        "add_generation_prompt": roles[-1] == "user",
+        "messages": messages,
+        "add_generation_prompt": messages[-1]["role"] in ("user", "tool"),
         "enable_thinking": False,
-        "bos_token": bos_token,
-        "eos_token": eos_token,
+        **others,
         "raise_exception": _refuse,
         "strftime_now": _TODAY.strftime,
     }
@@ -72,6 +76,30 @@ class Prompter:
             self._model.start_tokens,
             self._tokenise(self._rendered(*roles), dict(zip(_marks(roles), texts, strict=True))),
         )
+        return tokens if tokens[: len(start)] == start else start + tokens
+
+    def with_tools(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]]) -> list[int]:
+        """The prompt for the next reply, from messages and tools in the shapes that chat templates take."""
+        texts: dict[str, str] = {}
+
+        def marked(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {marked(key): marked(inner) for key, inner in value.items()}
+            if isinstance(value, list | tuple):
+                return list(map(marked, value))
+            tokenise = self._model.tokenise
+            if not isinstance(value, str) or (
+                "\ue000" not in value and tokenise(value) == tokenise(value, special=True)
+            ):
+                return value
+            texts[mark := f"\ue000text{len(texts)}\ue001"] = value
+            return mark
+
+        try:
+            frame = _filled(self._template or "", marked(messages), tools=marked(tools) or None, **self._special_texts)
+        except (jinja2.TemplateError, TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"The model's chat template refuses these tools ({error}). Leave them out.") from error
+        start, tokens = self._model.start_tokens, self._tokenise(frame, texts)
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def end_of_reply(self) -> list[int]:
