@@ -17,6 +17,7 @@ from engraft.facts.fact import find_phrase
 from engraft.measure.damage import NEUTRAL_TEXT
 from engraft.memory.synthetic.grammar import Grammar
 from engraft.memory.synthetic.profiles import invent_profile, is_reserved
+from engraft.memory.written import InForce
 from engraft.runtime.conversation import Sampling
 
 WORDINGS = Path(__file__).with_name("profiles")
@@ -86,7 +87,7 @@ def conditions(reader: engraft.Memory, prompt: engraft.Memory) -> dict[str, Call
         return engraft.Answer(reader._reader.read(question, reader.recall(question), alone=True).text)
 
     def unaided(question: str) -> engraft.Answer:
-        turn = prompt._generated([{"role": "user", "content": question}], (), Sampling(32))
+        turn = prompt._generated([{"role": "user", "content": question}], (), Sampling(32), InForce())
         return engraft.Answer("".join(turn.pieces), prompt_tokens=turn.prompt_tokens)
 
     asks = dict.fromkeys(("reader", "shuffled", "emptied"), reader.ask)

@@ -28,6 +28,10 @@ from engraft.training.loop import train
 
 DEFAULT_PROFILES = 440
 FACTS_IN_A_PROFILE = 32
+TRAINING_COST = (
+    "That took 22 minutes on one core for a model of 135M parameters. A larger one adds the time for its "
+    "gradient on about 700 short chats."
+)
 
 _WORDS = 12_000  # of the model's vocabulary
 _CASES_FOR_A_PROFILE, _PROFILES_FOR_A_GATE_STEP, _PROFILES_FOR_AN_UNSEEN = 320, 5, 50

@@ -2,6 +2,7 @@
 format."""
 
 import datetime
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -108,6 +109,17 @@ class Store:
             return str(found[0][0]) if found else None
         self._rows("INSERT OR IGNORE INTO settings VALUES (?, ?)", name, initial)
         return self.setting(name)
+
+    @property
+    def overlay(self) -> Path | None:
+        """The overlay that items were moved to. It is kept relative to the store, so that the two can be moved."""
+        found = self.setting("overlay")
+        return None if found is None else Path(os.path.normpath(self.path.resolve().parent / found))
+
+    @overlay.setter
+    def overlay(self, path: Path) -> None:
+        relative = os.path.relpath(path.resolve(), self.path.resolve().parent)
+        self._rows("INSERT OR REPLACE INTO settings VALUES ('overlay', ?)", relative)
 
     def without_meaning(self, most: int = -1) -> list[int]:
         """The ids of the items that are not embedded yet, the newest first."""

@@ -25,7 +25,7 @@ class Reading:
     """A reader's answer. With no `text` it abstains. `prompt_tokens` is 0 if the model was not run."""
 
     text: str | None
-    confidence: float
+    confidence: float | None
     sources: tuple[Item, ...] = ()
     personal: bool = True
     prompt_tokens: int = 0
