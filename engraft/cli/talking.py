@@ -32,14 +32,16 @@ def serve(
 ) -> None:
     """Run llama-server with overlays, on loopback. Other options, such as --port, are passed on to it.
 
-    With --memory the server is engraft's own, which takes --host, --port, --api-key and --threads.
+    With --memory the server is engraft's own, which takes --host, --port, --api-key, --cors-origins, --parallel,
+    --ctx-size, --threads and --read-only.
     """
     if store is None:
         _become("llama-server", overlays, model, context.args)
     given = _own_options(context.args, model, "--memory", serving=True)
-    memory = memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads)
-    with memory, showing_progress() as progress:
-        engraft.serve_memory(memory, host=given.host, port=given.port, api_key=given.api_key, progress=progress)
+    origins = [origin.strip() for origin in given.cors_origins.split(",") if origin.strip()]
+    serving = {"host": given.host, "port": given.port, "api_key": given.api_key, "parallel": given.parallel}
+    with _open_memory(store, mode, reader, overlays, given) as memory, showing_progress() as progress:
+        engraft.serve_memory(memory, origins=origins, progress=progress, **serving)
 
 
 def chat(
@@ -53,11 +55,12 @@ def chat(
 ) -> None:
     """Chat in the terminal. Other options are passed on to llama-cli.
 
-    With --compare they are --threads, --gpu-layers and --rpc alone, and with --memory --threads.
+    With --compare they are --threads, --gpu-layers and --rpc alone, and with --memory --ctx-size, --threads and
+    --read-only.
     """
     if store is not None:
         given = _own_options([*context.args, *["--compare"] * compare], model, "--memory")
-        with memory_commands.open_memory(store, given.model, mode, reader, overlays or (), given.threads) as memory:
+        with _open_memory(store, mode, reader, overlays, given) as memory:
             memory_commands.converse(memory)
         return
     if not compare or not overlays:
@@ -70,6 +73,15 @@ def chat(
         converse(comparison)
 
 
+def _open_memory(
+    store: Path, mode: str, reader: Path | None, overlays: list[str] | None, given: argparse.Namespace
+) -> "engraft.Memory":
+    options = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
+    return with_progress(
+        engraft.Memory, store, given.model, mode=mode, reader=reader, overlay=overlays or (), **options
+    )
+
+
 def _own_options(arguments: list[str], model: str | None, mode: str, *, serving: bool = False) -> argparse.Namespace:
     """Parse those of the engine's options that still apply in a `mode` that does not run its tools."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
@@ -78,7 +90,12 @@ def _own_options(arguments: list[str], model: str | None, mode: str, *, serving:
     if mode == "--compare":
         parser.add_argument("-ngl", "--gpu-layers", type=int, choices=range(10_000), metavar="N")
         parser.add_argument("--rpc", default="")
+    else:
+        parser.add_argument("-c", "--ctx-size", type=int, default=4096)
+        parser.add_argument("--read-only", action="store_true")
     if serving:
+        parser.add_argument("--cors-origins", default="")
+        parser.add_argument("-np", "--parallel", type=int, default=4)
         parser.add_argument("--host", default="127.0.0.1")
         parser.add_argument("--port", type=int, default=8080)
         parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY", ""))
