@@ -91,13 +91,15 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Answer a question from the store, and show the items that the answer came from."""
-    with open_memory(store, model, mode, reader, [], threads) as memory:
+    with with_progress(engraft.Memory, store, model, mode=mode, reader=reader, threads=threads) as memory:
         answer = memory.ask(question)
     if as_json:
         say_json(answer.as_dict())
         return
     say("I don't know." if answer.answer is None else answer.answer)
     _say_items(answer.sources)
+    if answer.answer and answer.basis == "overlay":
+        say("  (from the overlay)")
 
 
 @app.command()
@@ -134,6 +136,7 @@ def consolidate(
     facts: Annotated[Path | None, typer.Option(help="A file to keep the facts in, to edit and sync.")] = None,
     reader: Reader = None,
     writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It finds the facts in the items.")] = None,
+    move: Annotated[bool, typer.Option("--move", help="Erase the items that the overlay then answers for.")] = False,
     seed: int = 0,
     threads: Threads = None,
     force: Force = False,
@@ -147,20 +150,21 @@ def consolidate(
         facts=facts,
         reader=reader,
         writer=writer,
+        move=move,
         seed=seed,
         threads=threads,
         force=force,
     )
     results.say_written(done.written)
+    if move:
+        say(f"Moved {_items(len(done.moved))}. {output} is now in force wherever {store} is used; keep them together.")
+        _say_items(done.moved)
+    if done.kept:
+        say("These stay in the store too, since they say more than one fact, correct an item, or failed a question:")
+        _say_items(done.kept)
     if done.skipped:
         say("These were left out, since they name no subject before their answer, or a later item corrects them:")
         _say_items(done.skipped)
-
-
-def open_memory(
-    store: Path, model: str, mode: str, reader: Path | None, overlays: Sequence[str], threads: int | None
-) -> Memory:
-    return with_progress(engraft.Memory, store, model, mode=mode, reader=reader, overlay=overlays, threads=threads)
 
 
 def converse(memory: Memory) -> None:
@@ -173,6 +177,8 @@ def converse(memory: Memory) -> None:
         sys.stdout.flush()
         for item in answer.sources:
             remark(f"  [{item.id}] {item.text}")
+        if answer.basis == "overlay":
+            remark("  (from the overlay)")
         history.append({"role": "assistant", "content": answer.answer or ""})
 
 

@@ -172,9 +172,9 @@ def test_an_interrupted_training_goes_on_to_the_same_bytes(tmp_path, embedder, m
             train(name)
 
 
-def test_a_missing_foreign_or_damaged_reader_is_refused(store, reader, small, tmp_path):
+def test_a_foreign_or_damaged_reader_is_refused(store, reader, small, tmp_path):
     (tmp_path / "cut").write_bytes(reader.read_bytes()[:-9])
-    for given, phrase in ((None, "memory train"), (reader, "is a reader for"), (tmp_path / "cut", "damaged")):
+    for given, phrase in ((reader, "is a reader for"), (tmp_path / "cut", "damaged")):
         with pytest.raises(engraft.InputError, match=phrase):
             engraft.Memory(store, small("llama")[1], reader=given)
 
@@ -209,3 +209,22 @@ def test_consolidating_gives_an_overlay_that_answers_without_the_store(tmp_path,
     assert [item.id for item in done.skipped] == [1, 2]
     scores = engraft.evaluate(done.written.path)
     assert scores.exact > 0.7 > scores.base_exact
+
+
+def test_moving_leaves_no_gap_for_a_memory_that_is_open_and_keeps_what_was_moved_before(tmp_path, reader):
+    store, overlay, answers = tmp_path / "s", tmp_path / "o.ovl", []
+    notes = ["The instrument of Orla Venn is cello.", "The pet of Milo Tarberg is gecko, and he is tall."]
+    engraft.add_memories(store, texts=notes, embedder="none")
+    with engraft.Memory(store, MODEL, reader=reader) as memory:
+
+        def ask(_=None):
+            answers.append(memory.ask("What is the instrument of Orla Venn?"))
+
+        done = engraft.consolidate(store, MODEL, overlay, reader=reader, move=True, progress=ask)
+        assert ([item.id for item in done.moved], engraft.list_memories(store)) == ([1], list(done.kept))
+        engraft.consolidate(store, MODEL, overlay, reader=reader, force=True)
+        ask()
+    assert all("cello" in answer.answer for answer in answers)
+    assert (answers[0].basis, answers[-1].basis) == ("reader", "overlay")
+    with pytest.raises(engraft.InputError, match="were moved to"):
+        engraft.consolidate(store, MODEL, tmp_path / "other.ovl", reader=reader, move=True)
