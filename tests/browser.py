@@ -1,5 +1,6 @@
 """A real browser for the pages' tests."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -14,6 +15,7 @@ def browser_page(address):
     """Yields the page at a server's address. A script's error, a breach of its policy or a request elsewhere fails."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
+        assert not os.environ.get("CI"), "CI must install Chromium"
         pytest.skip("needs Chromium on PATH")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
         page, faults = browser.new_page(), []

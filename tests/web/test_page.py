@@ -1,5 +1,7 @@
 from playwright.sync_api import expect
 
+from engraft import add_memories
+from engraft.api.demo import DEMO_FILES
 from engraft.web.page import page_arguments
 from tests.browser import ask, browser_page
 from tests.commands import ENGRAFT, server
@@ -20,6 +22,15 @@ def test_the_address_of_engraft_serve_gives_a_chat_even_behind_an_api_key(demo):
         assert (base := turn.locator(".base p").inner_text()) and answer not in base
         page.reload()
         expect(page.locator(".overlay p")).to_contain_text(answer)
+
+
+def test_a_memorys_reply_shows_its_source(tmp_path, reader):
+    add_memories(tmp_path / "s", texts=["My garage code is 7741."], embedder="none")
+    command = (*ENGRAFT, "serve", "--memory", tmp_path / "s", "--model", DEMO_FILES / "model.gguf", "--reader", reader)
+    with server(*command) as post, browser_page(post.url) as page:
+        turn = ask(page, "What is my garage code?")
+        assert "7741" in turn.locator(".overlay p").inner_text()
+        expect(turn.locator(".sources li")).to_have_text(["[1] My garage code is 7741."])
 
 
 def test_a_page_of_the_users_own_is_left_in_place(monkeypatch):

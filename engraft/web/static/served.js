@@ -47,6 +47,7 @@ async function complete(side) {
   };
   for await (const event of events(await request("v1/chat/completions", body, running.signal))) {
     if (event.error) throw new Error(event.error.message);
+    if (side === "overlay" && event.sources) turn.sources = event.sources;
     turn[side] += event.choices[0]?.delta.content ?? "";
     if (event.choices[0]?.finish_reason === "length") turn[side] += " …";
     draw();
@@ -82,8 +83,15 @@ async function describeServer() {
   byId("comparing").hidden = !hasOverlays;
 }
 
+/** The items of a memory store that a reply came from. */
+function sourceList(turn) {
+  const items = (turn.sources ?? []).map((item) => element("li", { dir: "auto" }, `[${item.id}] ${item.text}`));
+  return items.length > 0 && element("ul", { className: "sources", ariaLabel: "Sources" }, ...items);
+}
+
 const show = chatPanel({
   ask,
+  notes: sourceList,
   stop: () => running.abort(),
   clear() {
     turns = [];
