@@ -33,3 +33,6 @@ function(engraft_add_variants)
 endfunction()
 
 cmake_language(DEFER CALL engraft_add_variants)
+
+# A source build defines this everywhere. With it, a compiler cache shares the objects of the two builds.
+add_compile_definitions(GGML_BACKEND_SHARED)
