@@ -1,8 +1,8 @@
 """python -m benchmarks.handbooks extraction|chat [--handbooks NAME ...] [--writer W] [--model M] [--json FILE]
 
 NAME.md is a handbook, and NAME.jsonl lists its facts: what each is `about`, what its answer must hold (`need`, all
-regular expressions) and a `question`. Only the clinic's is for tuning. verdicts.json holds model-labelled verdicts on
-extracted facts that are not true to the text, and the list of all that were read.
+regular expressions) and a `question`. Those of HELD_OUT are never for tuning. verdicts.json holds a model-labelled
+verdict on each extracted fact: whether it is true to the text.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from engraft.runtime.generate import generate
 from engraft.runtime.model import Model
 
 FOLDER = Path(__file__).parent
-HELD_OUT = ("sailing", "studio")
+TUNING, HELD_OUT = ("clinic", "sailing", "studio"), ("pantry", "station")
 REPLY_TOKENS = 64
 
 
@@ -79,7 +79,7 @@ def chat(name: str, model: Path, writer: str | None, overlay: Path, threads: int
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("extraction", "chat"))
-    parser.add_argument("--handbooks", nargs="+", default=HELD_OUT, choices=("clinic", *HELD_OUT))
+    parser.add_argument("--handbooks", nargs="+", default=HELD_OUT, choices=(*TUNING, *HELD_OUT))
     parser.add_argument("--writer", help='By default, the default writer. "none" is for rules alone.')
     parser.add_argument("--model", type=Path, help="The model that the chat part writes to.")
     parser.add_argument("--overlays", type=Path, help="A folder that keeps the overlays. One that is there is used.")
