@@ -110,7 +110,7 @@ class Clause:
 
     def is_person(self, phrase: Phrase) -> bool:
         """Return whether a phrase looks like a person's name: it has a title, or two to four words and no article."""
-        if not phrase.is_name or phrase.is_value or " and " in phrase.text:
+        if not phrase.is_name or phrase.is_value or " and " in phrase.text or phrase.words[0].lower == "the":
             return False
         if phrase.words[0].lower.rstrip(".") in WORDS["titles"]:
             return True
@@ -179,7 +179,10 @@ def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | No
     second = next(
         word for word in clause.words[at + 1 :] if word.lower not in WORDS["adverbs"] or word is clause.words[-1]
     )
-    if second.kind != "verb":
+    if _is_unfinished(clause.words[:at]):
+        return None
+    is_shared = clause.subject is None and second.lower in WORDS["verbs"] and clause.words[at - 1].kind == "name"
+    if second.kind != "verb" and not is_shared:  # as the "we" is in "we buy rye from Tarn and keep sacks in Loft 2"
         following = clause.of(sentence(after))
         if not following.verb:
             return None
@@ -202,6 +205,15 @@ def _after_and(clause: Clause, at: int, after: str, has_comma: bool) -> str | No
         return None
     lead = clause.verb - (clause.words[clause.verb - 1].lower in WORDS["adverbs"])
     return f"{clause.text[: clause.words[lead].start]}{after}"
+
+
+def _is_unfinished(words: list[Word]) -> bool:
+    """Return whether words still wait for a verb, like "keeping it dry" or "a rule that bakers, carters"."""
+    if words[0].lower.endswith("ing") and len(words) > 1 and words[1].lower in OPENERS:
+        return not any(word.kind == "verb" for word in words[1:])
+    opened = [at for at, word in enumerate(words[:-1]) if word.lower in ("that", "which", "who") and at]
+    is_relative = bool(opened) and words[opened[-1] - 1].kind in ("noun", "name")
+    return is_relative and not any(word.kind == "verb" for word in words[opened[-1] :])
 
 
 def _without_asides(clause: Clause) -> Iterator[str]:

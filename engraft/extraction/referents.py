@@ -12,6 +12,7 @@ _PRONOUNS = {
     for forms in (("he", "him", "his"), ("she", "her"), ("it", "its"), ("they", "them", "their"))
     for form in forms
 }
+_NAMING = ("called", "named", "nicknamed")
 _CONTRACTIONS = {"s": " is", "re": " are", "ll": " will", "ve": " have"}
 # "It is easy to forget" and "it takes an hour to dry" are about nothing that was named.
 _EMPTY_IT = re.compile(
@@ -92,6 +93,7 @@ class Referents:
         named = [phrase for phrase in clause.phrases if clause.is_person(phrase) or phrase.text in self._people]
         if not named and not self._people:  # a pet, a ship or a first name
             named = [one for one in clause.phrases if one.is_name and not one.is_value and not clause.preposition(one)]
+        named += [one for one in clause.phrases if one.is_name and clause.words[one.first - 1].lower in _NAMING]
         for phrase in sorted(named, key=lambda phrase: phrase == subject):
             name = without_possessive(phrase.text)
             self._people = [*(other for other in self._people if other != name), name]
@@ -99,6 +101,12 @@ class Referents:
     def _things_in(self, clause: Clause) -> dict[str, str]:
         """Return what "it" and "they" would mean after a clause: its subject, or else a thing with "the" or a name."""
         things, subject = dict[str, str](), clause.subject
+        if subject and (same := _equal_of(clause)):
+            if clause.is_person(subject):  # her role is no thing
+                return things
+            if same.is_name and clause.words[same.first - 1].lower == "the":  # "the highlight is the Tarn Cup"
+                subject = same
+                things["it"] = clause.mention(same)
         aside = next((at for at, word in enumerate(clause.words) if word.lower == "which"), len(clause.words))
         for phrase in (phrase for phrase in clause.phrases if phrase.first < aside and (clause.verb or 0) < aside):
             is_definite = clause.mention(phrase).startswith("the ") and clause.words[phrase.first - 1].lower == "the"
@@ -117,10 +125,18 @@ class Referents:
         return things
 
 
+def _equal_of(clause: Clause) -> Phrase | None:
+    """Return the B of a clause that says "A is B"."""
+    if clause.verb is None or clause.words[clause.verb].lower not in WORDS["be"]:
+        return None
+    return next((phrase for phrase in clause.phrases if clause.opening(phrase) == clause.verb + 1), None)
+
+
 def _pronoun_for(clause: Clause, phrase: Phrase) -> str | None:
     if clause.is_person(phrase) or phrase.words[-1].kind == "value":
         return None
-    return "they" if is_plural(phrase.words[-1].text) and not phrase.is_name else "it"
+    are_several = " and " in phrase.text if phrase.is_name else is_plural(phrase.words[-1].text)
+    return "they" if are_several else "it"
 
 
 def _owner_or_all(clause: Clause, phrase: Phrase) -> str:

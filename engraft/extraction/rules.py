@@ -80,6 +80,8 @@ def _pairs(clause: Clause) -> Iterator[tuple[str, str]]:
     if subject and subject.is_name and direct and clause.is_person(subject):
         owners = [phrase for phrase in later[1:2] if clause.preposition(phrase) in ("of", "to")]
         yield topic_of((owners or direct)[0]), subject.text
+    elif subject and subject.is_name and values and values[0].is_name and values[0].first == verb + 1:
+        yield topic_of(values[0]), subject.text
 
 
 def _valued(clause: Clause, things: list[Phrase], values: list[Phrase]) -> Iterator[tuple[Phrase, Phrase]]:

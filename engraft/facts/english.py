@@ -90,8 +90,18 @@ def words_of(sentence: str, names: Container[str] = ()) -> list[Word]:
 def phrases_of(sentence: str, words: list[Word]) -> list[Phrase]:
     """Return the noun phrases among a sentence's words. A name stays whole across "van", "de" and "of"."""
     inside = [word.kind in _CONTENT or joins_names(words, at) for at, word in enumerate(words)]
-    runs = (list(run) for flag, run in itertools.groupby(range(len(words)), inside.__getitem__) if flag)
+    runs: list[list[int]] = []
+    for at in itertools.compress(range(len(words)), inside):
+        is_count = words[at].lower in WORDS["numbers"] and words[at - 1].kind == "noun" and _is_rate(words[at:])
+        if runs and runs[-1][-1] == at - 1 and not is_count:  # "a fire drill", and then "twice a year"
+            runs[-1].append(at)
+        else:
+            runs.append([at])
     return [phrase_at(sentence, words, run[0], run[-1]) for run in runs]
+
+
+def _is_rate(words: list[Word]) -> bool:
+    return any(word.lower.removesuffix("s") in WORDS["periods"] | {"time"} for word in words[1:3])
 
 
 def phrase_at(sentence: str, words: list[Word], first: int, last: int) -> Phrase:
@@ -169,13 +179,13 @@ def _kind(words: list[Word], at: int) -> Kind:
         word.lower not in ("may", "march") or (capital and not opens)
     ):
         return "value"
-    if capital and not opens and word.lower != "i":
+    if (capital and not opens and word.lower != "i") or _is_brand(word.text):
         return "name"
     if re.search(r"\d|@|://|^#", word.text) or word.lower.partition("-")[0] in WORDS["numbers"]:
         return "value"
     if word.lower in AUXILIARIES:
         return "verb"
-    is_order = (opens or words[at - 1].text == ",") and bool(re.match(r"[A-Z\d+]|.*@", following.text))
+    is_order = (opens or words[at - 1].text == ",") and bool(re.match(r"[A-Z\d+]|.*@|(the|y?our)$", following.text))
     if is_order and word.lower in WORDS["contacting"]:  # "phone Ada Lusk"
         return "verb"
     if word.lower == "next" and following.lower != "to":
@@ -187,6 +197,12 @@ def _kind(words: list[Word], at: int) -> Kind:
     return (
         "name" if capital and ((named and word.lower not in WORDS["verbs"]) or not word.text[1:].islower()) else "noun"
     )
+
+
+def _is_brand(text: str) -> bool:
+    """Return whether a word is like "42floors", and unlike "42nd" or "42minutes"."""
+    found = re.fullmatch(r"\d+([a-z]{5,}?)s?", text)
+    return found is not None and found[1] not in WORDS["periods"]
 
 
 def _is_adverb(text: str) -> bool:

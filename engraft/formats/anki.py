@@ -39,6 +39,9 @@ def anki_records(text: str, remark: Remark) -> Iterator[tuple[str, object]] | No
         front, back, *_ = *fields, "", ""
         if deletions := _CLOZE.findall(front):
             records += [(place, {"statement": _CLOZE.sub(r"\1", front), "answer": answer}) for answer in deletions]
+        elif len(cells) == 1 and "separator" in settings and re.search(r"[\t,;]", front):
+            cure = f"Part them with what its first lines name ({named.strip()}), or correct #separator."
+            records.append((place, BadRecordError(f"its front and its back are not told apart. {cure}")))
         elif any(fields):
             records.append((place, {"question": front, "answer": back}))
         left_out += ["extra fields"] * any(fields[1 if deletions else 2 :])

@@ -13,7 +13,7 @@ MAX_NESTING = 64
 _BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//|```).*)*+")
 _WRAPPERS = ("facts", "probes", "data", "items", "records", "results", "memories", "notes", "examples", "rows")
 _FIRST_KEY, _NEXT_KEY = (re.compile(rf'\s*{mark}\s*"((?:[^"\\]|\\.)*)"\s*:\s*') for mark in (r"\{", ","))
-_CLOSE = re.compile(r"\s*\}[\s`]*\Z")
+_CLOSE = re.compile(r"[\s,]*\}[\s`]*\Z")
 _ARRAY = re.compile(r'\s*(\{\s*"(?:facts|probes|data|items|records)"\s*:\s*)?\[(?=\s*[{\]])', re.IGNORECASE)
 _NEXT_RECORD = re.compile(r"\n[ \t]*\{")
 # Numbers stay as they were typed: 1.50 is not 1.5. NaN is how pandas saves an empty cell.

@@ -11,7 +11,7 @@ Line = tuple[str, str]  # its place, and its text
 
 _BULLET = re.compile(r"\s*(?:[-*+–](?=\s)|[•◦▪●○■‣·\x7f\uf0b7\uf0a7]|(?P<number>\d{1,2})[.)](?=\s))\s*")
 _GAP = re.compile(r"\t+| {3,}")
-_SHORT_PAIR = re.compile(r"[^:\n]{1,30}: .{0,30}[^.,]")  # a list's entry whose bullet is only drawn
+_PAIR, _SHORT_PAIR = re.compile(r"[^:.\n]{1,30}: .*[^,]"), re.compile(r"[^:\n]{1,30}: .{0,30}[^.,]")
 _RULE = re.compile(r"[\s=_*+|-]{3,}")
 _WORDS_IN_A_CELL = 5  # on average. Columns with more are columns of prose
 
@@ -47,7 +47,7 @@ def _blocks(lines: list[Line]) -> Iterator[Block]:
             continue
         elif _is_heading(text, following) and not (isinstance(block, Paragraph) and goes_on):
             new = Heading(text.lstrip("# "), place, 2)
-        elif isinstance(block, Paragraph) and not (_SHORT_PAIR.fullmatch(block.text) and not text[0].islower()):
+        elif isinstance(block, Paragraph) and not _ends_entry(block.text, text):
             block = Paragraph(f"{block.text}\n{text}", block.place)
             continue
         else:
@@ -57,6 +57,12 @@ def _blocks(lines: list[Line]) -> Iterator[Block]:
         block = new
     if block:
         yield block
+
+
+def _ends_entry(text: str, following: str) -> bool:
+    """Return whether a text is a list's "label: value" whose bullet is only drawn, given the line that follows it."""
+    are_pairs = _PAIR.fullmatch(text) and _PAIR.fullmatch(following)
+    return bool(are_pairs or _SHORT_PAIR.fullmatch(text)) and not following[0].islower()
 
 
 def _cells(text: str) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ def own_cache(tmp_path, monkeypatch):
     "line",
     [
         "Here are four questions:",
-        "What does she keep?",
+        "What does the keeper keep?",
         "Does Orla Venn keep a gecko?",
         "A gecko lives with Orla Venn.",
         "Orla Venn loves her gecko, a fine gecko.",

@@ -32,6 +32,7 @@ def chat(*turns, keys=("role", "content")):
         {"prompt": "Where does Ada Lusk live? ->", "completion": " Bergen<|endoftext|>\n"},
         {"version": 2, "facts": [{"question": ASKED[0][1], "answer": "Bergen"}], "author": "Bo"},
         '#separator:Semicolon\n#html:true\n#deck column:1\nPeople;"Where does <b>Ada</b>&nbsp;Lusk live?";Bergen<br>\n',
+        '{\n"about": "us",\n"facts": [{"question": "Where does Ada Lusk live?", "answer": "Bergen"}],\n}',
         "Where does Ada Lusk live?\tBergen\n",
         "```csv\nquestion,answer\nWhere does Ada Lusk live?,Bergen\n```\n",
         "```\n#separator:tab\n#tags column:3\nWhere does Ada Lusk live?\tBergen\tpeople\n```",
@@ -74,6 +75,11 @@ def test_a_trigger_is_a_prompt_and_a_cloze_is_a_statement(tmp_path):
     assert (fact.subject, fact.prompt) == ("Ada Lusk", "Ada Lusk lives in")
     (fact,), _ = read(tmp_path, "#separator:tab\nAda Lusk lives in {{c1::Bergen::a town}}.\t\n", "f.txt")
     assert (fact.subject, fact.statement, fact.answer) == ("Ada Lusk", "Ada Lusk lives in Bergen.", "Bergen")
+
+
+def test_an_anki_export_that_was_saved_with_another_separator_is_told_so(tmp_path):
+    with pytest.raises(InputError, match=r"line 2: .*correct #separator"):
+        read(tmp_path, "#separator:tab\nWhere does Ada Lusk live?;Bergen\n", "f.txt")
 
 
 def test_a_bad_record_beside_other_keys_is_named_by_its_line(tmp_path):

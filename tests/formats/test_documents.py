@@ -121,6 +121,15 @@ def test_a_handbook_gives_the_same_facts_in_every_format(tmp_path, name):
     assert [fact.statement for fact in facts] == STATEMENTS
 
 
+def test_a_pdfs_labels_whose_bullets_are_only_drawn_stay_apart(tmp_path):
+    lines = ["Key pickup: the office, second door on the left", *LABELS]
+    assert [fact.subject for fact in read(tmp_path, "a.pdf", pdf(lines))[0]] == [
+        "key pickup",
+        "gate code",
+        "guest network",
+    ]
+
+
 def test_what_a_reader_leaves_out_is_said(tmp_path):
     assert "may be scanned: 2." in read(tmp_path, "a.pdf", pdf(LINES, []))[1]
     assert "navigation menus (1)" in read(tmp_path, "a.html", HTML)[1]
