@@ -13,6 +13,7 @@ from engraft.extraction.referents import Referents
 from engraft.extraction.rules import is_informative
 from engraft.extraction.structure import Found, Prose, read_structure
 from engraft.facts.english import WORDS, is_english, names_in
+from engraft.facts.fact import find_phrase
 from engraft.facts.sentences import sentences_of
 from engraft.facts.subjects import find_names
 from engraft.formats.blocks import Document
@@ -22,6 +23,7 @@ from engraft.formats.kinds import abridged
 from engraft.progress import Progress, Update
 
 _LONGEST_SENTENCE = 500  # characters
+_NAMED = re.compile(r"(?:The|Our) (?P<thing>[\w -]+) is (?:called|(?:nick|code)?named) (?P<name>[^,]+)\.")
 # A link's address is left to the passage, unless the sentence is there to give it.
 _ADDRESS = re.compile(r"(?<!\bhere)(?<!\blink)(?<!\bpage)(?<!\bform)(?<!site) \(https?://[^\s()]+\)")
 
@@ -68,7 +70,7 @@ def add_document_facts(
             found += [Found(record, part.sentence, part.place) for record in records]
             if not records:
                 barren.append(f"{part.place} ({part.clause.text[:40] + '…' * (len(part.clause.text) > 40)!r})")
-        _add(facts, _with_full_names(found), path, progress)
+        _add(facts, _with_given_names(_with_full_names(found)), path, progress)
         if barren:
             progress(Update(None, note=f"{path}: no fact was found in these sentences: {abridged(barren)}."))
 
@@ -129,6 +131,22 @@ def _with_full_names(found: list[Found]) -> list[Found]:
     return [
         replace(one, record=one.record | {"subject": full[short], "aliases": [short, *one.record.get("aliases", ())]})
         if isinstance(short := one.record.get("subject"), str) and short in full and "column" not in one.record
+        else one
+        for one in found
+    ]
+
+
+def _with_given_names(found: list[Found]) -> list[Found]:
+    """After "our mule is named Pip", give the other facts about the mule, or about Pip, both names."""
+    others: dict[str, str] = {}
+    for one in found:
+        if named := _NAMED.fullmatch(str(one.record.get("statement"))):
+            thing, name = named["thing"], named["name"]
+            others |= {thing: name, name: thing} if find_names(name) == [name] else {}
+    return [
+        replace(one, record=one.record | {"aliases": [*one.record.get("aliases", ()), other]})
+        if (other := others.get(str(one.record.get("subject"))))
+        and not find_phrase(other, str(one.record.get("statement")))
         else one
         for one in found
     ]

@@ -102,6 +102,11 @@ def test_rules_and_structure_give_subjects_and_answers(read, text, pairs):
     assert [(fact.subject, fact.answer) for fact in read(text)] == pairs
 
 
+def test_a_thing_and_the_name_that_it_is_given_are_aliases(read):
+    facts = read("Our mule is named Pip. He eats 2 kg a day. The mule was born in 2015.")
+    assert [(fact.subject, fact.aliases) for fact in facts] == [("mule", ()), ("Pip", ("mule",)), ("mule", ("Pip",))]
+
+
 def test_a_heading_that_is_a_topic_is_nobodys_name(read):
     assert [fact.statement for fact in read("# Problems\n\nHer number is 555 0101. A tour costs €9.")] == [
         "A tour costs €9."
