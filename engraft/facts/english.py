@@ -22,7 +22,8 @@ FUNCTION_WORDS = OPENERS.union(
 
 _TOKEN = re.compile(
     rf"(?i:{'|'.join(WORDS['titles'])})\.|[^\W\d_a-z]\.(?=\s*\w)(?:\w\.)*|https?://\S*[\w/]"
-    r"|[#@£$€¥+]?\w+(?:(?:[-–./@&+'’*]|(?<=\d)[,:](?=\d)|°)\w+)*(?:[%°]\w?|(?<=s)['’](?= \w))?|\S"
+    r"|(?:(?<![^\s(])[-−](?=[£$€¥]?\d))?"  # a minus sign
+    r"[#@£$€¥+]?\w+(?:(?:[-–./@&+'’*]|(?<=\d)[,:](?=\d)|°)\w+)*(?:[%°]\w?|(?<=s)['’](?= \w))?|\S"
 )
 _POSSESSIVE = re.compile(r"['’]s$|(?<=s)['’]$")
 _FOREIGN = WORDS["foreign"]
