@@ -9,37 +9,58 @@
 #include "llama-model.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <set>
 #include <stdexcept>
 
 struct llama_engram_capture {
-    std::shared_ptr<llama_engram_set> set = std::make_shared<llama_engram_set>();
-    std::unique_ptr<llm_graph_result> result;
-    ggml_backend_buffer_ptr           buffer;
-    std::vector<ggml_tensor *>        inputs;
+    std::shared_ptr<llama_engram_set>       set = std::make_shared<llama_engram_set>();
+    std::unique_ptr<llm_graph_result>       result;
+    std::unique_ptr<void, void (*)(void *)> memory = { nullptr, free };
+    ggml_backend_buffer_ptr                 buffer;
+    std::vector<ggml_tensor *>              inputs;
 };
 
 namespace {
 
+// As in the engine, an input that no node reads gets no memory, and so is not filled. Nor are the caller's own deltas.
+std::set<const ggml_tensor *> wanted_tensors(ggml_cgraph * graph) {
+    std::set<const ggml_tensor *> wanted;
+    for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
+        for (const ggml_tensor * source : ggml_graph_node(graph, i)->src) {
+            if (source && source->op == GGML_OP_NONE && strncmp(source->name, "engram.", 7) != 0) {
+                wanted.insert(source);
+            }
+        }
+    }
+    return wanted;
+}
+
 void allocate_inputs(llama_engram_capture & capture) {
     ggml_context * graph_ctx = capture.result->get_ctx();
-    ggml_backend_buffer_type_t host = ggml_backend_cpu_buffer_type();
-    const size_t alignment = ggml_backend_buft_get_alignment(host);
+    const size_t alignment = ggml_backend_buft_get_alignment(ggml_backend_cpu_buffer_type());
+    const auto   wanted    = wanted_tensors(capture.result->get_gf());
 
     size_t size = alignment;
     for (ggml_tensor * t = ggml_get_first_tensor(graph_ctx); t; t = ggml_get_next_tensor(graph_ctx, t)) {
         if (t->op == GGML_OP_NONE && !t->view_src) {
             capture.inputs.push_back(t);
-            size += GGML_PAD(ggml_nbytes(t), alignment);
+            size += wanted.count(t) ? GGML_PAD(ggml_nbytes(t), alignment) : 0;
         }
     }
-    capture.buffer.reset(ggml_backend_buft_alloc_buffer(host, size));
-    if (!capture.buffer) {
+    // The largest inputs are for embeddings, which are never given, and calloc's pages cost nothing until they are used.
+    capture.memory.reset(calloc(size + alignment, 1));
+    if (!capture.memory) {
         throw std::runtime_error("there is no memory for the graph's inputs");
     }
-    ggml_backend_buffer_clear(capture.buffer.get(), 0);
+    const uintptr_t start = GGML_PAD(reinterpret_cast<uintptr_t>(capture.memory.get()), alignment);
+    capture.buffer.reset(ggml_backend_cpu_buffer_from_ptr(reinterpret_cast<void *>(start), size));
     ggml_tallocr allocator = ggml_tallocr_new(capture.buffer.get());
     for (ggml_tensor * input : capture.inputs) {
-        ggml_tallocr_alloc(&allocator, input);
+        if (wanted.count(input)) {
+            ggml_tallocr_alloc(&allocator, input);
+        }
     }
 }
 

@@ -48,7 +48,6 @@ class Compiled:
         additions = {node.source(1).name: node for node in nodes if node.op == "ADD"}
         hooks = {site: additions[f"engram.{site}"] for site in sites}
         self._deltas = {site: replacements[hook.source(1)] for site, hook in hooks.items()}
-        self._inputs = {number: copy for number, copy in enumerate(inputs) if copy not in self._deltas.values()}
 
         self._first_stream, first = None, min(nodes.index(hook) for hook in hooks.values())
         stream = nodes[first].source(0)
@@ -81,6 +80,8 @@ class Compiled:
             self.gradients = dict(zip(sites, found, strict=True))
             results = [self.given, *self.gradients.values()]
         self.program = Program(graph, [*results, *self.routing.values()])
+        filled = {source for node in self.program.nodes for source in node.sources} - {*self._deltas.values()}
+        self._inputs = {number: copy for number, copy in enumerate(inputs) if copy in filled}
 
     def fill(self, capture: Capture, outputs: Sequence[int], feed: Feed) -> None:
         assign = self._graph.assign

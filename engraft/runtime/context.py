@@ -133,15 +133,18 @@ def engine_batch(batch: Batch) -> Iterator[Any]:
     api = library().bindings
     native = api.llama_batch_init(len(batch.tokens), 0, max(map(len, batch.sequences)))
     try:
-        native.n_tokens = len(batch.tokens)
-        outputs = set(batch.outputs)
+        native.n_tokens = count = len(batch.tokens)
+        outputs, ids = set(batch.outputs), native.seq_id
+        for field, values in (
+            (native.token, batch.tokens),
+            (native.pos, batch.positions),
+            (native.logits, [cell in outputs for cell in range(count)]),
+            (native.n_seq_id, [len(sequences) for sequences in batch.sequences]),
+        ):
+            ctypes.cast(field, ctypes.POINTER(field._type_ * count)).contents[:] = values
         for cell, sequences in enumerate(batch.sequences):
-            native.token[cell] = batch.tokens[cell]
-            native.pos[cell] = batch.positions[cell]
-            native.logits[cell] = cell in outputs
-            native.n_seq_id[cell] = len(sequences)
             for i, sequence in enumerate(sequences):
-                native.seq_id[cell][i] = sequence
+                ids[cell][i] = sequence
         yield native
     finally:
         api.llama_batch_free(native)
