@@ -75,9 +75,9 @@ def compare_with_cpu(model: Model, info: ModelInfo, sites: Sequence[str], thread
     errors = {
         "logits": _typical_error(tested.logits, exact.logits),
         "served_logits": _typical_error(served, exact.logits),
-        "gradient": _error(tested.gradient, exact.gradient),
+        "gradient": _high_error(tested.gradient, exact.gradient),
     }
-    rounding = *[_typical_error(rounded.logits, exact.logits)] * 2, _error(rounded.gradient, exact.gradient)
+    rounding = *[_typical_error(rounded.logits, exact.logits)] * 2, _high_error(rounded.gradient, exact.gradient)
     limits = {name: min(_LEAST + _TIMES_ROUNDING * own, _MOST) for name, own in zip(errors, rounding, strict=True)}
     return Agreement({name: error if math.isfinite(error) else None for name, error in errors.items()}, limits)
 
@@ -108,6 +108,13 @@ def _run(
 def _error(found: np.ndarray, wanted: np.ndarray) -> float:
     with np.errstate(all="ignore"):
         return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
+
+
+def _high_error(found: np.ndarray, wanted: np.ndarray) -> float:
+    """The error that nine cells in ten stay under. A table's gate is a square root, so at a rare cell, where that is
+    close to 0, the slightest rounding changes the gradient by half."""
+    errors = [_error(a, b) for a, b in zip(found, wanted, strict=True) if b.any()]
+    return float(np.quantile(errors, 0.9)) if np.isfinite(found).all() else math.nan
 
 
 def _typical_error(found: np.ndarray, wanted: np.ndarray) -> float:
