@@ -79,7 +79,7 @@ def originals(folder: Path) -> dict[str, bytes]:
     save_overlay(overlay, path)
     exchange.save_safetensors(overlay, path.with_suffix(".safetensors"))
     exchange.save_pleo(np.array(overlay.rows), row_deltas, path.with_suffix(".pleo"))
-    header = struct.pack("<8sHHIQQQQ72x", exchange.PLEPATCH_MAGIC, 1, 0, 8, 32, 34, 1, 2)
+    header = struct.pack("<8sHHIQQQQ80x", exchange.PLEPATCH_MAGIC, 1, 0, 8, 32, 34, 1, 2)
     path.with_suffix(".plepatch").write_bytes(header + b"{}" + struct.pack("<Q34x", 3))
     return {file.suffix: file.read_bytes() for file in sorted(folder.glob("original.*"))}
 

@@ -14,6 +14,7 @@ from engraft.api.demo import DEMO_FILES
 from engraft.files import replacing
 from engraft.runtime.library import library
 
+_MINIATURE = DEMO_FILES / "model.gguf"
 _POOL = 1024  # blocks that are quantised; a tensor is drawn from them, since quantising it would take hours
 _CHUNK = 1 << 18  # blocks that are drawn at a time
 
@@ -53,12 +54,16 @@ def small_shapes(type: str) -> Shapes:
     return Shapes(*sizes, type, type, type, type)
 
 
-def write_random_gguf(path: Path, shapes: Shapes) -> Path:
-    """The last layer of every four, and the last of all, has attention; the others have the delta rule."""
+def write_random_gguf(path: Path, shapes: Shapes, tokenizer: Path = _MINIATURE, template: str = "") -> Path:
+    """The last layer of every four, and the last of all, has attention; the others have the delta rule.
+
+    `tokenizer` is a GGUF file, whose chat template gives way to `template`.
+    """
     rng, tensors = np.random.default_rng(0), list(_tensors(shapes))
     with replacing(path) as temporary:
         writer = gguf.GGUFWriter(temporary, "qwen4exp")
         _add_metadata(writer, shapes)
+        _add_tokenizer(writer, shapes.vocabulary, tokenizer, template)
         for name, shape, type in tensors:
             kind = gguf.GGMLQuantizationType[type]
             stored = gguf.quant_shape_to_byte_shape(shape, kind)
@@ -85,7 +90,7 @@ def _table_layer(shapes: Shapes) -> int:
 
 
 def _add_metadata(writer: gguf.GGUFWriter, s: Shapes) -> None:
-    """The demo model's, with other sizes. Its tokenizer is filled up with tokens that no text gives."""
+    """The demo model's, with other sizes."""
     attention, rotated = [_has_attention(layer, s) for layer in range(s.layers)], s.head_width // 8
     changed: dict[str, Any] = {
         "block_count": s.layers,
@@ -117,14 +122,25 @@ def _add_metadata(writer: gguf.GGUFWriter, s: Shapes) -> None:
         "embedding_length_per_layer_input": s.width // s.table_heads,
     }
     writer.add_name("random qwen4exp")
-    for name, field in gguf.GGUFReader(DEMO_FILES / "model.gguf").fields.items():
-        if name.startswith(("qwen4exp.", "tokenizer.")):
-            value = changed.get(name.removeprefix("qwen4exp.")) or field.contents()
+    for name, field in gguf.GGUFReader(_MINIATURE).fields.items():
+        if name.startswith("qwen4exp."):
+            _add_like(writer, field, changed.get(name.removeprefix("qwen4exp.")) or field.contents())
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, size: int, source: Path, template: str) -> None:
+    """It is filled up with tokens that no text gives."""
+    for name, field in gguf.GGUFReader(source).fields.items():
+        if name.startswith("tokenizer."):
+            value = template if template and name == "tokenizer.chat_template" else field.contents()
             if name == "tokenizer.ggml.tokens":
-                value += [f"unused{number}" for number in range(len(value), s.vocabulary)]
+                value += [f"unused{number}" for number in range(len(value), size)]
             if name == "tokenizer.ggml.token_type":
-                value += [1] * (s.vocabulary - len(value))
-            writer.add_key_value(name, value, field.types[0], field.types[-1] if field.types[1:] else None)
+                value += [1] * (size - len(value))
+            _add_like(writer, field, value)
+
+
+def _add_like(writer: gguf.GGUFWriter, field: gguf.ReaderField, value: Any) -> None:
+    writer.add_key_value(field.name, value, field.types[0], field.types[-1] if field.types[1:] else None)
 
 
 def _tensors(s: Shapes) -> Iterator[tuple[str, tuple[int, ...], str]]:

@@ -84,7 +84,8 @@ def measure(
 ) -> dict[str, Any]:
     info = read_model_info(path)
     with Model(path, trainable=True, hardware=Hardware(gpu_layers), size=info.size) as model:
-        steps = [measure_step(model, count, recompute, rounds, profiled) for count in cells]
+        ways = (False, True) if recompute else (False,)
+        steps = [measure_step(model, count, way, rounds, profiled) for way in ways for count in cells]
         devices, gpu_layers = [device.description for device in model.devices], model.gpu_layers
     a_pass = pass_seconds(path, gpu_layers, 20 if gpu_layers else 2)
     return {
@@ -156,7 +157,7 @@ if __name__ == "__main__":
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--gpu-layers", type=int, help="0 for the CPU; by default, as many as fit")
     parser.add_argument("--cells", type=int, nargs="+", default=[256], help="the sizes of batch to time")
-    parser.add_argument("--recompute", action="store_true")
+    parser.add_argument("--recompute", action="store_true", help="also time each with its layers recomputed")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--profile", action="store_true", help="also time each op, waiting for it to end")
     parser.add_argument("--pytorch", action="store_true", help="time PyTorch on a CUDA device instead")
