@@ -24,15 +24,18 @@ def get_model(
 ) -> Path:
     """Saves a hub repository's model, or a local checkpoint folder's, as a GGUF. Returns the file to load.
 
-    A GGUF is linked from the hub's cache, and not copied. A split one stays split: its files get `output`'s name with
-    their numbers added.
+    A quantisation in the name, as in hf:owner/repo:Q4_K_M, takes the place of `quant`. A GGUF is linked from the hub's
+    cache, and not copied. A split one stays split: its files get `output`'s name with their numbers added.
     """
     output = Path(output)
     new_model_files([output], output)
     source = Path(repository)
     if not source.is_dir():
+        repository, _, named = str(repository).removeprefix(HUB_PREFIX).partition(":")
+        if named and quant.upper() not in (named.upper(), DEFAULT_QUANTISATION):
+            raise InputError(f"The name asks for {named}, and --quant for {quant}. Give only one of them.")
         progress(Update(f"Downloading {repository}"))
-        source = _download(str(repository).removeprefix(HUB_PREFIX), quant, output, progress)
+        source = _download(repository, quant := named or quant, output, progress)
     if source.is_dir():
         convert_checkpoint(source, output, quant, Path(repository).resolve().name, progress=progress)
         return output

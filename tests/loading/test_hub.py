@@ -100,7 +100,9 @@ def test_a_gguf_is_downloaded_without_pytorch_and_no_model_is_overwritten(demo, 
 
     assert_refused(get("owner/absent"), "no model 'owner/absent'")
     assert_refused(get("owner/tiny", "--quant", "Q4_0"), "tiny-Q8_0.gguf")
-    assert get("owner/tiny").returncode == 0
+    assert_refused(get("hf:owner/tiny:Q4_0"), "no Q4_0 GGUF")
+    assert_refused(get("hf:owner/tiny:Q8_0", "--quant", "Q4_0"), "only one")
+    assert get("hf:owner/tiny:Q8_0").returncode == 0
     assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
     assert_refused(get("owner/tiny"), "never overwrites")
 
