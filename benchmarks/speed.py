@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.ceiling import multiply_adds, peak_rates
 from benchmarks.passes import pass_seconds
 from benchmarks.peak import peak_megabytes
 from engraft.model.info import TABLE_SITE, layer_site, read_model_info
@@ -39,7 +40,15 @@ def lines(model: Path) -> list[Line]:
     return [Line(tuple(row[:-1].tolist()), tuple(range(LENGTH - ANSWER, LENGTH))) for row in sentences(model)]
 
 
-def ours(model: Path, stack: ExitStack, *, recompute: bool = False, profile: Counter[str] | None = None) -> Step:
+def ours(
+    model: Path,
+    stack: ExitStack,
+    *,
+    recompute: bool = False,
+    profile: Counter[str] | None = None,
+    products: list[int] | None = None,
+) -> Step:
+    """`profile` gets each op's microseconds, and `products` the multiply-adds forwards and backwards."""
     from engraft.autodiff.gradient import Differentiator
     from engraft.autodiff.loss import Targets
 
@@ -49,6 +58,8 @@ def ours(model: Path, stack: ExitStack, *, recompute: bool = False, profile: Cou
     ((_, batch),) = differentiator.batches(lines(model))
     targets = Targets.certain(sentences(model)[:, -ANSWER:].ravel(), np.ones(SENTENCES * ANSWER), info.vocabulary)
     deltas = {site: np.zeros((len(batch.tokens), info.site_width(site)), np.float32)}
+    if products is not None:
+        products += multiply_adds(differentiator._program(batch, targets))
     if profile is not None:
         differentiator.step(batch, deltas, targets)
         stack.callback(id, time_each_op(differentiator._scheduler._pointer, profile))
@@ -138,15 +149,19 @@ def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
     for pipe in pipes.values():
         pipe.send(False)
     megabytes, took = {k: pipe.recv() for k, pipe in pipes.items()}, {k: median(s[1:]) for k, s in seconds.items()}
-    profile, a_pass = Counter[str](), pass_seconds(model)
+    profile, products, a_pass, rates = Counter[str](), list[int](), pass_seconds(model, repeats=2), peak_rates()
     with ExitStack() as stack:
-        ours(model, stack, profile=profile)()
+        ours(model, stack, profile=profile, products=products)()
+    least = rates and sum(count / rate for count, rate in zip(products, rates, strict=True))
     return {
         "seconds": {kind: round(value, 3) for kind, value in took.items()},
         "megabytes": megabytes,
         "passes_a_second": round(1 / a_pass, 1),
         "passes_a_token": round(took["ours"] / a_pass / (SENTENCES * LENGTH), 2),
         "times_faster": round(min(took["float32"], took.get("bfloat16", np.inf)) / took["ours"], 2),
+        "multiply_adds": products,
+        "peak_rates": rates,
+        "share_of_peak": least and round(least / took["ours"], 2),
         "profile": {op: round(share / profile.total(), 3) for op, share in profile.most_common(8)},
     }
 
