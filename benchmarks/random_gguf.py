@@ -131,7 +131,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, size: int, source: Path, template: s
     """It is filled up with tokens that no text gives."""
     for name, field in gguf.GGUFReader(source).fields.items():
         if name.startswith("tokenizer."):
-            value = template if template and name == "tokenizer.chat_template" else field.contents()
+            value: Any = template if template and name == "tokenizer.chat_template" else field.contents()
             if name == "tokenizer.ggml.tokens":
                 value += [f"unused{number}" for number in range(len(value), size)]
             if name == "tokenizer.ggml.token_type":
