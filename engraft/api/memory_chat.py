@@ -17,14 +17,16 @@ from engraft.facts.fact import find_phrase
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
 from engraft.loading.session import Resources, Session
+from engraft.memory.compound import Compound
 from engraft.memory.embedder import Embedder
 from engraft.memory.embedders import DEFAULT_EMBEDDER
 from engraft.memory.followups import Reworded, Topic, may_follow_up, rewordings, topic_after
 from engraft.memory.history import History, exchanges_in
 from engraft.memory.instructions import Instruction, instruction_in
 from engraft.memory.keeper import Grounds, Keeper, Outcome, Previous
-from engraft.memory.phrases import is_about_another, is_statement, mentions, telling
+from engraft.memory.phrases import is_statement, mentions, telling
 from engraft.memory.prompts import message_with_notes, question_with_notes
+from engraft.memory.questions import is_task
 from engraft.memory.reader.candidates import NO_ANSWER
 from engraft.memory.reader.file import Reader, find_reader, load_reader
 from engraft.memory.reader.inference import LoadedReader, Reading
@@ -136,6 +138,7 @@ class Memory:
                     resources.remark(_without_reader(model, self._store))
             self._model, self.model_name = stack.enter_context(session).model, session.info.name
             self._reader = trained and LoadedReader(trained, session, self._embedder if trained.embedder else None)
+            self._compound = self._reader and Compound(self._reader.read, self.recall)
             self.mode: Basis = "reader" if trained else "prompt"
             self.takes_tools = "tools" in (self._model.chat_template or "")
             self._recall = Recall(self._store, self._embedder.width if self._embedder else 0)
@@ -220,7 +223,7 @@ class Memory:
         instruction = instruction_in(message)
         topic = topic_after(earlier, self._texts_for) if instruction or may_follow_up(message) else Topic()
         if not (done := instruction and self._obey(instruction, earlier, topic)):
-            found = self._find(rewordings(message, topic) or [Reworded(message)])
+            found = self._find(rewordings(message, topic) or [Reworded(message)], reads=not is_task(message))
             turn = self._reply(found, messages, tools, sampling)
             value = found.reading.text if found.reading and turn.basis == "reader" else None
             grounds = Grounds(tuple(item.id for item in turn.sources), found.question, value or "")
@@ -253,18 +256,18 @@ class Memory:
         written = (fact.subject for fact in self._overlays.current().named_in(message))
         return [*(item.text for item in self.recall(message)), *written]
 
-    def _find(self, wordings: Sequence[Reworded]) -> _Finding:
+    def _find(self, wordings: Sequence[Reworded], *, reads: bool = True) -> _Finding:
         """Look for each wording of one question, and return the surest finding."""
         recalled = [self.recall(wording.text) for wording in wordings]
         overlays = self._overlays.current()  # second, since an item is erased only after the overlay has it
         names, found = [wording.about for wording in wordings], []
         for wording, items in zip(wordings, recalled, strict=True):
             own = [item for item in items if not wording.about or mentions(item.text, wording.about)]
-            read = self._read(wording.text, own or items)
+            read = self._compound.answer(wording.text, own or items) if self._compound and items and reads else None
             if read and read.text and not (own and _is_news(read.text, wording.text, names)):
                 read = replace(read, text=None, sources=())
             is_written = overlays.outranks(wording.text, read.sources if read else own)
-            is_written |= overlays.sealed and bool(self._reader) and not (read and read.text)
+            is_written |= overlays.sealed and bool(self._reader) and reads and not (read and read.text)
             found.append(_Finding(wording.text, tuple(own), overlays, read, is_written))
 
         def sureness(one: _Finding) -> float:
@@ -278,22 +281,12 @@ class Memory:
 
         return max(found, key=sureness)
 
-    def _read(self, question: str, items: Sequence[Item]) -> Reading | None:
-        """The reader can take one person for another. If it does, it reads again without what is about others."""
-        if not (self._reader and items):
-            return None
-        read = self._reader.read(question, items)
-        if not any(is_about_another(item.text, question) for item in read.sources):
-            return read
-        rest = [item for item in items if not is_about_another(item.text, question)]
-        return self._read(question, rest) or replace(read, text=None, confidence=None, sources=())
-
     def _reply(self, found: _Finding, messages: Messages, tools: Messages, sampling: Sampling) -> Turn:
         read, text, shown = found.reading, found.question, tuple[Item, ...]()
         if read and not found.is_written and (read.text or (read.personal and not (tools and self.takes_tools))):
             said = self._spelt(read.text or NO_ANSWER, sampling.max_tokens)
             return Turn(said, read.sources, read.prompt_tokens, "reader")
-        if not self._reader and not found.is_written:
+        if not (read or found.is_written):
             text, shown = message_with_notes(found.question, found.items)
         if shown or found.is_written:
             # A follow-up goes with its subject's name, which an overlay needs. Other text keeps its own line breaks.

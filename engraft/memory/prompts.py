@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from engraft.memory.phrases import is_question, telling
+from engraft.memory.questions import is_task
 from engraft.memory.reader.candidates import NO_ANSWER
 from engraft.memory.store import Item
 
@@ -21,7 +22,8 @@ def message_with_notes(message: str, items: Sequence[Item]) -> tuple[str, tuple[
     word with it, so that a greeting stays a greeting.
     """
     sharing = tuple(item for item in items if telling(item.text) & telling(message))
-    if items and is_question(message) and (sharing or re.search(r"\b(?:my|our|I|we)\b", message, re.I)):
+    is_own = sharing or re.search(r"\b(?:my|our|I|we)\b", message, re.I)
+    if items and is_own and is_question(message) and not is_task(message):
         return question_with_notes(message, items), tuple(items)
     return (_after_notes(sharing, message) if sharing else message), sharing
 
