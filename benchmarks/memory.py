@@ -82,16 +82,12 @@ def refill(store: Path, notes: Sequence[str]) -> None:
 
 
 def conditions(reader: engraft.Memory, prompt: engraft.Memory) -> dict[str, Callable[[str], engraft.Answer]]:
-    def alone(question: str) -> engraft.Answer:
-        assert reader._reader
-        return engraft.Answer(reader._reader.read(question, reader.recall(question), alone=True).text)
-
     def unaided(question: str) -> engraft.Answer:
         turn = prompt._generated([{"role": "user", "content": question}], (), Sampling(32), InForce())
         return engraft.Answer("".join(turn.pieces), prompt_tokens=turn.prompt_tokens)
 
     asks = dict.fromkeys(("reader", "shuffled", "emptied"), reader.ask)
-    return asks | {"pointer alone": alone, "prompt": prompt.ask, "no memory": unaided}
+    return asks | {"prompt": prompt.ask, "no memory": unaided}
 
 
 def trials(
@@ -143,7 +139,7 @@ if __name__ == "__main__":
     parser.add_argument("--reader", type=Path)
     parser.add_argument("--wordings", choices=("test", "tuning"), default="test", help="settings are chosen on tuning")
     parser.add_argument("--seen", type=int, default=6, help="profiles in the grammar's wordings; an even number")
-    parser.add_argument("--conditions", default="reader,pointer alone,prompt,no memory,shuffled,emptied")
+    parser.add_argument("--conditions", default="reader,prompt,no memory,shuffled,emptied")
     parser.add_argument("--every", type=int, default=1, help="ask the slow conditions only every so many questions")
     parser.add_argument("--show", action="store_true", help="print the wrong answers")
     with tempfile.TemporaryDirectory() as folder:

@@ -17,9 +17,9 @@ from engraft.memory.notes import read_notes
 from engraft.memory.reader.cases import Asked, prepare
 from engraft.memory.reader.features import AXES, COUNTS, Wording
 from engraft.memory.reader.file import Reader, load_reader, save_reader, trained_reader_file
-from engraft.memory.reader.gates import Gates, gate_site, random_gates
+from engraft.memory.reader.inference import pointer_scheduler
 from engraft.memory.reader.pointer import Pointer, random_weights
-from engraft.memory.reader.training import GateTask, PointerTask, site_size
+from engraft.memory.reader.training import PointerTask
 from engraft.memory.synthetic.profiles import Profile, invent_profile, profile_from_text
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
@@ -28,14 +28,10 @@ from engraft.training.loop import train
 
 DEFAULT_PROFILES = 440
 FACTS_IN_A_PROFILE = 32
-TRAINING_COST = (
-    "That took 22 minutes on one core for a model of 135M parameters. A larger one adds the time for its "
-    "gradient on about 700 short chats."
-)
+TRAINING_COST = "That takes about 20 minutes on one core, whatever the size of the model."
 
 _WORDS = 12_000  # of the model's vocabulary
-_CASES_FOR_A_PROFILE, _PROFILES_FOR_A_GATE_STEP, _PROFILES_FOR_AN_UNSEEN = 320, 5, 50
-_LONGEST = 512  # tokens of a question with its reply
+_CASES_FOR_A_PROFILE, _PROFILES_FOR_AN_UNSEEN = 320, 50
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ def train_reader(
         label = Fingerprint(*loaded.fingerprint()).label
         path = _free_path(output, label, force)
         meaning = open_embedder(embedder, threads, progress, session)
-        lexicon, width, site = Lexicon(loaded, info), meaning.width if meaning else 0, gate_site(info)
+        lexicon, width = Lexicon(loaded, info), meaning.width if meaning else 0
         mean, axes = (array.astype(np.float16).astype(np.float32) for array in lexicon.principal_axes(AXES))
         wording, words = Wording(lexicon, mean, axes, meaning, width), lexicon.common_words(_WORDS)
         asked = _prepared(
@@ -82,22 +78,19 @@ def train_reader(
             training_profiles(words, profiles // _PROFILES_FOR_AN_UNSEEN + 1, -1 - seed), wording, silent
         )
 
-        differentiator = session.enter_context(session.differentiator([site], _LONGEST))
-        rng, size = np.random.default_rng(seed), site_size(lexicon, differentiator)
-        pointer = Pointer(random_weights(COUNTS + AXES + width, rng), session.enter_context(differentiator.scheduler()))
-        gates = Gates(random_gates(lexicon.width, info.site_width(site), rng), size, lexicon, differentiator)
+        pointer = Pointer(
+            random_weights(COUNTS + AXES + width, np.random.default_rng(seed)), pointer_scheduler(session)
+        )
         recipe, partner = (
             {"lives": profiles, "seed": seed, "sentences": len(sentences)},
             meaning.label if meaning else "",
         )
         checkpoint = Checkpoint(path, (version("engraft-overlay"), label, partner, recipe, sentences), progress)
-        gating = GateTask(pointer, gates, asked, -(-profiles // _PROFILES_FOR_A_GATE_STEP), seed)
         pointing = PointerTask(pointer, asked, profiles * _CASES_FOR_A_PROFILE, seed)
-        train([pointing, gating], seed, session.resources, checkpoint)
-        success, copying = gating.validate([one for one in unseen if one.question.text])
+        train([pointing], seed, session.resources, checkpoint)
+        success = pointing.validate([one for one in unseen if one.question.text])
     made = recipe | {"success": success, "licence": info.licence}
-    reader = Reader(label, info.name, partner, site, size, copying, made, mean, axes, pointer.weights, gates.weights)
-    save_reader(reader, path)
+    save_reader(Reader(label, info.name, partner, made, mean, axes, pointer.weights), path)
     checkpoint.discard()
     return TrainedReader(path, success)
 

@@ -7,16 +7,11 @@ import pytest
 
 import engraft
 from engraft.autodiff.gradient import Differentiator
-from engraft.memory.lexicon import Lexicon
-from engraft.memory.reader.candidates import Candidate, next_tokens
 from engraft.memory.reader.features import Pair
 from engraft.memory.reader.file import SHIPPED, load_reader
-from engraft.memory.reader.gates import Gates, random_gates
 from engraft.memory.reader.pointer import Case, Pointer, random_weights
 from engraft.memory.subjects import subject_before
 from engraft.memory.synthetic.profiles import invent_profile, is_reserved, profile_from_text
-from engraft.model.info import read_model_info
-from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
 from tests import commands
 from tests.memory.conftest import MODEL
@@ -69,24 +64,6 @@ def test_the_pointers_gradient_predicts_its_loss(differentiator):
         pointing = pointer.point(pairs)
     assert pointing.spans.sum() + pointing.none == pytest.approx(1, abs=1e-4)
     assert not pointing.spans[1, :, 4:].any()  # past the shorter item's end
-
-
-def test_the_gates_gradient_predicts_the_models_loss_and_the_prompt_is_the_question_alone(differentiator, small):
-    rng, lexicon = np.random.default_rng(0), Lexicon(differentiator.model, read_model_info(small("llama")[1]))
-    weights = random_gates(64, 64, rng) | {"up": rng.standard_normal((64, 32), np.float32) / 8}
-    gates = Gates(weights, 1.0, lexicon, differentiator)
-    replies = gates.replies("Who?", [Candidate("Ada Lusk", 0.6), Candidate("Ada", 0.4)], ["Ada Lusk"])
-    assert_predicts(lambda: -np.log(gates.probabilities(replies)[0]).sum(), weights, gates.gradients(replies))
-    line = replies[0].line
-    assert list(line.tokens[: line.outputs[0] + 1]) == Prompter(lexicon.model).tokens("", "Who?")
-    assert np.prod(replies[0].shares) == pytest.approx(0.6)
-
-
-def test_counts_follow_what_has_been_said():
-    replies, weights = [(1, 2, 9), (1, 3, 9), (4, 9)], [0.2, 0.6, 0.2]
-    assert next_tokens(replies, weights, ()) == pytest.approx({1: 0.8, 4: 0.2})
-    assert next_tokens(replies, weights, (1,)) == pytest.approx({2: 0.25, 3: 0.75})
-    assert next_tokens(replies, weights, (5,)) == {}
 
 
 @pytest.mark.parametrize("reserved", [False, True])
@@ -177,6 +154,14 @@ def test_a_foreign_or_damaged_reader_is_refused(store, reader, small, tmp_path):
     for given, phrase in ((reader, "is a reader for"), (tmp_path / "cut", "damaged")):
         with pytest.raises(engraft.InputError, match=phrase):
             engraft.Memory(store, small("llama")[1], reader=given)
+
+
+def test_readers_of_both_formats_give_the_same_answer(store, reader):
+    answers = []
+    for path in (reader, reader.with_name("v2.reader")):
+        with engraft.Memory(store, MODEL, reader=path) as memory:
+            answers.append(memory.ask("What is my garage code?"))
+    assert (answers[0].answer, answers[1]) == ("7741", answers[0])
 
 
 def test_the_shipped_reader_is_small_and_is_found_by_its_models_label():

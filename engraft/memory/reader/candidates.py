@@ -1,4 +1,4 @@
-"""The n-grams of the recalled items that may be the reply, and their weighted counts as a reply goes on."""
+"""The n-grams of the recalled items that may be the reply."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,13 +42,3 @@ def candidates(pointing: Pointing, items: Sequence[Worded]) -> list[Candidate]:
     scale = (1 - pointing.none) / sum(candidate.weight for candidate in kept)
     kept = [Candidate(candidate.text, candidate.weight * scale, candidate.places) for candidate in kept]
     return sorted([*kept, Candidate(NO_ANSWER, pointing.none)], key=lambda candidate: -candidate.weight)
-
-
-def next_tokens(replies: Sequence[Sequence[int]], weights: Sequence[float], said: Sequence[int]) -> dict[int, float]:
-    """Each token's share of the weight of the replies that start with what was `said`. Empty if none does."""
-    counts = defaultdict[int, float](float)
-    for reply, weight in zip(replies, weights, strict=True):
-        if len(reply) > len(said) and tuple(reply[: len(said)]) == tuple(said):
-            counts[reply[len(said)]] += weight + 1e-9
-    total = sum(counts.values())
-    return {token: count / total for token, count in counts.items()}

@@ -14,31 +14,28 @@ from engraft.files import cache_folder, replacing, require_size
 from engraft.memory.reader.features import AXES, COUNTS
 from engraft.memory.reader.pointer import Weights, shapes
 
-VERSION = 1
+VERSION = 2
 SHIPPED = Path(__file__).with_name("shipped")
 
 _KEY = "engraft.reader"
 _LARGEST = 1 << 28
+_FOR_GATES = ("site", "size", "copying")  # in format 1, beside the arrays "gates.…"
 
 
 @dataclass(frozen=True, eq=False)
 class Reader:
     """A trained reader. `model` and `embedder` are the labels of those that it was trained with, if any.
 
-    `mean` and `axes` shorten the model's embeddings. `size` and `copying` are as gates.py uses them.
+    `mean` and `axes` shorten the model's embeddings.
     """
 
     model: str
     model_name: str
     embedder: str
-    site: str
-    size: float
-    copying: float
     recipe: dict[str, Any]
     mean: np.ndarray
     axes: np.ndarray
     pointer: Weights
-    gates: Weights
 
     @property
     def meaning_width(self) -> int:
@@ -56,8 +53,8 @@ def find_reader(model: str) -> Path | None:
 
 def save_reader(reader: Reader, path: Path) -> None:
     tensors = {"mean": reader.mean, "axes": reader.axes}
-    tensors |= {f"{part}.{name}": w for part in ("pointer", "gates") for name, w in getattr(reader, part).items()}
-    rest = {name: value for name, value in vars(reader).items() if name not in ("mean", "axes", "pointer", "gates")}
+    tensors |= {f"pointer.{name}": weights for name, weights in reader.pointer.items()}
+    rest = {name: value for name, value in vars(reader).items() if name not in ("mean", "axes", "pointer")}
     header = {_KEY: json.dumps({"version": VERSION, **rest})}
     with replacing(path) as temporary:
         halves = {name: np.ascontiguousarray(values, np.float16) for name, values in tensors.items()}
@@ -70,13 +67,11 @@ def load_reader(path: Path) -> Reader:
         with safetensors.safe_open(path, "numpy") as file:
             rest = json.loads(file.metadata()[_KEY])
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
-        if (version := rest.pop("version")) != VERSION:
+        if (version := rest.pop("version")) not in (1, VERSION):
             raise InputError(f"{path} is a reader of format {version}, from a later engraft. Upgrade engraft.")
-        parts: dict[str, Any] = {
-            part: {name.partition(".")[2]: values for name, values in tensors.items() if name.startswith(f"{part}.")}
-            for part in ("pointer", "gates")
-        }
-        reader = Reader(**rest, mean=tensors["mean"], axes=tensors["axes"], **parts)
+        pointer = {name.partition(".")[2]: values for name, values in tensors.items() if name.startswith("pointer.")}
+        rest = {name: value for name, value in rest.items() if name not in _FOR_GATES}
+        reader = Reader(**rest, mean=tensors["mean"], axes=tensors["axes"], pointer=pointer)
         _check(reader, tensors)
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is not a reader, or is damaged. Make one with `engraft memory train`.") from None
@@ -84,11 +79,8 @@ def load_reader(path: Path) -> Reader:
 
 
 def _check(reader: Reader, tensors: dict[str, np.ndarray]) -> None:
-    (width,), (site_width, rank) = reader.mean.shape, reader.gates["up"].shape
-    gates = {"direct": (1, min(width, site_width)), "down": (rank, width), "up": (site_width, rank), "gate": (1, 3)}
-    for weights, wanted in ((reader.pointer, shapes(reader.pointer["in"].shape[1])), (reader.gates, gates)):
-        if {name: values.shape for name, values in weights.items()} != wanted:
-            raise ValueError
-    numbers = [*tensors.values(), np.array([reader.size, reader.copying], float)]
-    if reader.axes.shape != (width, AXES) or reader.meaning_width < 0 or not all(np.isfinite(n).all() for n in numbers):
+    (width,), is_finite = reader.mean.shape, all(np.isfinite(values).all() for values in tensors.values())
+    if {name: values.shape for name, values in reader.pointer.items()} != shapes(reader.pointer["in"].shape[1]):
+        raise ValueError
+    if reader.axes.shape != (width, AXES) or reader.meaning_width < 0 or not is_finite:
         raise ValueError

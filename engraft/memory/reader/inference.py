@@ -9,20 +9,19 @@ from engraft.loading.session import Session
 from engraft.memory.embedder import Embedder
 from engraft.memory.lexicon import Lexicon
 from engraft.memory.reader.candidates import Candidate, candidates
-from engraft.memory.reader.features import LONGEST_QUESTION, Wording, pairs
+from engraft.memory.reader.features import Wording, pairs
 from engraft.memory.reader.file import Reader
-from engraft.memory.reader.gates import Gates, mixed
 from engraft.memory.reader.pointer import Pointer
 from engraft.memory.store import Item
-
-LONGEST_LINE = 2048  # tokens of a question with its reply
+from engraft.runtime.context import Context
+from engraft.runtime.scheduler import Scheduler
 
 _ABSTAINS_FROM = 0.6  # the probability of no answer
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A reader's answer. With no `text` it abstains. `prompt_tokens` is 0 if the model was not run."""
+    """A reader's answer. With no `text` it abstains. `prompt_tokens` counts the question's tokens."""
 
     text: str | None
     confidence: float | None
@@ -31,36 +30,30 @@ class Reading:
     prompt_tokens: int = 0
 
 
+def pointer_scheduler(session: Session) -> Scheduler:
+    """Open the back ends for a pointer's graph. They come with a context, which never decodes."""
+    context = session.enter_context(Context(session.model, threads=session.resources.threads, captures_only=True))
+    return session.enter_context(Scheduler(context))
+
+
 class LoadedReader:
     """A reader on an open model. It closes with the session."""
 
     def __init__(self, reader: Reader, session: Session, embedder: Embedder | None) -> None:
-        differentiator = session.enter_context(session.differentiator([reader.site], LONGEST_LINE))
-        lexicon, self._copying = Lexicon(session.model, session.info), reader.copying
-        self._pointer = Pointer(reader.pointer, session.enter_context(differentiator.scheduler()))
-        self._gates = Gates(reader.gates, reader.size, lexicon, differentiator)
+        lexicon, self._tokenise = Lexicon(session.model, session.info), session.model.tokenise
+        self._pointer = Pointer(reader.pointer, pointer_scheduler(session))
         self._wording = Wording(lexicon, reader.mean, reader.axes, embedder, reader.meaning_width)
 
-    def read(self, text: str, items: Sequence[Item], *, alone: bool = False) -> Reading:
-        """Answer a question word for word from the items. With `alone` the pointer chooses without the model."""
+    def read(self, text: str, items: Sequence[Item]) -> Reading:
+        """Answer a question word for word from the items."""
         question, *worded = self._wording.worded([text, *(item.text for item in items)])
         pointing = self._pointer.point(pairs(question, worded))
-        counted, prompt_tokens = candidates(pointing, worded), 0
-        weights = [candidate.weight for candidate in counted]
-        if not alone:
-            asked = question.text[: question.spans[:LONGEST_QUESTION][-1][1]][:300]
-            replies = self._gates.replies(asked, counted, [c.text for c in counted if c.weight > 0.02])
-            found = zip(replies, self._gates.probabilities(replies), strict=True)
-            weights = [mixed(reply, modelled, self._copying) for reply, modelled in found]
-            prompt_tokens = replies[0].line.outputs[0] + 1
-        shares = {candidate: weight / (sum(weights) or 1) for candidate, weight in zip(counted, weights, strict=False)}
-        answers = [candidate for candidate in shares if candidate.places]
-        if (none := 1 - sum(map(shares.__getitem__, answers))) >= _ABSTAINS_FROM:
-            return Reading(None, none, (), pointing.personal > 0.5, prompt_tokens)
-        best = max(answers, key=shares.__getitem__)
-        latest = _latest(best, items, pointing.spans.sum((1, 2)))
+        answers, prompt_tokens = [one for one in candidates(pointing, worded) if one.places], len(self._tokenise(text))
+        if pointing.none >= _ABSTAINS_FROM:
+            return Reading(None, pointing.none, (), pointing.personal > 0.5, prompt_tokens)
+        latest = _latest(answers[0], items, pointing.spans.sum((1, 2)))
         sources = (items[item] for item, _ in latest.places)
-        return Reading(latest.text, shares[best], tuple(dict.fromkeys(sources)), True, prompt_tokens)
+        return Reading(latest.text, latest.weight, tuple(dict.fromkeys(sources)), True, prompt_tokens)
 
     def value(self, text: str) -> tuple[int, int]:
         """Where the part of a note lies that a question would ask for. That comes after its subject, and any "is"."""
