@@ -28,7 +28,7 @@ from engraft.training.loop import train
 
 DEFAULT_PROFILES = 440
 FACTS_IN_A_PROFILE = 32
-TRAINING_COST = "That takes about 20 minutes on one core, whatever the size of the model."
+TRAINING_COST = "That took 22 minutes on one core for a small model, and a model's size matters little."
 
 _WORDS = 12_000  # of the model's vocabulary
 _CASES_FOR_A_PROFILE, _PROFILES_FOR_AN_UNSEEN = 320, 50
