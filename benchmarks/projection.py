@@ -1,4 +1,4 @@
-"""Projects a write on all 48 layers of Qwen3.8-Flash-Next, from `benchmarks.real_shapes` at two depths.
+"""Projects a write on all 48 layers of Qwen3.8-Flash-Next, from `benchmarks.real_shapes` at one depth or two.
 
 The text is counted as the graft would batch it, with the Qwen3.5 tokenizer and template in llama.cpp's source.
 """
@@ -51,9 +51,11 @@ def count_text(model: Model, path: Path, cells: int) -> dict[str, int]:
 
 
 def project(shallow: dict[str, Any], deep: dict[str, Any], model: Model, facts: Path) -> list[dict[str, Any]]:
-    """Each further layer costs what one of the deeper slice's extra layers did."""
+    """Each further layer costs what one of the deeper slice's extra layers did. A lone slice is multiplied whole."""
 
     def whole(first: float, second: float) -> float:
+        if shallow is deep:
+            return float(first * LAYERS / deep["layers"])
         return float(first + (second - first) * (LAYERS - shallow["layers"]) / (deep["layers"] - shallow["layers"]))
 
     a_pass, rows = whole(1 / shallow["passes_a_second"], 1 / deep["passes_a_second"]), []
@@ -84,10 +86,10 @@ def project(shallow: dict[str, Any], deep: dict[str, Any], model: Model, facts: 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("facts", type=Path)
-    parser.add_argument("slices", type=Path, help="a JSON list of two results of real_shapes, the shallower first")
+    parser.add_argument("slices", type=Path, help='JSON whose "slices" are results of real_shapes, shallowest first')
     given = parser.parse_args()
-    shallow, deep = json.loads(given.slices.read_text())
+    slices = json.loads(given.slices.read_text())["slices"]
     with tempfile.TemporaryDirectory() as folder:
         small = replace(small_shapes("Q8_0"), vocabulary=Shapes.vocabulary)
         with Model(qwen_worded_model(Path(folder), small), trainable=True) as model:
-            print(json.dumps({"epochs": EPOCHS, "projected": project(shallow, deep, model, given.facts)}))
+            print(json.dumps({"epochs": EPOCHS, "projected": project(slices[0], slices[-1], model, given.facts)}))

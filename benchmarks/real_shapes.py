@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.passes import pass_seconds
 from benchmarks.random_gguf import Shapes, write_random_gguf
-from benchmarks.speed import ANSWER, LENGTH, time_each_op
+from benchmarks.speed import ANSWER, LENGTH, speed_up_head, time_each_op
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.model.info import TABLE_SITE, read_model_info
@@ -130,6 +130,7 @@ def measure_pytorch(s: Shapes, cells: Sequence[int], rounds: int, device: str = 
     )
     with torch.device(device):
         network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    speed_up_head(network)
     site, steps = network.eval().requires_grad_(False).model.layers[1].ple.ple_embedding, []
     for count in cells:
         tokens = torch.tensor(sentences(count, s.vocabulary), device=device)

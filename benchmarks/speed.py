@@ -96,6 +96,11 @@ def prompt_pass(model: Path, stack: ExitStack) -> Step:
     return step
 
 
+def speed_up_head(network: Any) -> None:
+    """Given a strided slice of the stream, PyTorch copies the head's matrix once for each sentence."""
+    network.lm_head.register_forward_pre_hook(lambda _module, inputs: (inputs[0].contiguous(),))
+
+
 def pytorch(model: Path, checkpoint: str, precision: str) -> Step:
     import torch
     import transformers
@@ -107,6 +112,7 @@ def pytorch(model: Path, checkpoint: str, precision: str) -> Step:
     width, tokens = info.site_width(TABLE_SITE), torch.tensor(sentences(model))
     delta = torch.zeros(SENTENCES, LENGTH, width, dtype=network.dtype, requires_grad=True)
     site.register_forward_hook(lambda _module, _inputs, output: output + delta)
+    speed_up_head(network)
 
     def step() -> None:
         logits = network(tokens[:, :-1], use_cache=False, logits_to_keep=ANSWER).logits.float()
