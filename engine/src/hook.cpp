@@ -140,6 +140,11 @@ ggml_tensor * llama_engram_apply(
         return cur;
     }
     const int64_t width = engram_site_width(graph.model, site);
+    if (cur->ne[0] < width && cur->ne[0]*cur->ne[1] == width && cur->ne[2] == graph.n_tokens) { // hyper-connections
+        ggml_tensor * whole = ggml_is_contiguous(cur) ? cur : ggml_cont(graph.ctx0, cur);
+        ggml_tensor * flat  = llama_engram_apply(graph, ggml_reshape_2d(graph.ctx0, whole, width, graph.n_tokens), site);
+        return ggml_reshape_3d(graph.ctx0, flat, cur->ne[0], cur->ne[1], cur->ne[2]);
+    }
     if (cur->ne[0] != width || cur->ne[1] != graph.n_tokens || !ggml_is_matrix(cur)) {
         return cur; // not one vector a token, so the site counts as not reached and the overlay is refused
     }

@@ -27,7 +27,10 @@ uint32_t engram_table_readers(const llama_model & model) {
 
 int64_t engram_site_width(const llama_model & model, int site) {
     const auto & hparams = model.hparams;
-    return site == ENGRAM_SITE_TABLE ? engram_table_readers(model)*hparams.ple_n_heads*hparams.ple_head_dim : hparams.n_embd;
+    if (site == ENGRAM_SITE_TABLE) {
+        return engram_table_readers(model)*hparams.ple_n_heads*hparams.ple_head_dim;
+    }
+    return hparams.n_embd*(hparams.ple_n_heads > 0 ? hparams.dsv4_hc_mult : 1); // all of a token's streams, side by side
 }
 
 void engram_matrix::add_row(int64_t row, float scale, float * dst) const {

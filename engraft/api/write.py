@@ -68,8 +68,9 @@ def write(
     """Write the facts of a file into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
     `method` is "graft" or "edit"; by default that of `onto`, or else graft.
-    `address` is "row" or "key"; by default rows where the model has a table. With `onto`, the result also holds that
-    overlay's facts, except those that a new one replaces. An overlay that exists at `output` is replaced only with
+    `address` is "row", "key" or "gated"; by default rows where the model has a table. With `onto`, the result also
+    holds that overlay's facts, except those that a new one replaces.
+    An overlay that exists at `output` is replaced only with
     `force` or if it is `onto`, and any other file never.
     `writer` is a model, or the address of an OpenAI-compatible server, that reads documents and adds wordings to train
     on; "none" does without. By default it is fetched on first use. `effort` is "quick", "normal" or "thorough".

@@ -36,6 +36,7 @@ class ModelInfo:
     has_chat_template: bool
     table: Table | None
     shards: tuple[Path, ...]
+    streams: int = 1  # that a layer's site holds side by side, as the hyper-connections of a model with a table do
 
     @property
     def size(self) -> tuple[int, int]:
@@ -48,7 +49,9 @@ class ModelInfo:
         return self.layers, total
 
     def site_width(self, site: str) -> int:
-        return self.table.heads * self.table.row_width if self.table and site == TABLE_SITE else self.width
+        if self.table and site == TABLE_SITE:
+            return self.table.heads * self.table.row_width
+        return self.width * self.streams
 
 
 def shards_of(first: Path) -> list[Path]:
@@ -86,8 +89,9 @@ def read_model_info(path: Path) -> ModelInfo:
             experts=own.get("expert_count", 0),
             experts_used=own.get("expert_used_count", 0),
             has_chat_template="tokenizer.chat_template" in metadata,
-            table=_table(architecture, own),
+            table=(table := _table(architecture, own)),
             shards=tuple(files),
+            streams=own["hyper_connection.count"] if table else 1,
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is a GGUF file but no language model ({error}). Give a text model.") from None

@@ -1,5 +1,6 @@
 """The settings that all methods share. reports/ says on which facts they were chosen; no reported score is on those."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
@@ -36,9 +37,11 @@ class TrainingConfig:
         for name, value in settings.items():
             if name not in known:
                 raise InputError(f"{self.method} has no setting {name!r}. Choose among {', '.join(known)}.")
-            whole = isinstance(getattr(self, name), int)
-            if not (isinstance(value, int if whole else int | float) and 0 <= value < float("inf")):
-                raise InputError(f"The setting {name} is {value!r}. Give a {'whole ' * whole}number, 0 or more.")
+            whole, signed = isinstance(getattr(self, name), int), name.endswith("_floor")
+            finite = isinstance(value, int if whole else int | float) and math.isfinite(value)
+            if not (finite and (signed or value >= 0)):
+                wanted = f"{'whole ' * whole}number{', 0 or more' * (not signed)}"
+                raise InputError(f"The setting {name} is {value!r}. Give a {wanted}.")
         return replace(self, **dict[str, Any](settings))
 
 
