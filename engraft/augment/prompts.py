@@ -192,6 +192,8 @@ def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         for name in (speaker.pick("people"), speaker.pick("things")):
             yield speaker.says(Intent.OTHER, name, speaker.within("asides", question, name), framed=False)
             yield speaker.follows(Intent.OTHER, question, frames="change_frames")
+        name = speaker.someone()
+        yield speaker.says(Intent.OTHER, name, speaker.within("asides", question, name), framed=False)
     yield from (
         speaker.leads_in(Intent.ASK, speaker.pick("things"), form, "procedure") for form in said["impersonal"] * 2
     )

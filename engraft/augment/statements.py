@@ -57,10 +57,13 @@ def reply(fact: Fact) -> str:
 
 
 def description(facts: Sequence[Fact]) -> str:
-    """Return one subject's first facts as a paragraph. Two sentences that start with its name become one."""
+    """Return one subject's first facts as a paragraph. Sentences that start with its name come first, in pairs."""
     name, sentences, joinable = capitalised(in_a_sentence(facts[0].subject)), list[str](), False
-    for fact in facts[:_MOST_DESCRIBED]:
-        text = statement(fact) or closed(f"{own_question(fact) or fact.cue} {capitalised(fact.answer)}")
+    told = [
+        statement(fact) or closed(f"{own_question(fact) or fact.cue} {capitalised(fact.answer)}")
+        for fact in facts[:_MOST_DESCRIBED]
+    ]
+    for text in sorted(told, key=lambda text: (not text.startswith(name), not text.startswith(f"{name} "))):
         simple = text.startswith(f"{name} ") and text.count(".") == 1 and not re.search(",| and ", text)
         if simple and joinable:
             sentences[-1] = f"{sentences[-1].rstrip('.')} and{text.removeprefix(name)}"

@@ -71,7 +71,9 @@ def write(
     model: Model,
     output: Output = Path("out.ovl"),
     method: Annotated[str | None, typer.Option(help="graft (the default) or edit.")] = None,
-    address: Annotated[str | None, typer.Option(help="row, key or gated. By default rows, if there is a table.")] = None,
+    address: Annotated[
+        str | None, typer.Option(help="row, key or gated. By default rows, if there is a table.")
+    ] = None,
     seed: int = 0,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     writer: Rewriter = None,

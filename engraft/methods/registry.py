@@ -46,7 +46,9 @@ def continued_config(
         raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
     seed = overlay.recipe.get("seed")
     method = method or ("edit" if overlay.recipe.get("method") == "edit" and not gated else None)
-    config = default_config(model, "gated" if gated else own, seed if isinstance(seed, int) and seed >= 0 else 0, method)
+    config = default_config(
+        model, "gated" if gated else own, seed if isinstance(seed, int) and seed >= 0 else 0, method
+    )
     if (effort := overlay.recipe.get("effort")) in EFFORTS:
         config = replace(config, effort=effort)
     if isinstance(config, GatedConfig):

@@ -1,5 +1,6 @@
 """A subject's entries: what it says, where, and behind which gates."""
 
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from engraft.augment.statements import bare, description, in_a_sentence, is_phra
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, find_phrase, word_gap
 from engraft.methods.gated.config import GatedConfig
-from engraft.methods.gated.gates import Intents
+from engraft.methods.gated.gates import SharedGates
 from engraft.methods.gated.scopes import Scopes
 from engraft.overlay.gated import MAX_TERMS, Entry, Gate, Place
 from engraft.runtime.batch import common_length
@@ -17,7 +18,7 @@ from engraft.runtime.batch import common_length
 Tokens = tuple[int, ...]
 
 # Floors. A fact's own are in its config, and those marked + are added to them.
-_IS_A_VALUE = -2.5
+_IS_A_VALUE = -6.0
 _SURELY_ASKS = 1.0  # "I don't know" takes the place of the model's own reply, so it needs more
 _AMONG_SEVERAL = -2.0  # +, since the rest of the question is about another fact
 _TO_DENY = 0.5  # +
@@ -36,6 +37,7 @@ class FactGates:
     chat: Gate
     text_alone: bool
     chat_alone: bool
+    akin: frozenset[str]  # the common relations that may ask for it
 
 
 class Subject:
@@ -48,7 +50,7 @@ class Subject:
         self.said = {fact: self._replies(fact) for fact in facts}
         shared = {
             "describe": description(facts),
-            "unknown": wordings()["unknown"][0].format(s=in_a_sentence(self.name)),
+            "unknown": wordings()["unknown"][0].format(s=self._as_said()),
         }
         self.shared = {name: self._reply(text) for name, text in shared.items() if scopes.can_chat and english}
 
@@ -58,15 +60,22 @@ class Subject:
         return {token for said in (self.shared, *self.said.values()) for own in said.values() for token in own}
 
     def entries(
-        self, intents: Intents, gates: Mapping[Fact, FactGates], config: GatedConfig
+        self, shared: SharedGates, gates: Mapping[Fact, FactGates], config: GatedConfig
     ) -> dict[Entry, list[Fact]]:
         """Return its entries, each with the facts that own it."""
-        owned = {entry: list(self.facts) for entry in self._shared_entries(intents.chat)}
+        akin = {label for own in gates.values() for label in own.akin}
+        rivals = [gate for label, gate in shared.relations.items() if label not in akin]
+        owned = {entry: list(self.facts) for entry in self._shared_entries(shared.chat, rivals, config)}
         for fact in self.facts:
-            in_chat = self._chat_entries(fact, intents.chat, gates[fact], config) if self._scopes.can_chat else ()
-            for entry in (*self._text_entries(fact, intents.value, gates[fact], config), *in_chat):
+            in_chat = self._chat_entries(fact, shared.chat, gates[fact], config) if self._scopes.can_chat else ()
+            for entry in (*self._text_entries(fact, shared.value, gates[fact], config), *in_chat):
                 owned.setdefault(entry, []).append(fact)
         return owned
+
+    def _as_said(self) -> str:
+        """The subject with the article that its own statements give it."""
+        found = (re.search(rf"\b(the|our) {re.escape(self.name)}", reply(fact), re.IGNORECASE) for fact in self.facts)
+        return next((f"{own[1].lower()} {self.name}" for own in found if own), in_a_sentence(self.name))
 
     def _reply(self, text: str) -> Tokens:
         prompt, whole = (self._scopes.prompter.tokens(own, "?") for own in ("", text))
@@ -89,18 +98,23 @@ class Subject:
             said |= {word: self._reply(f"{word}, {lowered(told)}") for word in ("Yes", "No")}
         return said
 
-    def _shared_entries(self, intents: Mapping[str, Gate]) -> Iterator[Entry]:
+    def _shared_entries(
+        self, intents: Mapping[str, Gate], rivals: Sequence[Gate], config: GatedConfig
+    ) -> Iterator[Entry]:
+        """`rivals` are the gates of the common relations that the subject has no fact of."""
+        lead = config.rival_lead - _FOR_THE_THING * any(map(is_the_thing, self.facts))
         for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self.shared else ():
             yield Entry(
                 place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 1
             )
             floor = _SURELY_ASKS * (1 + (place == Place.FOLLOW_UP))
-            yield Entry(place, self.shared["unknown"], (self.scope,), ((intents[asks], floor),), -8)
+            yield (unknown := Entry(place, self.shared["unknown"], (self.scope,), ((intents[asks], floor),), -8))
+            for rival in rivals:
+                yield replace(unknown, gates=(*unknown.gates, (rival, lead + config.reply_floor)), bias=floor)
 
     def _text_entries(self, fact: Fact, value: Gate, gates: FactGates, config: GatedConfig) -> Iterator[Entry]:
         entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
         yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)))
-        yield replace(entry, gates=((value, _IS_A_VALUE - _TRADED), (gates.text, config.text_floor + _TRADED)))
         if gates.text_alone:
             yield replace(entry, gates=((gates.text, _ALONE),))
         if self._scopes.can_chat:

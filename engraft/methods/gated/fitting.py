@@ -1,5 +1,6 @@
 """Fits gates to recorded moments, by logistic regression. The model is not run."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,13 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 import scipy.special
+from threadpoolctl import ThreadpoolController
 
 from engraft.methods.gated.config import GatedConfig
 from engraft.methods.gated.features import CueSpace, Whitening
 from engraft.overlay.gated import Gate
 
+_BLAS = ThreadpoolController()  # NumPy and SciPy each have a pool, and the two spin against each other
 _ITERATIONS = 60
 _MAIN_AXES = 256
 _BIAS_SCALE = 3.0  # which makes the biases about as easy to move as the weights
@@ -34,7 +37,8 @@ def fit_gates(examples: Examples, whitening: Whitening, space: CueSpace, config:
     spread = space.spread[:, np.unique(bags.indices)]
     basis = _basis(examples, whitening.axes)
     reduced = replace(examples, streams=examples.streams @ basis)
-    of_streams, of_cues, biases = _regression(reduced, bags @ spread, config.penalty)
+    with _BLAS.limit(limits=1):
+        of_streams, of_cues, biases = _regression(reduced, bags @ spread, config.penalty)
     keys = whitening.keys((basis @ of_streams).T).astype(np.float16)
     gates = []
     for key, weights, bias in zip(
@@ -52,6 +56,19 @@ def logit(gate: Gate, streams: np.ndarray, cues: Sequence[int]) -> float:
     """Return a gate's logit for one moment's streams [sites, width] and cues."""
     of_streams = sum(key.astype(np.float32) @ stream for key, stream in zip(gate.keys.values(), streams, strict=True))
     return float(gate.bias + of_streams + sum(gate.cues.get(token, 0) for token in cues))
+
+
+def blended(gate: Gate, others: Sequence[Gate], share: float, level: float) -> Gate:
+    """Return the gate whose logit is `gate`'s, plus that share of what the mean of the `others` has above `level`."""
+    parts = [(gate, 1.0), *((other, share / len(others)) for other in others)]
+    keys = {site: sum(part.keys[site].astype(np.float32) * weight for part, weight in parts) for site in gate.keys}
+    cues = defaultdict[int, float](float)
+    for part, weight in parts:
+        for token, own in part.cues.items():
+            cues[token] += weight * own
+    bias = sum(part.bias * weight for part, weight in parts) - share * level * bool(others)
+    rounded = {token: float(np.float16(cues[token])) for token in sorted(cues)}
+    return Gate({site: np.asarray(key, np.float16) for site, key in keys.items()}, float(np.float32(bias)), rounded)
 
 
 def _basis(examples: Examples, axes: np.ndarray) -> np.ndarray:

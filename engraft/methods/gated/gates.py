@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from engraft.overlay.gated import Gate
 
 Keywords = Mapping[str, Collection[tuple[int, ...]]]  # words as tokens, by a fact's id or a common relation's label
 
-FACT_CUES, _GENERAL_CUES = 320, 1500  # tokens that a gate keeps
+FACT_CUES, _RELATION_CUES, _GENERAL_CUES = 320, 160, 1500  # tokens that a gate keeps
 _ONE_FACT = (Intent.ASK, Intent.CHECK, Intent.REVERSE, Intent.VALUE)
 _ABOUT_IT = (Intent.ASK, Intent.CHECK, Intent.SEVERAL, Intent.DESCRIBE, Intent.REVERSE)
 _OTHER_RELATION, _NO_RELATION = 0.3, 0.1  # the weights of examples that want none of a subject's facts
@@ -26,11 +27,18 @@ _RARE = 0.13  # a token of at least this rarity can be a keyword
 
 
 @dataclass(frozen=True)
-class Intents:
+class SharedGates:
     """The gates that all subjects share. Only `value` is there for a model that cannot chat."""
 
     value: Gate  # a value of some relation comes next in this text
     chat: Mapping[str, Gate]  # "asks", "follows", and "check", "several", "describe" and "reverse"
+    relations: Mapping[str, Gate]  # by label; they compete to say which common relation a question asks for
+
+    @classmethod
+    def of(cls, gates: Mapping[str, Gate]) -> Self:
+        """Sort the gates that `Teacher.shared` gives."""
+        own = {name: gate for name, gate in gates.items() if name != "value" and not name.startswith("?")}
+        return cls(gates["value"], own, {name[1:]: gate for name, gate in gates.items() if name.startswith("?")})
 
 
 class Teacher:
@@ -51,10 +59,11 @@ class Teacher:
                 self._whitenings[chat](flat[rows]),
             )
 
-    def intents(self) -> Intents:
+    def shared(self) -> dict[str, Gate]:
+        """Return the shared gates by name. A relation's is its label after a question mark."""
         value = self._intent(False, [moment.intent == Intent.VALUE for moment in self._moments[False]])
         if True not in self._moments:
-            return Intents(value, {})
+            return {"value": value}
         said = [(moment.intent, moment.prompt) for moment in self._moments[True]]
         labels: dict[str, list[bool | None]] = {
             "asks": [i in _ABOUT_IT if p.name and not p.follow_up else None for i, p in said],
@@ -63,7 +72,18 @@ class Teacher:
         }
         for intent in (Intent.CHECK, Intent.SEVERAL, Intent.DESCRIBE):
             labels[intent.value] = [i == intent if i in _ABOUT_IT else None for i, _ in said]
-        return Intents(value, {name: self._intent(True, own) for name, own in labels.items()})
+        return {"value": value} | {name: self._intent(True, own) for name, own in labels.items()} | self._relations()
+
+    def _relations(self) -> dict[str, Gate]:
+        columns, moments = {label: column for column, label in enumerate(self._keywords)}, self._moments[True]
+        rows = [row for row, moment in enumerate(moments) if moment.intent in _ONE_FACT and moment.prompt.relation]
+        words = [(label, w) for label, own in self._keywords.items() for w in own if self._space.rarity[w[0]] > _RARE]
+        labelled = [(moments[row].prompt.relation, moments[row].cues) for row in rows] + words
+        allowed = np.eye(len(columns) + 1, dtype=bool)[[columns[label] for label, _ in labelled]]
+        streams = np.pad(self._streams[True][rows], ((0, len(words)), (0, 0)))
+        examples = Examples(streams, [cues for _, cues in labelled], allowed, np.ones(len(allowed)))
+        gates = fit_gates(examples, self._whitenings[True], self._space, self._config, _RELATION_CUES)
+        return {f"?{label}": gate for label, gate in zip(columns, gates, strict=True)}
 
     def _intent(self, chat: bool, labels: Sequence[bool | None]) -> Gate:
         rows = [row for row, label in enumerate(labels) if label is not None]

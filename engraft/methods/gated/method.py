@@ -1,33 +1,33 @@
-"""The graft on a model with no table: a name opens a scope, and gates on the stream decide when a fact speaks."""
+"""The graft with gated entries: a name opens a scope, and gates on the stream decide when a fact speaks."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import version
 from itertools import chain
-
-import numpy as np
 
 from engraft.augment.bank import relations
 from engraft.augment.language import seems_foreign
-from engraft.augment.prompts import Intent, fact_prompts, general_prompts, keywords, unrelated_prompts
-from engraft.autodiff.gradient import Differentiator
+from engraft.augment.prompts import fact_prompts, general_prompts, keywords, unrelated_prompts
 from engraft.facts.fact import Fact
 from engraft.methods.gated.config import GatedConfig
-from engraft.methods.gated.entries import FactGates, Subject
+from engraft.methods.gated.entries import Subject
 from engraft.methods.gated.features import CueSpace
-from engraft.methods.gated.fitting import logit
-from engraft.methods.gated.gates import FACT_CUES, Teacher
-from engraft.methods.gated.recording import Moment, Recorder, is_recorded, record, record_once
+from engraft.methods.gated.gates import SharedGates, Teacher
+from engraft.methods.gated.recording import Moment, Recorder, is_recorded, record_once
 from engraft.methods.gated.scopes import Scopes
+from engraft.methods.gated.stored import cached_gates
+from engraft.methods.gated.task import GateTask
 from engraft.methods.gated.validation import validate
 from engraft.methods.gated.values import train_values
 from engraft.overlay.algebra import forget
-from engraft.overlay.gated import Entry, Gate, Gated
+from engraft.overlay.gated import Entry, Gated
 from engraft.overlay.overlay import Overlay, Ownership
 from engraft.progress import Update
 from engraft.training.checkpoint import Checkpoint
-from engraft.training.loop import Position, Task, train
+from engraft.training.loop import train
 from engraft.training.method import Method, Workload
 from engraft.training.validation import UNWRITTEN, ValidationResult
 
@@ -68,10 +68,15 @@ class GatedGraft(Method[GatedConfig]):
         longest = max(len(moment.tokens) for moments in (self.general, *own.values()) for moment in moments)
         with session.differentiator(config.sites, longest) as differentiator:
             streams = record_once(self.general, differentiator, session.resources.progress)
-            task = _GateTask(Teacher(self.general, streams, common, space, config), own, words, differentiator, config)
+            teacher = Teacher(self.general, streams, common, space, config)
+            session.resources.progress(Update("Getting to know the model (once)"))
+            fitted = config.shrinkage, config.stream_weight, config.penalty, version("engraft-overlay")
+            identity = hashlib.sha256(streams).digest(), self.general, common, fitted
+            shared = SharedGates.of(cached_gates(identity, config.sites, teacher.shared))
+            task = GateTask(teacher, shared, own, words, differentiator, config)
             done = subjects[: train([task], config.seed, session.resources, checkpoint).done]
 
-        entries = {e: facts for s in done for e, facts in s.entries(task.intents, task.gates(s), config).items()}
+        entries = {e: facts for s in done for e, facts in s.entries(shared, task.gates(s), config).items()}
         gated = Gated((), rest.gated.marks | self.scopes.marks, ending, values).holding([*rest.gated.entries, *entries])
         overlay = self._finished(replace(rest, gated=gated), entries)
         result = validate(overlay, done, self.recorder, session)
@@ -115,61 +120,3 @@ class GatedGraft(Method[GatedConfig]):
             owners=overlay.owners | {fact.id: Ownership(entries=tuple(numbers)) for fact, numbers in owned.items()},
             probes=tuple(dict.fromkeys((*overlay.probes, *probes))),
         )
-
-
-class _GateTask(Task[Subject]):
-    """Fits one subject's gates in each step. They are kept in arrays, [facts, text or chat, ...], for checkpoints."""
-
-    def __init__(
-        self,
-        teacher: Teacher,
-        moments: dict[Subject, list[Moment]],
-        keywords: dict[str, list[tuple[int, ...]]],
-        differentiator: Differentiator,
-        config: GatedConfig,
-    ) -> None:
-        self._teacher, self._moments, self._keywords, self._differentiator = teacher, moments, keywords, differentiator
-        self.intents, self._sites = teacher.intents(), config.sites
-        self._rows = {fact: row for row, fact in enumerate(fact for subject in moments for fact in subject.facts)}
-        shape, width = (len(self._rows), 2), len(self.intents.value.keys[config.sites[0]])
-        cues = min(FACT_CUES, len(self.intents.value.cues))
-        arrays = {
-            "keys": np.zeros((*shape, len(config.sites), width), np.float16),
-            "biases": np.zeros(shape, np.float32),
-            "cues": np.zeros((*shape, cues), np.int32),
-            "weights": np.zeros((*shape, cues), np.float16),
-            "alone": np.zeros(shape, np.int8),
-        }
-        super().__init__(1, arrays)
-
-    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[Subject]:
-        return list(self._moments)
-
-    def step(self, batch: Subject, at: Position, rng: np.random.Generator) -> None:
-        moments, keywords = self._moments[batch], {fact.id: self._keywords[fact.id] for fact in batch.facts}
-        streams = record(moments, self._differentiator)
-        general = {Intent.VALUE: self.intents.value, Intent.ASK: self.intents.chat.get("asks")}
-        for side, (intent, shared) in enumerate(general.items()):
-            if shared is None:
-                continue
-            gates = self._teacher.facts(batch.facts, moments, streams, keywords, chat=bool(side))
-            for fact, gate in zip(batch.facts, gates, strict=True):
-                own = [
-                    (s, m) for s, m in zip(streams, moments, strict=True) if m.prompt.fact == fact.id and m.prompt.given
-                ]
-                alone = any(logit(shared, stream, moment.cues) < 1 for stream, moment in own if moment.intent == intent)
-                parts = list(gate.keys.values()), gate.bias, list(gate.cues), list(gate.cues.values()), alone
-                for array, part in zip(self.arrays.values(), parts, strict=True):
-                    array[self._rows[fact], side] = part
-
-    def report(self, at: Position) -> Update:
-        return Update("Writing", at.done, at.batches, f"{at.done} of {at.batches} subjects")
-
-    def gates(self, subject: Subject) -> dict[Fact, FactGates]:
-        def gate(row: int, side: int) -> Gate:
-            keys, bias, tokens, weights, _ = (array[row, side] for array in self.arrays.values())
-            cues = dict(zip(tokens.tolist(), weights.tolist(), strict=True))
-            return Gate(dict(zip(self._sites, keys, strict=True)), float(bias), cues)
-
-        rows, alone = {fact: self._rows[fact] for fact in subject.facts}, self.arrays["alone"].astype(bool).tolist()
-        return {fact: FactGates(gate(row, 0), gate(row, 1), *alone[row]) for fact, row in rows.items()}
