@@ -144,7 +144,7 @@ def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         yield from (said(Intent.REVERSE, form) for form in relation.reverses)
         yield said(Intent.REVERSE, speaker.pick(rng.choice(("relation_reverses", "reverse_frames"))))
         yield speaker.leads_in(Intent.ASK, speaker.someone(label), rng.choice(relation.questions), label)
-        yield from (speaker.follows(Intent.ASK, form, label) for form in rng.sample(relation.questions, 2))
+        yield from (speaker.follows(Intent.ASK, form, label) for form in rng.sample(relation.questions * 2, 2))
         short = speaker.pick("short_follow_ups").replace("{r}", relation.names[0])
         check = relation.checks[0].replace("{v}", relation.values[0])
         yield speaker.follows(*rng.choice(((Intent.ASK, short), (Intent.CHECK, check))), label)
