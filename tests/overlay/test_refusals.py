@@ -129,7 +129,7 @@ def test_another_quantisation_loads_with_a_note(small, tmp_path):
 
 @pytest.mark.parametrize(
     ("architecture", "site", "cause"),
-    [("qwen4exp", "layer.1", "never reaches"), ("llama", "layer.2", "no site"), ("llama", "table", "no site")],
+    [("qwen4exp", "layer.3", "no site"), ("llama", "layer.2", "no site"), ("llama", "table", "no site")],
 )
 def test_a_site_that_would_do_nothing_is_refused(small, tmp_path, architecture, site, cause):
     _, path = small(architecture)
