@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.api.reword import reworded, training_wordings
 from engraft.augment import rewordings
 from engraft.augment.expressions import expressions
 from engraft.augment.requests import Request
 from engraft.augment.rewordings import with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import ask, open_writer
+from engraft.loading.session import Resources
+from engraft.methods.gated.config import GatedConfig
 from engraft.progress import silent
 from engraft.training.dataset import Dataset
 from tests import commands
@@ -61,7 +66,7 @@ def test_every_shape_of_fact_is_stated_whole_to_the_writer():
 def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(miniature):
     probe = usage_sentences(PET, "probe", 0)[0]
     more = with_rewordings(PET, [REPLY, f"{probe.lead}gecko."], [PET])
-    corpus, plain = (Dataset([PET], miniature, 0, reworded) for reworded in ({PET: more}, {}))
+    corpus, plain = (Dataset([PET], miniature, 0, worded) for worded in ({PET: more}, {}))
     assert len(more.sentences) == 3
     edits = expressions(corpus.worded[PET], corpus.cues[PET.id], 0, chat=True)
     for examples in (corpus.examples([PET], "train"), [corpus.encode(PET, sentence) for sentence in edits]):
@@ -178,3 +183,21 @@ def test_a_local_reply_opens_with_its_start_and_ends_after_its_lines():
     request, notes = Request(QUESTIONS[0], "one\n", 'root ::= "one\\n" "two\\n"{50}'), []
     assert ask(open_writer(MINIATURE, 1, silent), [request], 40, "", notes.append, lines=3) == ["one\ntwo\ntwo"]
     assert not any(update.note for update in notes)
+
+
+def test_facts_that_differ_only_in_subject_and_answer_share_one_request():
+    other = replace(PET, id="other", subject="Bo Li", answer="ferret")
+    with scripted(chat_reply("1. Which creature lives with Orla Venn?")) as (address, seen):
+        made = reworded([PET, other], open_writer(address, None, silent), silent, [rewordings.QUESTIONS])
+    assert made[other].sentences == ("Which creature lives with Bo Li? ferret",)
+    assert not [body for *_, body in seen if "Bo Li" in str(body)]
+
+
+@pytest.mark.parametrize(("effort", "jobs"), [("quick", []), ("normal", ["casual"]), ("thorough", ["casual", "ways"])])
+def test_the_effort_says_what_the_default_writer_is_asked(monkeypatch, effort, jobs):
+    config = GatedConfig("key", ("layer.0",), effort=effort)
+    with scripted(chat_reply(REPLY)) as (address, seen):
+        monkeypatch.setenv("ENGRAFT_WRITER", address)
+        training_wordings([PET], None, config, MINIATURE, Resources())
+    last = " ".join(body["messages"][-1]["content"] for *_, body in seen)
+    assert [job for job in ("casual", "ways") if job in last] == jobs

@@ -9,6 +9,7 @@ import pytest
 
 import engraft
 from engraft import Fact
+from engraft.api.demo import DEMO_FILES
 from engraft.overlay.format import load_overlay, save_overlay
 from engraft.overlay.overlay import Ownership
 from engraft.runtime.chat import Prompter
@@ -111,6 +112,7 @@ def test_write_reports_each_kind_and_the_same_seed_gives_the_same_bytes(model, w
     result = commands.engraft(
         "write", model.with_name("facts.jsonl"), "-m", model, "-o", model.with_name("b.ovl"), "--json"
     )
+    assert result.returncode == 0, result.stderr
     assert {"question", "completion", "task", "yes-no"} <= json.loads(result.stdout)["kinds"].keys()
     assert model.with_name("b.ovl").read_bytes() == written.path.read_bytes()
 
@@ -175,3 +177,33 @@ def test_gated_entries_survive_safetensors_and_are_refused_as_rows(written, tmp_
     assert load_overlay(tmp_path / "o.ovl").gated.entries == load_overlay(written.path).gated.entries
     with pytest.raises(engraft.InputError, match="keys"):
         engraft.export_overlay(written.path, tmp_path / "o.pleo")
+
+
+def test_an_interrupted_write_goes_on_to_the_same_bytes(model, written, monkeypatch):
+    monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+    facts, output, steps = model.with_name("facts.jsonl"), model.with_name("resumed.ovl"), []
+
+    def progress(update):
+        steps.extend([update.done] * (update.task == "Writing"))
+        if steps == [0, 1, 2] and update.task == "Writing":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        engraft.write(facts, model, output, progress=progress)
+    assert engraft.write(facts, model, output, progress=progress).path.read_bytes() == written.path.read_bytes()
+    assert steps == [0, 1, 2, 2]
+
+
+def test_a_model_with_a_table_takes_gated_entries_and_keeps_them_in_a_sync(tmp_path):
+    model, asked = DEMO_FILES / "model.gguf", "Where did Orla Venn grow up?"
+    facts = save_facts(tmp_path / "f.jsonl", [TOWN])
+    path = engraft.write(facts, model, tmp_path / "o.ovl", address="gated", settings={"reply_floor": -2.5}).path
+    moved = replace(TOWN, answer="Leeds", statement="Orla Venn grew up in Leeds.")
+    synced = engraft.sync(save_facts(tmp_path / "g.jsonl", [moved]), shutil.copy(path, tmp_path / "p.ovl")).path
+    with Model(model) as engine, Context(engine) as context:
+        for overlay, fact in ((path, TOWN), (synced, moved)):
+            context.set_overlays([overlay])
+            (made,) = generate(context, [Prompter(engine).tokens("", asked)], [40])
+            assert engine.text(made.tokens) == fact.statement
+    with pytest.raises(engraft.InputError, match="Only rows can be baked"):
+        engraft.bake(path, tmp_path / "baked.gguf")

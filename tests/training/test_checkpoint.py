@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 import engraft
+from engraft.api.demo import DEMO_FILES
 from engraft.progress import silent
 from engraft.training.checkpoint import Checkpoint
 from tests.overlays import save_facts
 
 
 @pytest.mark.parametrize(("method", "stop_at"), [("graft", 30), ("edit", 7)])
-def test_an_interrupted_write_goes_on_to_the_same_bytes(small, tmp_path, monkeypatch, method, stop_at):
+def test_an_interrupted_write_goes_on_to_the_same_bytes(tmp_path, monkeypatch, method, stop_at):
     facts, steps = save_facts(tmp_path / "f", [engraft.Fact("a", "Bo Li", "ox", "pet")]), []
     monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
     options = {"method": method, "settings": {"max_epochs": 3} if method == "graft" else {"max_rounds": 10}}
@@ -20,7 +21,7 @@ def test_an_interrupted_write_goes_on_to_the_same_bytes(small, tmp_path, monkeyp
                 raise KeyboardInterrupt
 
         steps.clear()
-        return engraft.write(facts, small("granitemoe")[1], tmp_path / name, progress=progress, **options).path
+        return engraft.write(facts, DEMO_FILES / "model.gguf", tmp_path / name, progress=progress, **options).path
 
     with pytest.raises(KeyboardInterrupt):
         write("o.ovl", interrupt=True)

@@ -20,6 +20,7 @@ Tokens = tuple[int, ...]
 # Floors. A fact's own are in its config, and those marked + are added to them.
 _IS_A_VALUE = -6.0
 _SURELY_ASKS = 1.0  # "I don't know" takes the place of the model's own reply, so it needs more
+_SURELY_TWO = 1.0  # a second fact that nobody asked for is worse than a missing one
 _AMONG_SEVERAL = -2.0  # +, since the rest of the question is about another fact
 _TO_DENY = 0.5  # +
 _IN_REVERSE = -1.0  # +
@@ -105,7 +106,7 @@ class Subject:
         lead = config.rival_lead - _FOR_THE_THING * any(map(is_the_thing, self.facts))
         for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self.shared else ():
             yield Entry(
-                place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 1
+                place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 4
             )
             floor = _SURELY_ASKS * (1 + (place == Place.FOLLOW_UP))
             yield (unknown := Entry(place, self.shared["unknown"], (self.scope,), ((intents[asks], floor),), -8))
@@ -124,7 +125,7 @@ class Subject:
         self, fact: Fact, intents: Mapping[str, Gate], gates: FactGates, config: GatedConfig
     ) -> Iterator[Entry]:
         said, own, floor = self.said[fact], gates.chat, config.reply_floor + _FOR_THE_THING * is_the_thing(fact)
-        asks, check, several = ((intents[name], 0.0) for name in ("asks", "check", "several"))
+        asks, check, several = (intents["asks"], 0.0), (intents["check"], 0.0), (intents["several"], _SURELY_TWO)
         entry = Entry(Place.REPLY, said["ask"], (self.scope,), topic=zlib.crc32(repr(topic(fact)).encode()) >> 1)
         claim = self._scopes.of_claim(fact.answer) if self.english else None
         for place, speaks in ((Place.REPLY, asks), (Place.FOLLOW_UP, (intents["follows"], 0.0))):

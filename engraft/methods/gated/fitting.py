@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.optimize
 import scipy.sparse
-import scipy.special
 from threadpoolctl import ThreadpoolController
 
 from engraft.methods.gated.config import GatedConfig
@@ -79,6 +78,13 @@ def _basis(examples: Examples, axes: np.ndarray) -> np.ndarray:
     return np.hstack([main, rest.T @ (mixes[:, squares > 1e-3] / np.sqrt(squares[squares > 1e-3]))])
 
 
+def _softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's probabilities, and the logarithm of its sum of exponentials, from one pass."""
+    top = logits.max(1, keepdims=True)
+    sums = (raised := np.exp(logits - top)).sum(1, keepdims=True)
+    return raised / sums, (top + np.log(sums))[:, 0]
+
+
 def _regression(examples: Examples, cued: scipy.sparse.csr_array, penalty: float) -> list[np.ndarray]:
     streams, gates = examples.streams, examples.allowed.shape[1] - 1
     cuts, barred = np.cumsum([streams.shape[1], cued.shape[1]]), np.where(examples.allowed, 0, -np.inf)
@@ -90,14 +96,12 @@ def _regression(examples: Examples, cued: scipy.sparse.csr_array, penalty: float
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         of_streams, of_cues, biases = parts(flat)
         logits = np.pad(streams @ of_streams + cued @ of_cues + biases, ((0, 0), (0, 1)))
-        given, wanted = (scipy.special.log_softmax(own, 1) for own in (logits, logits + barred))
-        losses = -scipy.special.logsumexp(given + barred, 1)
-        errors = (examples.weights[:, None] * (np.exp(given) - np.exp(wanted)))[:, :-1].astype(np.float32)
+        (given, total), (wanted, allowed) = _softmax(logits), _softmax(logits + barred)
+        errors = (examples.weights[:, None] * (given - wanted))[:, :-1].astype(np.float32)
         gradient = np.vstack([(errors.T @ streams).T, cued.T @ errors, _BIAS_SCALE * errors.sum(0)]).ravel()
         penalised = flat[:-gates]
-        return examples.weights @ losses + penalty / 2 * penalised @ penalised, gradient + np.pad(
-            penalty * penalised, (0, gates)
-        )
+        cost = examples.weights @ (total - allowed) + penalty / 2 * penalised @ penalised
+        return cost, gradient + np.pad(penalty * penalised, (0, gates))
 
     start, options = np.zeros((cuts[-1] + 1) * gates), {"maxiter": _ITERATIONS, "maxcor": 4, "ftol": 1e-4}
     return parts(scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
