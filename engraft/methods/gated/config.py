@@ -18,8 +18,8 @@ class GatedConfig(TrainingConfig):
     stream_weight: float = 6.0  # of the stream against the cues
     penalty: float = 0.1  # on the squares of a gate's weights
     reply_floor: float = -2.2  # the logit above which a fact answers a question
-    rival_lead: float = 6.3  # by which a common relation that the subject lacks must beat it for "I don't know"
-    text_floor: float = -2.7  # the logit above which a fact goes on with a text
+    rival_lead: float = 6.0  # by which a common relation that the subject lacks must beat it for "I don't know"
+    text_floor: float = -2.8  # the logit above which a fact goes on with a text
     prose_floor: float = -0.5  # and with the model's own reply
 
     def as_dict(self) -> dict[str, Any]:
