@@ -49,7 +49,7 @@ void read_gates(overlay_file & file, engram_gated & gated, const llama_model & m
     for (const std::string & name : file.tensor_names()) {
         if (name.rfind(GATE_KEYS, 0) == 0) {
             const int site = engram_site_from_name(model, name.substr(GATE_KEYS.size()));
-            const engram_matrix keys = file.deltas(name, model.hparams.n_embd);
+            const engram_matrix keys = file.deltas(name, engram_site_width(model, site));
             require(site >= 0 && keys.count == (int64_t) gated.biases.size(), "its gates do not match their keys");
             gated.keys[site] = floats(keys);
         }
@@ -69,7 +69,7 @@ void read_gates(overlay_file & file, engram_gated & gated, const llama_model & m
 
 void read_values(overlay_file & file, engram_gated & gated, const llama_model & model) {
     const engram_matrix tokens = table(file, "value_tokens", 1);
-    gated.values = file.deltas("values", model.hparams.n_embd);
+    gated.values = file.deltas("values", engram_site_width(model, 0));
     require(tokens.count == gated.values.count, "its values do not match their tokens");
     gated.value_rows = engram_index(tokens.count);
     for (int32_t i = 0; i < tokens.count; ++i) {

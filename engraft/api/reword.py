@@ -51,7 +51,7 @@ def training_wordings(
     """
     thorough = config.effort == "thorough"
     by_default = (thorough or isinstance(config, GatedConfig)) and math.isinf(resources.deadline)
-    wanted = str(writer).lower() != NO_WRITER and (writer is not None or (by_default and config.effort != "quick"))
+    wanted = by_default and config.effort != "quick" if writer is None else str(writer).lower() != NO_WRITER
     if facts and wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
         jobs = (QUESTIONS, STATEMENTS) if thorough or writer is not None else (QUESTIONS,)
         return reworded(facts, opened, resources.progress, jobs)

@@ -27,6 +27,7 @@ _IN_REVERSE = -1.0  # +
 _FOR_THE_THING = -3.0  # +, where the subject is the thing asked for, as a password is
 _TRADED = 2.5  # off a general gate's floor, where the fact's own gate is that much above its own
 _ALONE = 0.0  # where nothing but the fact's gate speaks for it
+_JOINERS = ("and", "also", "plus", "as well")  # one of which a question for two facts holds
 _TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
 
 
@@ -136,8 +137,9 @@ class Subject:
                 agreed = (speaks, (check[0], -1.0), (own, floor - 1))
                 yield replace(checked, tokens=said["Yes"], needs=(self.scope, claim), gates=agreed)
         among = (own, config.reply_floor + _AMONG_SEVERAL)
-        yield replace(entry, gates=((asks[0], -2.0), several, among))
-        yield replace(entry, place=Place.SEQUEL, tokens=said["sequel"], gates=(several, among))
+        joined = replace(entry, needs=(self.scope, self._scopes.of_words(*_JOINERS))) if self.english else entry
+        yield replace(joined, gates=((asks[0], -2.0), several, among))
+        yield replace(joined, place=Place.SEQUEL, tokens=said["sequel"], gates=(several, among))
         yield replace(entry, gates=((asks[0], -_TRADED), (own, floor + _TRADED)), bias=floor - config.reply_floor)
         if gates.chat_alone:
             yield replace(entry, gates=((own, _ALONE),))

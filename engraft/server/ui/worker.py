@@ -91,6 +91,8 @@ def _main(name: str, arguments: str) -> None:
         send(result=jobs[name](**json.loads(arguments), progress=lambda update: send(update=asdict(update))))
     except (EngraftError, OSError) as error:
         send(error=str(error))
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an exception in the interpreter's own ending would be printed
 
 
 if __name__ == "__main__":
