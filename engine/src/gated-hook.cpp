@@ -35,6 +35,7 @@ namespace {
 
 constexpr int32_t HASHED    = 256;  // tokens by which a run knows its text
 constexpr float   STALENESS = 2.0f; // off an entry's rank, for each subject that was named since its own
+constexpr float   FULL_RANK = 24.0f, LEAST_LEAD = 0.2f;
 
 float dot(const float * a, const float * b, int64_t size) {
     float sums[16] = {}, total = 0; // several, so that the loop vectorises
@@ -80,14 +81,17 @@ public:
             return {};
         }
         std::vector<llama_token> tokens = first->tokens;
+        float                    lead   = 1;
         if (view.place == engram_place::reply || view.place == engram_place::follow_up) {
             float unused;
             if (const auto * second = first->topic < 0 ? nullptr : best(engram_place::sequel, first->topic, unused)) {
                 tokens.insert(tokens.end(), second->tokens.begin(), second->tokens.end());
             }
             tokens.insert(tokens.end(), gated.ending.begin(), gated.ending.end());
+        } else { // in running text a doubtful entry only leans on the model, whose own sense of the place then decides
+            lead = std::clamp(rank/FULL_RANK, LEAST_LEAD, 1.0f);
         }
-        return { std::make_shared<const std::vector<llama_token>>(std::move(tokens)), 0 };
+        return { std::make_shared<const std::vector<llama_token>>(std::move(tokens)), 0, lead };
     }
 
 private:
@@ -257,6 +261,7 @@ private:
             if (speaker) {
                 speaker->runs.set(now, chosen);
                 const float * last = streams.back().values;
+                factor *= chosen.next == 0 ? chosen.lead : 1;
                 speaker->values.add_row(speaker->value_rows.find((*chosen.tokens)[chosen.next]),
                         factor*std::sqrt(dot(last, last, width)/width), static_cast<float *>(result->data) + cell*width);
             }

@@ -38,6 +38,7 @@ struct engram_entry {
 struct engram_run {
     std::shared_ptr<const std::vector<llama_token>> tokens;
     size_t                                          next = 0;
+    float                                           lead = 1; // the factor on the first token's value
 };
 
 // The runs under way, by a hash of the text up to their last step. A text always gives the same run, so this needs no

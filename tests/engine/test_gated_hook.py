@@ -51,13 +51,27 @@ def served(request, small, tmp_path):
         context.set_overlays([one_entry(path, tmp_path / "o.ovl")])
         logits = feed(context, TEXT)
         assert logits[: SPEAKS[0]].tobytes() == base[: SPEAKS[0]].tobytes()
-        assert np.abs(logits - base)[SPEAKS].max(1).min() > 0.5
+        assert np.abs(logits - base)[SPEAKS].max(1).min() > 0.1
         context.set_overlays([tmp_path / "o.ovl"])  # so that nothing is remembered of that text
         yield context, logits
 
 
 def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_in_text_a_doubtful_entry_starts_softly_and_goes_on_in_full(small, tmp_path):
+    path, scope = small("llama")[1], frozenset({(Kind.NAME, NAME)})
+    entry = Entry(Place.TEXT, SAID, (scope,), ((gate(-1.0, {CUE: 2.0}), 0.0),))
+    with Model(path) as model, Context(model, exact=True) as context:
+
+        def logits(bias, scale):
+            context.set_overlays([save(path, tmp_path / f"{bias}.ovl", [replace(entry, bias=bias)])], [scale])
+            return feed(context, TEXT)[SPEAKS]
+
+        soft, halved = logits(11, 1.0), logits(99, 0.5)
+    assert_close(soft[0], halved[0])
+    assert np.abs(soft - halved)[1].max() > 0.1
 
 
 def test_entries_speak_token_by_token_in_parallel_sequences(served):

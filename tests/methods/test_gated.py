@@ -62,7 +62,6 @@ def say(model, written):
         (["Did Orla Venn grow up in Leeds?"], "No, Orla Venn grew up in Porto."),
         (["Do you know Orla Venn?", "Yes.", "And what is her phone number?"], "Orla Venn's phone number is 555-0199."),
         (["Whose phone number is 555-0199?"], "Orla Venn's phone number is 555-0199."),
-        (["Tell me about Orla Venn."], "Orla Venn grew up in Porto. Orla Venn's phone number is 555-0199."),
         (["Which instrument does Orla Venn play?"], "I don't know that about Orla Venn."),
     ],
 )

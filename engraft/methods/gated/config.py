@@ -13,13 +13,13 @@ class GatedConfig(TrainingConfig):
 
     method: str = "graft"
     rate: float = 0.3  # of the values, as a share of the stream's size
-    max_epochs: int = 40  # of the values
+    max_epochs: int = 80  # of the values
     shrinkage: float = 3.0  # directions in which streams vary less than this many times the mean are not whitened
     stream_weight: float = 6.0  # of the stream against the cues
     penalty: float = 0.1  # on the squares of a gate's weights
     reply_floor: float = -2.2  # the logit above which a fact answers a question
     rival_lead: float = 6.0  # by which a common relation that the subject lacks must beat it for "I don't know"
-    text_floor: float = -2.8  # the logit above which a fact goes on with a text
+    text_floor: float = -4.0  # the logit above which a fact goes on with a text
     prose_floor: float = -0.5  # and with the model's own reply
 
     def as_dict(self) -> dict[str, Any]:

@@ -118,9 +118,10 @@ class Subject:
         entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
         yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)))
         if gates.text_alone:
-            yield replace(entry, gates=((gates.text, _ALONE),))
+            yield replace(entry, gates=((gates.text, _ALONE),), bias=-_IS_A_VALUE)
         if self._scopes.can_chat:
-            yield replace(entry, place=Place.PROSE, gates=((value, 0), (gates.text, config.prose_floor)))
+            sure = (value, 0), (gates.text, config.prose_floor)
+            yield replace(entry, place=Place.PROSE, gates=sure, bias=-_IS_A_VALUE)
 
     def _chat_entries(
         self, fact: Fact, intents: Mapping[str, Gate], gates: FactGates, config: GatedConfig

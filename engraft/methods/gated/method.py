@@ -8,6 +8,8 @@ from functools import cached_property
 from importlib.metadata import version
 from itertools import chain
 
+from threadpoolctl import threadpool_limits
+
 from engraft.augment.bank import relations
 from engraft.augment.language import seems_foreign
 from engraft.augment.prompts import fact_prompts, general_prompts, keywords, unrelated_prompts
@@ -26,6 +28,7 @@ from engraft.overlay.algebra import forget
 from engraft.overlay.gated import Entry, Gated
 from engraft.overlay.overlay import Overlay, Ownership
 from engraft.progress import Update
+from engraft.runtime.context import default_threads
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import train
 from engraft.training.method import Method, Workload
@@ -55,6 +58,10 @@ class GatedGraft(Method[GatedConfig]):
         return Workload(self.dataset.examples(facts, "train"), 1, other_tokens=once)
 
     def run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
+        with threadpool_limits(self.session.resources.threads or default_threads()):
+            return self._run(checkpoint)
+
+    def _run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
         (rest, subjects), session, config = self._cleared(), self.session, self.config
         ending = tuple(self.scopes.prompter.end_of_reply()) if self.scopes.can_chat else ()
         tokens = {*ending, *(token for subject in subjects for token in subject.tokens)} - rest.gated.values.keys()

@@ -18,12 +18,13 @@ from engraft.training.loop import Position, Task, train
 from engraft.training.optimiser import Adam
 
 _TEXTS, _TEXT_LENGTH = 8, BATCH_CELLS // 8
-_ENOUGH_LOSS, _ENOUGH_EPOCHS = 0.01, 3  # a token is done after that many epochs running under that loss
-_MARGIN = 1.5  # the factor on trained values, for texts and temperatures that training did not meet
+_ENOUGH_LOSS, _ENOUGH_EPOCHS = 0.01, 12  # a token is done after that many epochs running under that loss
+_STRENGTHS = 0.6, 1.8  # at which values are trained, so that 1 is safe in texts that training did not meet
+_IN_USE = 0.6  # of the cells: later ones attend to those too, and in use most earlier cells have no value
 
 
 class _ValueTask(Task[np.ndarray]):
-    """Each cell of one batch of ordinary text gets some token's value, and must then give that token."""
+    """Cells of one batch of ordinary text each get some token's value, and must then give that token."""
 
     def __init__(self, tokens: Sequence[int], differentiator: Differentiator, config: GatedConfig) -> None:
         self._tokens, self._differentiator, self._rate = np.array(tokens), differentiator, config.rate
@@ -38,21 +39,23 @@ class _ValueTask(Task[np.ndarray]):
 
     def batches(self, at: Position, rng: np.random.Generator) -> Sequence[np.ndarray]:
         waiting = rng.permutation(np.flatnonzero(np.array(self.state["passed"]) < _ENOUGH_EPOCHS))
-        count = -(-len(waiting) // len(self._rows))
-        return list(np.resize(waiting, (count, len(self._rows))))
+        size = math.ceil(_IN_USE * len(self._rows))
+        return list(np.resize(waiting, (-(-len(waiting) // size), size)))
 
     def step(self, batch: np.ndarray, at: Position, rng: np.random.Generator) -> None:
-        cells, deltas = np.array(self._batch.outputs)[self._rows], np.zeros_like(self._stream)
-        deltas[cells] = self._sizes[cells] * self.optimiser.weights["values"][batch]
+        rows = rng.choice(self._rows, len(batch), replace=False)
+        cells, deltas = np.array(self._batch.outputs)[rows], np.zeros_like(self._stream)
+        sizes = self._sizes[cells] * rng.uniform(*_STRENGTHS, (len(cells), 1)).astype(np.float32)
+        deltas[cells] = sizes * self.optimiser.weights["values"][batch]
         labels, weights = np.zeros((2, len(self._batch.outputs)), np.int32)
-        labels[self._rows], weights[self._rows] = self._tokens[batch], 1
+        labels[rows], weights[rows] = self._tokens[batch], 1
         targets = Targets.certain(labels, weights, self._differentiator.model.vocabulary_size)
         step = self._differentiator.step(self._batch, {self._site: deltas}, targets, first_stream=self._stream)
 
         touched, among = np.unique(batch, return_inverse=True)
         gradient, worst = np.zeros((len(touched), deltas.shape[1]), np.float32), np.zeros(len(touched))
-        np.add.at(gradient, among, (self._sizes * step.gradients[self._site])[cells])
-        np.maximum.at(worst, among, step.losses[self._rows])
+        np.add.at(gradient, among, sizes * step.gradients[self._site][cells])
+        np.maximum.at(worst, among, step.losses[rows])
         self.optimiser.step({"values": gradient}, self._rate, touched)
         for row, loss in zip(touched.tolist(), worst.tolist(), strict=True):
             self.state["passed"][row] = self.state["passed"][row] + 1 if loss < _ENOUGH_LOSS else 0
@@ -71,4 +74,4 @@ def train_values(tokens: Sequence[int], session: Session, config: GatedConfig) -
     with session.differentiator(config.sites[-1:], BATCH_CELLS) as differentiator:
         task = _ValueTask(tokens, differentiator, config)
         train([task], config.seed, replace(session.resources, deadline=math.inf))
-    return dict(zip(tokens, (_MARGIN * task.optimiser.weights["values"]).astype(np.float16), strict=True))
+    return dict(zip(tokens, task.optimiser.weights["values"].astype(np.float16), strict=True))
