@@ -28,6 +28,7 @@ _FOR_THE_THING = -3.0  # +, where the subject is the thing asked for, as a passw
 _TRADED = 2.5  # off a general gate's floor, where the fact's own gate is that much above its own
 _ALONE = 0.0  # where nothing but the fact's gate speaks for it
 _JOINERS = ("and", "also", "plus", "as well")  # one of which a question for two facts holds
+_SOFTER = -3.0  # on the rank in text, which sets how hard an entry starts
 _TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
 
 
@@ -116,7 +117,7 @@ class Subject:
 
     def _text_entries(self, fact: Fact, value: Gate, gates: FactGates, config: GatedConfig) -> Iterator[Entry]:
         entry = Entry(Place.TEXT, self.said[fact]["value"], (self.scope,), unless=self._scopes.of_answer(fact.answer))
-        yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)))
+        yield replace(entry, gates=((value, _IS_A_VALUE), (gates.text, config.text_floor)), bias=_SOFTER)
         if gates.text_alone:
             yield replace(entry, gates=((gates.text, _ALONE),), bias=-_IS_A_VALUE)
         if self._scopes.can_chat:
