@@ -244,7 +244,7 @@ def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Pr
 
 def held_out_prompts(fact: Fact, *, chat: bool, english: bool) -> dict[str, Prompt]:
     """Return, by kind of conversation, a prompt for a fact in frames that nothing is trained on."""
-    name, claim, made = in_a_sentence(fact.subject), (statement(fact) or "").rstrip("."), {}
+    name, claim, made = in_a_sentence(fact.subject), (statement(fact) or "").rstrip("."), dict[str, Prompt]()
     for sentence in usage_sentences(fact, "stop", 0, chat=chat):
         asked = (("user", sentence.question),) if sentence.question else ()
         prompt = Prompt(Intent.ASK if asked else Intent.VALUE, name, asked, "" if asked else sentence.lead.rstrip(" "))

@@ -31,7 +31,7 @@ def is_gated(name: str) -> bool:
 def gated_tensors(gated: Gated) -> dict[str, np.ndarray]:
     if not gated.entries:
         return {}
-    scopes, gates = ({item: n for n, item in enumerate(items)} for items in (gated.scopes, gated.gates))
+    scopes, gates = {s: n for n, s in enumerate(gated.scopes)}, {g: n for n, g in enumerate(gated.gates)}
     entries = [*gated.entries, *([Entry(Place.END, gated.ending)] if gated.ending else [])]
     nothing = np.zeros_like(next(iter(gated.values.values())))
 
@@ -96,7 +96,8 @@ def _column(tensors: _Tensors, name: str, dtypes: tuple[str, ...] = ADDRESSES) -
 
 
 def _scopes(tensors: _Tensors) -> tuple[dict[int, Scope], Scope]:
-    rows, found, marks = _table(tensors, "openers"), defaultdict[int, set[tuple[Kind, Key]]](set), set()
+    rows, found = _table(tensors, "openers"), defaultdict[int, set[tuple[Kind, Key]]](set)
+    marks: set[tuple[Kind, Key]] = set()
     for (number, kind), key in zip(rows[:, :2].tolist(), unpadded(rows[:, 2:]), strict=True):
         require(number >= 0, "an opener is malformed")
         (found[number] if Kind(kind) <= Kind.WORD else marks).add((Kind(kind), key))

@@ -78,7 +78,7 @@ class GatedGraft(Method[GatedConfig]):
             teacher = Teacher(self.general, streams, common, space, config)
             session.resources.progress(Update("Getting to know the model (once)"))
             fitted = config.shrinkage, config.stream_weight, config.penalty, version("engraft-overlay")
-            identity = hashlib.sha256(streams).digest(), self.general, common, fitted
+            identity = hashlib.sha256(streams.tobytes()).digest(), self.general, common, fitted
             shared = SharedGates.of(cached_gates(identity, config.sites, teacher.shared))
             task = GateTask(teacher, shared, own, words, differentiator, config)
             done = subjects[: train([task], config.seed, session.resources, checkpoint).done]

@@ -72,7 +72,7 @@ def record(moments: Sequence[Moment], differentiator: Differentiator, progress: 
     rows: dict[tuple[int, ...], list[int]] = {}
     for row, moment in enumerate(moments):
         rows.setdefault(moment.tokens, []).append(row)
-    texts, found = sorted(rows), {}  # neighbours then share their starts
+    texts, found = sorted(rows), dict[int, np.ndarray]()  # neighbours then share their starts
     for members, batch in differentiator.batches([Line(text, (len(text) - 1,)) for text in texts]):
         progress(Update("Getting to know the model (once)", len(found), len(moments)))
         streams = differentiator.streams(batch)

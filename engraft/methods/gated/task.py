@@ -77,8 +77,9 @@ class GateTask(Task[Subject]):
             found[fact] = FactGates(
                 get_gate(self.arrays, (row, _TEXT), self._config.sites),
                 self._chat_gate(subject, fact),
-                *self.arrays["alone"][row].astype(bool).tolist(),
-                akin=frozenset({*akin, *matched}),
+                bool(self.arrays["alone"][row, _TEXT]),
+                bool(self.arrays["alone"][row, _CHAT]),
+                frozenset({*akin, *matched}),
             )
         return found
 
