@@ -25,7 +25,7 @@ def named_overlay(typed: str) -> tuple[str, Path]:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.knowledge", description=__doc__)
     parser.add_argument("model", help="a GGUF file, or hf:owner/repo:quant")
-    parser.add_argument("set", choices=("tuning", "test"))
+    parser.add_argument("set", choices=("tuning", "tuning-2", "test"))
     parser.add_argument("work", type=Path, help="keeps the overlay and the replies, so that an interrupted run goes on")
     parser.add_argument("--name", help="the model's name in the tables; by default its file's")
     parser.add_argument(

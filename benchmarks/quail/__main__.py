@@ -12,13 +12,12 @@ parser.add_argument("data", type=Path, help="the folder with Quail's facts.jsonl
 parser.add_argument("neutral", type=Path, help="ordinary text")
 parser.add_argument("work", type=Path)
 parser.add_argument("--smol", default=f"hf:{SMOL}:Q8_0")
-parser.add_argument("--granite", default="hf:ibm-granite/granite-3.1-1b-a400m-instruct:Q4_K_M")
 parser.add_argument("--only", nargs="*", help="these measurements alone; the report is then left as it is")
 parser.add_argument("--as-measured", action="store_true", help="measure nothing more, and say so in the tables")
 given = parser.parse_args()
 
 given.work.mkdir(parents=True, exist_ok=True)
-parts = Parts(given.data, given.neutral, given.work, given.smol, given.granite)
+parts = Parts(given.data, given.neutral, given.work, given.smol)
 for name in () if given.as_measured else given.only or parts.table():
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as own:  # so that each has its own peak memory
         print(name, own.submit(parts.run, name).result(), flush=True)

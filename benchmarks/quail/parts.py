@@ -43,7 +43,6 @@ class Parts:
     neutral: Path
     work: Path
     smol: str
-    granite: str
 
     def table(self) -> dict[str, Callable[[], Figures]]:
         def quail(model: str, count: int, name: str) -> Figures:
@@ -63,7 +62,6 @@ class Parts:
             "retrieval 20": lambda: self._retrieval(20),
             "LoRA 20": self._lora,
             "keys": lambda: self._demo(24, "released", address="key"),
-            "Granite": lambda: self._both(self.granite, *self._quail(20), "granite"),
             **{f"capacity {n}": partial(self._demo, n, "released") for n in (10, 24, 100, 300, 1000)},
             **{f"routing {way}": partial(self._demo, 24, way) for way in ("pinned", "free")},
         }

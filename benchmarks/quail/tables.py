@@ -1,5 +1,6 @@
 """Puts the measured figures into the report, between its markers, and draws the routing."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -37,7 +38,6 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
         "LoRA": ["LoRA 20"],
         "Retrieval": ["retrieval 20"],
     },
-    "granite": {"Overlay": ["Granite"]},
     "routing": {
         "Pinned, then released": ["capacity 24"],
         "Pinned": ["routing pinned"],
@@ -49,13 +49,19 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
 
 
 def fill_report(parts: Parts, report: Path) -> None:
+    """Save the figures beside the report, and fill each table of which anything was measured."""
+
     def table(found: re.Match[str]) -> str:
+        if not any(parts.result(source) for sources in _TABLES[found[2]].values() for source in sources):
+            return found[0]
         return "\n".join([found[1], *_table(parts, found[2]), found[3]])
 
     text = re.sub(r"(<!-- table: (\w+) -->).*?(<!-- end -->)", table, report.read_text(), flags=re.DOTALL)
     report.write_text(text)
-    flips = {"Granite": parts.result("Granite"), "The miniature": parts.result("capacity 100")}
-    report.with_name("routing.svg").write_text(_drawing({name: f["flips"] for name, f in flips.items() if f}))
+    measured = {name: figures for name in parts.table() if (figures := parts.result(name))}
+    report.with_suffix(".json").write_text(json.dumps(measured, indent=1) + "\n")
+    if "capacity 100" in measured:
+        report.with_name("routing.svg").write_text(_drawing({"The miniature": measured["capacity 100"]["flips"]}))
 
 
 def _table(parts: Parts, name: str) -> Iterable[str]:

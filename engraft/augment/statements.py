@@ -131,7 +131,8 @@ def _from_question(question: str, answer: str) -> str | None:
     ends_in_verb = re.search(r"\b(?:born|held|kept|built|made|found|[a-z]+ed)$", text)
     if found := re.fullmatch(r"(?:what|who|when|how (?:old|tall|long|big|much)) (is|are|was|were) (.+)", text, re.I):
         if ends_in_verb:
-            return None
+            dated = re.fullmatch(r"(?:[A-Z][a-z]+ )?\d{4}", answer)
+            return f"{found[2][: -len(ends_in_verb[0])]}{found[1]} {ends_in_verb[0]} in {answer}" if dated else None
         if preposition := re.search(rf" (\w+ (?:{_PREPOSITIONS}))$", found[2]):
             return f"{found[2][: preposition.start()]} {found[1]} {preposition[1]} {answer}"
         if re.match(rf"(?:\w+ )?(?:{_PREPOSITIONS}) ", found[2]) and text[:3].lower() == "who":

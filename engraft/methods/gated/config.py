@@ -17,10 +17,10 @@ class GatedConfig(TrainingConfig):
     shrinkage: float = 3.0  # directions in which streams vary less than this many times the mean are not whitened
     stream_weight: float = 6.0  # of the stream against the cues
     penalty: float = 0.1  # on the squares of a gate's weights
-    reply_floor: float = -2.2  # the logit above which a fact answers a question
-    rival_lead: float = 6.0  # by which a common relation that the subject lacks must beat it for "I don't know"
+    reply_floor: float = -2.5  # the logit above which a fact answers a question
+    rival_lead: float = 6.6  # by which a common relation that the subject lacks must beat it for "I don't know"
     text_floor: float = -4.0  # the logit above which a fact goes on with a text
-    prose_floor: float = -0.5  # and with the model's own reply
+    prose_floor: float = 0.0  # and with the model's own reply
 
     def as_dict(self) -> dict[str, Any]:
         """The settings, with the keys that readers of any graft's `engraft.recipe` may expect."""

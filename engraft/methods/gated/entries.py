@@ -24,7 +24,7 @@ _SURELY_TWO = 1.0  # a second fact that nobody asked for is worse than a missing
 _AMONG_SEVERAL = -2.0  # +, since the rest of the question is about another fact
 _TO_DENY = 0.5  # +
 _IN_REVERSE = -1.0  # +
-_FOR_THE_THING = -3.0  # +, where the subject is the thing asked for, as a password is
+_FOR_THE_THING = -5.0  # +, where the subject is the thing asked for, as a password is
 _TRADED = 2.5  # off a general gate's floor, where the fact's own gate is that much above its own
 _ALONE = 0.0  # where nothing but the fact's gate speaks for it
 _JOINERS = ("and", "also", "plus", "as well")  # one of which a question for two facts holds
@@ -108,7 +108,7 @@ class Subject:
         lead = config.rival_lead - _FOR_THE_THING * any(map(is_the_thing, self.facts))
         for place, asks in ((Place.REPLY, "asks"), (Place.FOLLOW_UP, "follows")) if self.shared else ():
             yield Entry(
-                place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 4
+                place, self.shared["describe"], (self.scope,), ((intents[asks], 0), (intents["describe"], 0)), 3
             )
             floor = _SURELY_ASKS * (1 + (place == Place.FOLLOW_UP))
             yield (unknown := Entry(place, self.shared["unknown"], (self.scope,), ((intents[asks], floor),), -8))
@@ -122,7 +122,7 @@ class Subject:
             yield replace(entry, gates=((gates.text, _ALONE),), bias=-_IS_A_VALUE)
         if self._scopes.can_chat:
             sure = (value, 0), (gates.text, config.prose_floor)
-            yield replace(entry, place=Place.PROSE, gates=sure, bias=-_IS_A_VALUE)
+            yield replace(entry, place=Place.PROSE, gates=sure)
 
     def _chat_entries(
         self, fact: Fact, intents: Mapping[str, Gate], gates: FactGates, config: GatedConfig

@@ -1,6 +1,7 @@
 """Fits the facts' own gates, one subject in each step of the training loop."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _TEXT, _CHAT = 0, 1
 _BORROWED, _USUAL = 0.5, 2.0  # the share of a matching relation's logit that a fact adds, above that level
 _CLEAR = 1.0  # the margin by which a fact's own wordings must open a shared gate, and beat a rival
 _MANY = 0.3  # of a fact's questions
+_NEAREST, _NEAR_SHARE = 2, 0.4  # common relations that stand in where none matches a fact's words, and their share
+_UNBACKED = 1.0  # on the logit of such a fact, which has far fewer wordings to be known by
 
 
 class GateTask(Task[Subject]):
@@ -41,6 +44,7 @@ class GateTask(Task[Subject]):
         self._rows = {fact: row for row, fact in enumerate(fact for subject in moments for fact in subject.facts)}
         shape, width = (len(self._rows), 2), len(shared.value.keys[config.sites[0]])
         notes = {"alone": np.zeros(shape, np.int8), "akin": np.zeros((len(self._rows), len(shared.relations)), np.int8)}
+        notes["likeness"] = np.zeros_like(notes["akin"], np.float32)
         super().__init__(1, gate_arrays(shape, len(config.sites), width, FACT_CUES) | notes)
 
     def batches(self, at: Position, rng: np.random.Generator) -> Sequence[Subject]:
@@ -62,7 +66,9 @@ class GateTask(Task[Subject]):
                     logit(shared, s, m.cues) < _CLEAR for s, m in own if m.prompt.given
                 )
                 if side == _CHAT and own:
-                    self.arrays["akin"][row] = self._outranked(self._chat_gate(batch, fact), own)
+                    logits = np.array([[logit(r, s, m.cues) for r in self._shared.relations.values()] for s, m in own])
+                    self.arrays["likeness"][row] = logits.mean(0)
+                    self.arrays["akin"][row] = self._outranked(self._chat_gate(batch, fact), own, logits)
 
     def report(self, at: Position) -> Update:
         return Update("Writing", at.done, at.batches, f"{at.done} of {at.batches} subjects")
@@ -79,20 +85,30 @@ class GateTask(Task[Subject]):
                 self._chat_gate(subject, fact),
                 bool(self.arrays["alone"][row, _TEXT]),
                 bool(self.arrays["alone"][row, _CHAT]),
-                frozenset({*akin, *matched}),
+                frozenset({*akin, *matched, *self._nearest(subject, fact)}),
             )
         return found
 
-    def _chat_gate(self, subject: Subject, fact: Fact) -> Gate:
+    def _matching(self, subject: Subject, fact: Fact) -> list[str]:
         matches = match_relations(subject.facts) if subject.english and self._shared.relations else {}
-        alike = [
-            self._shared.relations[label] for label, match in matches.items() if match.sure and fact.id in match.ids
-        ]
-        return blended(get_gate(self.arrays, (self._rows[fact], _CHAT), self._config.sites), alike, _BORROWED, _USUAL)
+        return [label for label, match in matches.items() if match.sure and fact.id in match.ids]
 
-    def _outranked(self, gate: Gate, questions: Sequence[tuple[np.ndarray, Moment]]) -> np.ndarray:
+    def _nearest(self, subject: Subject, fact: Fact) -> list[str]:
+        """The common relations that an unmatched fact's own questions are taken for."""
+        labels, likeness = list(self._shared.relations), self.arrays["likeness"][self._rows[fact]]
+        return [] if self._matching(subject, fact) else [labels[n] for n in np.argsort(-likeness)[:_NEAREST]]
+
+    def _chat_gate(self, subject: Subject, fact: Fact) -> Gate:
+        gate = get_gate(self.arrays, (self._rows[fact], _CHAT), self._config.sites)
+        if alike := self._matching(subject, fact):
+            return blended(gate, [self._shared.relations[label] for label in alike], _BORROWED, _USUAL)
+        gate = blended(
+            gate, [self._shared.relations[label] for label in self._nearest(subject, fact)], _NEAR_SHARE, _USUAL
+        )
+        return replace(gate, bias=float(np.float32(gate.bias + _UNBACKED)))
+
+    def _outranked(self, gate: Gate, questions: Sequence[tuple[np.ndarray, Moment]], logits: np.ndarray) -> np.ndarray:
         """For each common relation, whether it would take the user's own wording of a fact, or many others."""
-        gates = gate, *self._shared.relations.values()
-        logits = np.array([[logit(own, stream, moment.cues) for own in gates] for stream, moment in questions])
-        lost = logits[:, 1:] - logits[:, :1] > self._config.rival_lead - _CLEAR
+        own = np.array([[logit(gate, stream, moment.cues)] for stream, moment in questions])
+        lost = logits - own > self._config.rival_lead - _CLEAR
         return np.asarray(lost[[moment.prompt.given for _, moment in questions]].any(0) | (lost.mean(0) > _MANY))
