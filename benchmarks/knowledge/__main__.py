@@ -37,6 +37,7 @@ def arguments() -> argparse.Namespace:
         help="a ready overlay in place of writing one or, with a name, a further row; may be repeated",
     )
     parser.add_argument("--no-write", action="store_true", help="score only the base, the prompt and given overlays")
+    parser.add_argument("--brief", action="store_true", help="score the conversations alone")
     parser.add_argument("--no-report", action="store_true", help="print the figures, and leave reports/ as it is")
     parser.add_argument("--threads", type=int)
     return parser.parse_args()
@@ -53,7 +54,7 @@ def main(given: argparse.Namespace) -> None:
                 facts = SETS / given.set / "facts.jsonl"
                 engraft.write(facts, path, overlays[OVERLAY], threads=given.threads, progress=progress)
         with Session(path, Resources(progress, given.threads), trainable=False) as session:
-            run = Run(session, SETS / given.set, given.work / stem)
+            run = Run(session, SETS / given.set, given.work / stem, brief=given.brief)
             rows = {BASE: run.score(), PROMPT: run.score(paste=True)}
             rows |= {name: run.score(overlay) for name, overlay in overlays.items()}
     result = {"model": given.name or path.stem, "model_bytes": path.stat().st_size, "set": given.set, "rows": rows}

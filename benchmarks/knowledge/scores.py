@@ -43,7 +43,8 @@ _SAVED_EVERY = 48  # replies
 class Run:
     """One open model on the set in `folder`. The files whose names start with `cache` hold its replies."""
 
-    def __init__(self, session: Session, folder: Path, cache: Path) -> None:
+    def __init__(self, session: Session, folder: Path, cache: Path, *, brief: bool = False) -> None:
+        self._brief = brief
         self._model, self._cache = session.model, cache
         self._threads, self._progress = session.resources.threads, session.resources.progress
         self._can_share = not (self._model.is_recurrent or session.info.architecture.startswith("deepseek4"))
@@ -64,6 +65,8 @@ class Run:
             "unwritten_answered": behaviour.unwritten_answered,
         }
         judged = {"conversations": [(verdict.good, verdict.text) for verdict in behaviour.verdicts]}
+        if self._brief:
+            return figures | {"replies": judged}
         for name, probes in self._probes.items():
             judged[name] = self._answers(on, probes, pasted)
             figures[name] = fmean(exact for exact, _ in judged[name])
