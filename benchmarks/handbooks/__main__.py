@@ -9,6 +9,7 @@ import argparse
 import json
 import re
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,11 @@ def extraction(name: str, writer: str | None, threads: int | None) -> dict[str, 
 
 def chat(name: str, model: Path, writer: str | None, overlay: Path, threads: int | None) -> dict[str, Any]:
     """The share of the listed questions that are answered in chat, before and after `engraft write NAME.md`."""
+    wanted, result, started = listed(name), dict[str, Any](), time.perf_counter()
     if not overlay.exists():
         engraft.write(FOLDER / f"{name}.md", model, overlay, writer=writer, threads=threads)
-    wanted, result = listed(name), dict[str, Any]()
+        result["seconds to write"] = round(time.perf_counter() - started)
+    result["kilobytes"] = overlay.stat().st_size // 1000
     with Model(model) as loaded, Context(loaded, cells=2048, sequences=16, threads=threads) as context:
         prompts = [Prompter(loaded).conversation([("user", one["question"])]) for one in wanted]
         for label, overlays in (("base", []), ("overlay", [overlay])):

@@ -17,7 +17,7 @@ _CONTRACTIONS = {"s": " is", "re": " are", "ll": " will", "ve": " have"}
 # "It is easy to forget" and "it takes an hour to dry" are about nothing that was named.
 _EMPTY_IT = re.compile(
     r"\bit(?:['’]s| (?:\w+ly )?(?:is|was))(?: (?!\w+ed\b)\S+){1,3} (?:to|that)\b"
-    r"|\bit (?:\w+ly )?(?:(?:takes|helps|pays)\b.* to|seems|sounds|rains|snows)\b",
+    r"|\bit (?:\w+ly )?(?:(?:takes|helps|pays)\b.* to|seems|sounds|rains|snows)\b|\bwe call it\b",
     re.IGNORECASE,
 )
 

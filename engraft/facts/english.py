@@ -191,13 +191,13 @@ def _kind(words: list[Word], at: int) -> Kind:
         return "verb"
     if word.lower == "next" and following.lower != "to":
         return "noun"
-    if word.lower in FUNCTION_WORDS or (_is_adverb(word.text) and word.lower not in WORDS["nouns_in_ly"]):
+    is_adverb = _is_adverb(word.text) or (following.text == "," and word.lower.endswith(("nally", "ously", "ately")))
+    if word.lower in FUNCTION_WORDS or (is_adverb and word.lower not in WORDS["nouns_in_ly"]):
         return "function"
     # A sentence's first word has a capital anyway. It is a name if another follows, and it gives no order.
     named = following.text[:1].isupper() or following.text in WORDS["particles"] - {"of", "ten"}
-    return (
-        "name" if capital and ((named and word.lower not in WORDS["verbs"]) or not word.text[1:].islower()) else "noun"
-    )
+    orders = word.lower in WORDS["verbs"] and not any(one.lower in ("is", "was") for one in words[at + 2 : at + 3])
+    return "name" if capital and ((named and not orders) or not word.text[1:].islower()) else "noun"
 
 
 def _is_brand(text: str) -> bool:
