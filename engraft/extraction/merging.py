@@ -24,6 +24,7 @@ def english_records(clause: Clause, questions: Questions) -> list[Record]:
         phrase = next((phrase for phrase in phrases if answer and find_phrase(phrase.text, answer)), None)
         if answer and phrase and _asks_for(question, phrase, clause):
             subjects = [*(subject for subject, _ in pairs), *map(topic_of, clause.phrases)]
+            subjects = [name for name in subjects if name not in WORDS["vague"]]
             if about := _about(question, [name for name in subjects if not find_phrase(name, answer)]):
                 asked.setdefault(answer, about | {"answer": answer, "question": question})
     rest = [{"subject": subject, "answer": answer} for subject, answer in pairs if answer not in asked]

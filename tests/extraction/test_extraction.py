@@ -157,6 +157,11 @@ def test_a_question_is_kept_only_if_its_sentence_bears_it_out(read):
     ]
 
 
+def test_a_question_that_names_only_a_vague_word_does_not_make_that_the_subject(read):
+    with scripted(chat_reply("When do they meet in person? | twice a year")) as (address, _):
+        assert [fact.subject for fact in read("The guild meets in person twice a year.", address)] == ["guild"]
+
+
 def test_prose_in_another_language_is_left_to_the_writer(read):
     text = "Die Mühle gehört seit vielen Jahren Ada Lusk, einer Müllerin aus Bergen."
     with pytest.raises(engraft.InputError, match="not English needs a --writer"):
