@@ -21,7 +21,7 @@ _COLUMNS = {
     "fluency": ("Fluency", "{:.2f}"),
     "bytes_a_fact": ("Bytes a fact", "{:,.0f}"),
 }
-_PARTS = {"test": "The test set", "tuning": "The tuning set", "replies": "Replies"}
+_PARTS = {"test": "The test set", "replies": "Replies"}
 
 
 def save_rows(result: Figures, path: Path) -> None:
@@ -32,11 +32,10 @@ def save_rows(result: Figures, path: Path) -> None:
 
 
 def fill_report(reports: Path) -> None:
-    """Fill `<!-- table: NAME -->` up to `<!-- end -->` for test, tuning and replies, the smallest model first."""
-    saved = [json.loads(path.read_text(encoding="utf-8")) for path in (reports / "data").glob("knowledge-*.json")]
+    """Fill `<!-- table: NAME -->` up to `<!-- end -->` for test and replies, the smallest model first."""
+    saved = [json.loads(path.read_text(encoding="utf-8")) for path in (reports / "data").glob("knowledge-test-*.json")]
     saved.sort(key=lambda result: result["model_bytes"])
-    parts = {name: tables([result for result in saved if result["set"] == name]) for name in ("test", "tuning")}
-    parts["replies"] = _replies([result for result in saved if result["set"] == "test" and OVERLAY in result["rows"]])
+    parts = {"test": tables(saved), "replies": _replies([result for result in saved if OVERLAY in result["rows"]])}
     page = reports / "knowledge.md"
     text = page.read_text(encoding="utf-8") if page.exists() else "# Knowledge in conversation\n"
     for name, part in parts.items():
