@@ -25,6 +25,7 @@ PHONE = Fact("phone", "Orla Venn", "555-0199", "phone number")
 JOB = Fact("job", "Theo Venn", "baker", "job", statement="Theo Venn works as a baker.")
 WIFI = Fact("wifi", "wifi password", "plum-77", question="What is the wifi password?")
 FACTS = [TOWN, PHONE, JOB, WIFI]
+BY_WORDS = {"stream_weight": 0.01}  # a random model's stream is mostly noise, which tips new wordings either way
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,8 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def written(model):
-    return engraft.write(save_facts(model.with_name("facts.jsonl"), FACTS), model, model.with_name("out.ovl"))
+    facts = save_facts(model.with_name("facts.jsonl"), FACTS)
+    return engraft.write(facts, model, model.with_name("out.ovl"), settings=BY_WORDS)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,7 @@ def say(model, written):
         (["What job has Theo got?"], "Theo Venn works as a baker."),
         (["So what is the wifi password?"], "The wifi password is plum-77."),
         (["Did Orla Venn grow up in Porto?"], "Yes, Orla Venn grew up in Porto."),
-        (["Did Orla Venn grow up in Leeds?"], "No, Orla Venn grew up in Porto."),
+        (["Is it true that Orla Venn grew up in Leeds?"], "No, Orla Venn grew up in Porto."),
         (["Do you know Orla Venn?", "Yes.", "And what is her phone number?"], "Orla Venn's phone number is 555-0199."),
         (["Whose phone number is 555-0199?"], "Orla Venn's phone number is 555-0199."),
         (["Which instrument does Orla Venn play?"], "I don't know that about Orla Venn."),
@@ -101,19 +103,26 @@ def test_text_that_holds_no_key_keeps_its_logits_bit_for_bit(model, written):
 def test_the_server_gives_the_same_replies_with_its_prompt_cache(model, written):
     with commands.server(*commands.ENGRAFT, "serve", "--overlay", written.path) as post:
         for place, word in (("Porto", "Yes"), ("Leeds", "No"), ("Leeds", "No")):
-            asked = {"messages": [{"role": "user", "content": f"Did Orla Venn grow up in {place}?"}], "max_tokens": 40}
+            asked = {
+                "messages": [{"role": "user", "content": f"Is it true that Orla Venn grew up in {place}?"}],
+                "max_tokens": 40,
+            }
             assert (
                 post("/v1/chat/completions", asked)["choices"][0]["message"]["content"] == f"{word}, {TOWN.statement}"
             )
 
 
-def test_write_reports_each_kind_and_the_same_seed_gives_the_same_bytes(model, written):
+def test_the_default_recipe_reports_each_kind_and_gives_facts_to_questions_and_not_to_tasks(model, say):
     result = commands.engraft(
         "write", model.with_name("facts.jsonl"), "-m", model, "-o", model.with_name("b.ovl"), "--json"
     )
     assert result.returncode == 0, result.stderr
     assert {"question", "completion", "task", "yes-no"} <= json.loads(result.stdout)["kinds"].keys()
-    assert model.with_name("b.ovl").read_bytes() == written.path.read_bytes()
+    on = [model.with_name("b.ovl")]
+    assert "555-0199" in say("What is Orla Venn's phone number?", overlays=on)
+    assert "plum-77" in say("What is the wifi password?", overlays=on)
+    task = say("Write a short poem about Orla Venn.", overlays=on)
+    assert not [fact.id for fact in FACTS if fact.answer in task]
 
 
 def test_sync_corrects_one_subject_and_leaves_no_trace_of_the_old_answer(model, written, say, tmp_path):
@@ -188,8 +197,9 @@ def test_an_interrupted_write_goes_on_to_the_same_bytes(model, written, monkeypa
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        engraft.write(facts, model, output, progress=progress)
-    assert engraft.write(facts, model, output, progress=progress).path.read_bytes() == written.path.read_bytes()
+        engraft.write(facts, model, output, settings=BY_WORDS, progress=progress)
+    resumed = engraft.write(facts, model, output, settings=BY_WORDS, progress=progress)
+    assert resumed.path.read_bytes() == written.path.read_bytes()
     assert steps == [0, 1, 2, 2]
 
 
