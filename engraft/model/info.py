@@ -91,7 +91,7 @@ def read_model_info(path: Path) -> ModelInfo:
             has_chat_template="tokenizer.chat_template" in metadata,
             table=(table := _table(architecture, own)),
             shards=tuple(files),
-            streams=own["hyper_connection.count"] if table else 1,
+            streams=own.get("hyper_connection.count", 1) if table else 1,
         )
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is a GGUF file but no language model ({error}). Give a text model.") from None
@@ -103,7 +103,8 @@ def _quantisation(file_type: Any) -> str:
 
 
 def _table(architecture: object, own: dict[str, Any]) -> Table | None:
-    if architecture not in ("qwen4exp", "deepseek41") or not own.get("ple.layers"):
+    """A llama model has one only as the benchmarks' stand-in."""
+    if architecture not in ("qwen4exp", "deepseek41", "llama") or not own.get("ple.layers"):
         return None
     mapped = architecture == "deepseek41"
     longest, per_length = own["ple.ngram_size"], own["ple.heads_per_ngram"]
