@@ -1,3 +1,8 @@
+import numpy as np
+import pytest
+
+from engraft.api.demo import DEMO_FILES
+from engraft.runtime.batch import Line, pack_equal
 from engraft.runtime.context import Context
 from engraft.runtime.conversation import Conversation, Sampling
 from engraft.runtime.generate import generate
@@ -13,3 +18,14 @@ def test_a_shared_or_cached_start_changes_no_continuation(small):
         for prompt, continuation in zip(prompts, apart, strict=True):
             said = "".join(conversation.reply(prompt, Sampling(5)))
             assert said.rstrip("\ufffd") == model.text(continuation.tokens).rstrip("\ufffd")
+
+
+@pytest.mark.parametrize(("sequences", "length"), [(1, 40), (4, 12)])
+def test_weights_repacked_for_this_processor_give_the_files_own_logits(miniature, sequences, length):
+    tokens = tuple(miniature.tokenise("Hugo Marlan grew up in Porto, and competes in rowing. " * 8)[:length])
+    batch = pack_equal([Line(tokens, tuple(range(length)))] * sequences, length, sequences)
+    with Model(DEMO_FILES / "model.gguf") as model, Context(model, sequences=sequences) as repacked:
+        given = np.array(repacked.decode(batch))
+    with Context(miniature, sequences=sequences) as plain:
+        wanted = np.array(plain.decode(batch))
+    assert np.linalg.norm(given - wanted) < 0.05 * np.linalg.norm(wanted)
