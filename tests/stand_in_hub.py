@@ -15,6 +15,7 @@ class Repository:
     files: dict = field(default_factory=dict)
     private: bool = False
     gated: bool = False
+    mirrored: bool = False  # its record names a later commit than its files, which are listed for main alone
     breaks_off: bool = False  # downloads end half way, and cannot be resumed
 
     @property
@@ -57,6 +58,8 @@ class Handler(BaseHTTPRequestHandler):
                 return self.reply({}, 400)
             content = repository.files[rest.split("/", 2)[2]]
             return self.reply(content, 200, [("X-Repo-Commit", repository.commit)], 0.5 if repository.breaks_off else 1)
+        if action == "tree" and repository.mirrored and not rest.startswith("/main"):
+            return self.reply({}, 404)
         if action == "tree":
             listed = repository.files.items()
             return self.reply([{"type": "file", "path": n, "size": len(data), "oid": "0" * 40} for n, data in listed])
@@ -71,7 +74,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(
                 {"commitUrl": f"{home}/{name}/commit/{repository.commit}", "commitOid": repository.commit}
             )
-        return self.reply({"id": name, "private": repository.private, "sha": repository.commit})
+        commit = "f" * 40 if repository.mirrored else repository.commit
+        return self.reply({"id": name, "private": repository.private, "sha": commit})
 
     do_HEAD = do_POST = do_GET
 

@@ -103,9 +103,11 @@ def _files(name: str) -> tuple[str, dict[str, int]]:
     repository, _, revision = name.partition("@")
     with _explained(repository):
         try:
-            commit = hub.model_info(repository, revision=revision or None).sha
-            entries = hub.list_repo_tree(repository, recursive=True, revision=commit)
-            return str(commit), {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+            entries = hub.list_repo_tree(repository, recursive=True, revision=revision or None)
+            sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
+            # The commit is asked of a file, since a mirror's record of a model can be newer than the files that it has.
+            address = hub.hf_hub_url(repository, min(sizes, default=""), revision=revision or None)
+            return str(hub.get_hf_file_metadata(address).commit_hash), sizes
         except (hub.errors.RepositoryNotFoundError, hub.errors.RevisionNotFoundError, hub.errors.HFValidationError):
             raise
         except Exception:

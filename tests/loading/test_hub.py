@@ -43,6 +43,13 @@ def test_a_model_is_stored_once_and_stays_the_same_offline_and_after_an_upload(d
         assert json.loads(engraft("inspect", name, "--json", env=environment).stdout)["name"] == "engraft miniature"
 
 
+def test_a_mirror_whose_record_is_newer_than_its_files_gives_those_files(demo, hub, repositories, tmp_path):
+    repositories["owner/tiny"].mirrored = True
+    assert engraft("model", "get", "owner/tiny", "-o", tmp_path / "m.gguf", env=hub).returncode == 0
+    assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+    assert [path.name for path in (tmp_path / "hub").glob("**/snapshots/*")] == [repositories["owner/tiny"].commit]
+
+
 def test_nothing_is_downloaded_without_room_for_it_or_the_means_to_convert_it(hub, repositories, tmp_path):
     repositories["owner/raw"] = Repository({"model.safetensors": b"weights", "config.json": b"{}"})
     assert_refused(engraft("model", "get", "owner/raw", "-o", tmp_path / "m.gguf", env=hub), "[convert]")
