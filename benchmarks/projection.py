@@ -24,7 +24,9 @@ from engraft.training.dataset import Dataset
 
 LAYERS = 48
 RYZEN_PASS = 6 / 2048  # seconds on a Ryzen AI MAX+ 395, as ENGRAFT's author reports
-EPOCHS = GraftConfig.max_epochs
+EPOCHS, GUARDS = GraftConfig.max_epochs, GraftConfig.near_misses + GraftConfig.asides
+
+_WITH_NEAR_MISSES = 1.5  # validation tries half of its sentences with a stranger's name too
 
 
 def qwen_worded_model(folder: Path, shapes: Shapes) -> Path:
@@ -39,11 +41,12 @@ def qwen_worded_model(folder: Path, shapes: Shapes) -> Path:
 
 
 def count_text(model: Model, path: Path, cells: int) -> dict[str, int]:
-    """The cells of an epoch and of a validation, with their padding."""
+    """The cells of an epoch's lessons and of the held-out sentences, with their padding."""
     facts, counts = read_facts(path), {}
     dataset = Dataset(facts, model, 0, {})
-    for use in ("train", "stop"):
-        lines = [Line(e.tokens[:-1], (len(e.tokens) - 2,)) for e in dataset.examples(facts, use)]
+    lessons = [lesson for fact in facts for lesson in dataset.lessons(fact, 0, GraftConfig.lessons)]
+    for use, examples in (("train", lessons), ("stop", dataset.examples(facts, "stop"))):
+        lines = [Line(e.tokens[:-1], (len(e.tokens) - 2,)) for e in examples]
         with Differentiator(model, "qwen4exp", [TABLE_SITE], cells=cells) as differentiator:
             counts[f"{use}_cells"] = sum(len(batch.tokens) for _, batch in differentiator.batches(lines))
         counts |= {f"{use}_sentences": len(lines), f"{use}_tokens": sum(len(line.tokens) for line in lines)}
@@ -63,9 +66,9 @@ def project(shallow: dict[str, Any], deep: dict[str, Any], model: Model, facts: 
     for step in deep["steps"]:
         twin, text = shallow_steps[step["cells"], step["recompute"]], count_text(model, facts, step["cells"])
         trained = whole(twin["seconds"], step["seconds"]) / step["cells"] / a_pass
-        # Recording the base model and each validation go forwards alone, which is taken as half a step.
-        epoch = trained * (text["train_cells"] + text["stop_cells"] / 2)
-        passes = trained * text["train_cells"] / 2 + EPOCHS * epoch
+        # Recording a guard and validation go forwards alone, which is taken as half a step.
+        epoch = trained * (text["train_cells"] * (1 + 1.5 * GUARDS) + text["stop_cells"] * _WITH_NEAR_MISSES / 2)
+        passes = EPOCHS * epoch
         rows.append(
             {
                 "cells": step["cells"],

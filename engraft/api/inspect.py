@@ -50,8 +50,8 @@ def _model(path: Path) -> dict[str, Any]:
             "heads": table.heads,
             "longest_ngram": table.longest_ngram,
         },
-        "addresses": ["row", "key"] if table else ["key"],
-        "sites": [TABLE_SITE] if table else [layer_site(layer) for layer in range(info.layers - 1)],
+        "addresses": ["row"] * bool(table) + ["key", "gated"],
+        "sites": [TABLE_SITE] * bool(table) + [layer_site(layer) for layer in range(info.layers - 1)],
         "bytes": sum(shard.stat().st_size for shard in info.shards),
     }
 

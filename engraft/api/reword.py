@@ -8,7 +8,15 @@ from pathlib import Path
 from engraft.api.facts import read_facts
 from engraft.augment.language import seems_foreign
 from engraft.augment.requests import Writer
-from engraft.augment.rewordings import QUESTIONS, STATEMENTS, Rewording, carried_over, pattern, with_rewordings
+from engraft.augment.rewordings import (
+    FEW_QUESTIONS,
+    QUESTIONS,
+    STATEMENTS,
+    Rewording,
+    carried_over,
+    pattern,
+    with_rewordings,
+)
 from engraft.augment.writers import NO_WRITER, ask, open_writer, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
@@ -46,16 +54,17 @@ def training_wordings(
 ) -> dict[Fact, Fact]:
     """Return the facts with the wordings that the config's effort asks for, or nothing if no writer serves.
 
-    A writer that was not named serves gated entries, and any method in a thorough write. It cannot be hurried, so a
-    write with a time limit goes without.
+    A writer that was not named serves the graft, and edit in a thorough write. It cannot be hurried, so a write with a
+    time limit goes without. Gated entries by default get a few questions alone.
     """
     thorough = config.effort == "thorough"
-    by_default = (thorough or isinstance(config, GatedConfig)) and math.isinf(resources.deadline)
+    by_default = (thorough or config.method == "graft") and math.isinf(resources.deadline)
     wanted = by_default and config.effort != "quick" if writer is None else str(writer).lower() != NO_WRITER
     if facts and wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
-        jobs = (QUESTIONS, STATEMENTS) if thorough or writer is not None else (QUESTIONS,)
+        whole = thorough or writer is not None or not isinstance(config, GatedConfig)
+        jobs = (QUESTIONS, STATEMENTS) if whole else (FEW_QUESTIONS,)
         return reworded(facts, opened, resources.progress, jobs)
-    if seems_foreign(facts):
+    if facts and seems_foreign(facts):
         resources.remark(
             'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
         )
@@ -73,7 +82,8 @@ def reworded(
     replies = defaultdict(list)
     for job in jobs:
         requests, shots = [job.request(fact, english=english) for fact in asked.values()], job.examples() * english
-        texts = ask(writer, requests, _TOKENS_A_LINE * job.lines, job.title, progress, shots=shots, lines=job.lines)
+        lines = job.enough or job.lines
+        texts = ask(writer, requests, _TOKENS_A_LINE * lines, job.title, progress, shots=shots, lines=lines)
         for key, text in zip(asked, texts, strict=True):
             replies[key].append(text)
     made = {}

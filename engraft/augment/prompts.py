@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cache
 
 from engraft.augment.bank import relations, wordings
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import Messages, usage_sentences
 from engraft.augment.statements import (
     QUESTION_MARKS,
     bare,
@@ -22,8 +23,6 @@ from engraft.augment.statements import (
 )
 from engraft.augment.templates import BLANK_QUESTIONS, QUESTION_FRAMES
 from engraft.facts.fact import Fact, find_phrase
-
-Messages = tuple[tuple[str, str], ...]  # each a role and its text
 
 _PRONOUNS = (("he", "him", "his"), ("she", "her", "her"), ("they", "them", "their"), ("it", "it", "its"))
 _LAST_OF_PEOPLE = "speciality"  # the relations up to this one are those of people
@@ -62,13 +61,11 @@ class Prompt:
     given: bool = False
 
 
-class _Speaker:
+class Speaker:
     """Dresses bare questions as people send them: framed, in lower case, after a system prompt or other turns."""
 
     def __init__(self, seed: object) -> None:
-        self.rng, self._said = random.Random(str(seed)), wordings()
-        fixed = random.Random(0)
-        self._histories = [self._history(fixed, number) for number in range(_HISTORIES)]
+        self.rng, self._said, self._histories = random.Random(str(seed)), wordings(), _histories()
 
     def pick(self, name: str) -> str:
         return self.rng.choice(self._said[name])
@@ -89,16 +86,21 @@ class _Speaker:
 
     def follows(self, intent: Intent, text: str, label: str = "", frames: str = "follow_frames") -> Prompt:
         name, earlier = self.rng.choice(self._histories)
-        asked = self._typed(self.within(frames, self._with_pronoun(text, name)))
+        asked = self._typed(self.within(frames, self.with_pronoun(text, name)))
         return Prompt(intent, name, (*earlier, ("user", asked)), relation=label, follow_up=True)
 
     def leads_in(self, intent: Intent, name: str, text: str, label: str = "") -> Prompt:
         """One message, which names the subject and then asks with a pronoun."""
         return self.says(
-            intent, name, self.within("preludes", self._with_pronoun(text, name), name), label, framed=False
+            intent, name, self.within("preludes", self.with_pronoun(text, name), name), label, framed=False
         )
 
-    def _with_pronoun(self, text: str, name: str) -> str:
+    def stem(self, name: str, stem: str, label: str = "", *, framed: bool = True) -> Prompt:
+        if framed and self.rng.random() < 0.4:
+            stem = self.pick("stem_frames").format(stem=lowered(stem))
+        return Prompt(Intent.VALUE, name, text=capitalised(stem), relation=label)
+
+    def with_pronoun(self, text: str, name: str) -> str:
         they, them, own = self.rng.choice(_PRONOUNS[:3]) if name in self._said["people"] else _PRONOUNS[3]
         text = re.sub(r"\b(of|for|to|with|at|about|call|reach|phone|get|by) \{s\}", rf"\1 {them}", text)
         return capitalised(text.replace("{s}'s", own).format(s=they, them=them, own=own))
@@ -111,25 +113,33 @@ class _Speaker:
     def _typed(self, text: str) -> str:
         return text.lower().rstrip("?.") if self.rng.random() < 0.1 else text
 
-    def _history(self, rng: random.Random, number: int) -> tuple[str, Messages]:
-        every = list(relations().values())
-        name = rng.choice(self._said["things" if number % 2 else "people"])
-        relation = rng.choice(every[30:] if number % 2 else every[:20])
-        value = rng.choice(relation.values)
-        told = f"{rng.choice(relation.stems).format(s=name)} {value}." if number % 3 else f"It is {value}."
-        if number % 6 == 4:
-            return name, (("user", f"I was just thinking about {name}."), ("assistant", "I see. What do you need?"))
-        return name, (("user", rng.choice(relation.questions).format(s=name)), ("assistant", capitalised(told)))
+
+@cache
+def _histories() -> list[tuple[str, Messages]]:
+    """Earlier turns, each with the name in them."""
+    fixed = random.Random(0)
+    return [_history(fixed, number) for number in range(_HISTORIES)]
+
+
+def _history(rng: random.Random, number: int) -> tuple[str, Messages]:
+    every = list(relations().values())
+    name = rng.choice(wordings()["things" if number % 2 else "people"])
+    relation = rng.choice(every[30:] if number % 2 else every[:20])
+    value = rng.choice(relation.values)
+    told = f"{rng.choice(relation.stems).format(s=name)} {value}." if number % 3 else f"It is {value}."
+    if number % 6 == 4:
+        return name, (("user", f"I was just thinking about {name}."), ("assistant", "I see. What do you need?"))
+    return name, (("user", rng.choice(relation.questions).format(s=name)), ("assistant", capitalised(told)))
 
 
 def general_prompts(*, chat: bool) -> list[Prompt]:
     """Return the prompts that serve every subject. They are the same in every write."""
-    speaker = _Speaker("general")
+    speaker = Speaker("general")
     prompts = [*_relation_prompts(speaker), *_other_prompts(speaker)]
     return [prompt for prompt in dict.fromkeys(prompts) if chat or not prompt.messages]
 
 
-def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
+def _relation_prompts(speaker: Speaker) -> Iterator[Prompt]:
     rng, every = speaker.rng, relations()
     for label, relation in every.items():
 
@@ -150,25 +160,26 @@ def _relation_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         yield speaker.follows(*rng.choice(((Intent.ASK, short), (Intent.CHECK, check))), label)
 
         name, other = speaker.someone(label), rng.choice(list(every.values()))
-        yield speaker.says(Intent.SEVERAL, name, _both(name, relation.questions, other.questions, rng))
+        yield speaker.says(Intent.SEVERAL, name, both_questions(name, relation.questions, other.questions, rng))
         if rng.random() < 0.3:
             both = f"{rng.choice(('What are', 'Tell me', 'I need'))} {name}'s {relation.names[0]} and {other.names[0]}?"
             yield speaker.says(Intent.SEVERAL, name, both)
         for form in (*relation.stems, *relation.stems[:1], *rng.sample(wordings()["relation_stems"], 2)):
             name = speaker.someone(label)
-            yield _stem(speaker, name, form.format(s=name, r=relation.names[0]), label)
+            yield speaker.stem(name, form.format(s=name, r=relation.names[0]), label)
         question = capitalised(rng.choice(relation.questions).format(s=name))
-        yield _stem(speaker, name, rng.choice(QUESTION_FRAMES["train"]).format(question=question), label, framed=False)
+        yield speaker.stem(name, rng.choice(QUESTION_FRAMES["train"]).format(question=question), label, framed=False)
         if rng.random() < 0.3:
             yield speaker.says(
                 Intent.ASK, name, _blank(rng.choice(relation.stems).format(s=name) + " ___.", rng), label
             )
 
 
-def _both(name: str, first: Sequence[str], second: Sequence[str], rng: random.Random) -> str:
+def both_questions(name: str, first: Sequence[str], second: Sequence[str], rng: random.Random) -> str:
+    """Return one message with a question of each list, in which {s} stands for the name."""
     they, _, own = rng.choice(_PRONOUNS)
     opening, closing = rng.choice(first).format(s=name), rng.choice(second)
-    closing = (closing.replace("{s}'s", own).format(s=they) if rng.random() < 0.8 else closing).format(s=name)
+    closing = closing.replace("{s}'s", own).format(s=they) if rng.random() < 0.8 else closing.format(s=name)
     if rng.random() < 0.15:
         return f"{opening} {rng.choice(('And', 'Also,'))} {closing[0].lower()}{closing[1:]}"
     return f"{opening.rstrip('?.')}{rng.choice((', and ', ' and '))}{closing[0].lower()}{closing[1:]}"
@@ -178,7 +189,7 @@ def _blank(sentence: str, rng: random.Random) -> str:
     return rng.choice(BLANK_QUESTIONS["train"][:2]).format(blank=capitalised(sentence))
 
 
-def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
+def _other_prompts(speaker: Speaker) -> Iterator[Prompt]:
     said = wordings()
     for intent, forms in (
         (Intent.DESCRIBE, said["descriptions"]),
@@ -207,24 +218,18 @@ def _other_prompts(speaker: _Speaker) -> Iterator[Prompt]:
         yield Prompt(Intent.MENTION, name, (("user", asked),), capitalised(form.format(s=name)))
 
 
-def _stem(speaker: _Speaker, name: str, stem: str, label: str = "", *, framed: bool = True) -> Prompt:
-    if framed and speaker.rng.random() < 0.4:
-        stem = speaker.pick("stem_frames").format(stem=lowered(stem))
-    return Prompt(Intent.VALUE, name, text=capitalised(stem), relation=label)
-
-
 def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Prompt]:
     """Return ways to ask for a fact: its own wordings and, in English, those that rules make of them."""
-    speaker, name = _Speaker((seed, fact.subject, fact.cue)), in_a_sentence(fact.subject)
+    speaker, name = Speaker((seed, fact.subject, fact.cue)), in_a_sentence(fact.subject)
     rng, said, told = speaker.rng, wordings(), statement(fact)
     leads = [_lead(text, fact) for text in (told, *fact.sentences) if text]
     stems = [lead for lead in leads if lead and lead[-1] not in QUESTION_MARKS]
     questions = [text for text in (own_question(fact), *leads) if text and text[-1] in QUESTION_MARKS]
     made = [speaker.says(Intent.ASK, name, text, framed=False) for text in questions]
-    made += [_stem(speaker, name, stem, framed=False) for stem in stems]
+    made += [speaker.stem(name, stem, framed=False) for stem in stems]
     made = [replace(prompt, given=True) for prompt in made]
     written = usage_sentences(fact, "train", seed, counts={"statement": 0, "question": 2})
-    made += [_stem(speaker, name, s.lead.rstrip(), framed=False) for s in written if s.family == "question"]
+    made += [speaker.stem(name, s.lead.rstrip(), framed=False) for s in written if s.family == "question"]
     if not english:
         made += [speaker.says(Intent.ASK, name, f"{stem}?", framed=False) for stem in stems]
     else:
@@ -236,7 +241,7 @@ def fact_prompts(fact: Fact, seed: int, *, chat: bool, english: bool) -> list[Pr
             for (intent, count), kind in zip(counts.items(), ("questions", "checks", "reverses", "stems"), strict=True):
                 drawn = rng.sample(said[f"relation_{kind}"], count)
                 forms[intent] += [form.format(s=name, r=relation, v=fact.answer) for form in drawn]
-        made += [_stem(speaker, name, text) for text in forms.pop(Intent.VALUE)]
+        made += [speaker.stem(name, text) for text in forms.pop(Intent.VALUE)]
         for intent, texts in forms.items():
             made += [speaker.says(intent, fact.answer if intent == Intent.REVERSE else name, t) for t in texts]
     return [replace(prompt, fact=fact.id) for prompt in dict.fromkeys(made) if chat or not prompt.messages]
@@ -272,10 +277,10 @@ def keywords(fact: Fact) -> list[str]:
 
 def unrelated_prompts(subject: str, seed: int, *, chat: bool) -> list[Prompt]:
     """Return common questions and stems with the subject's real name, lest the name alone open a gate."""
-    speaker, name, made = _Speaker((seed, subject)), in_a_sentence(subject), []
+    speaker, name, made = Speaker((seed, subject)), in_a_sentence(subject), []
     for label in speaker.rng.sample(list(relations()), _UNRELATED):
         relation = relations()[label]
-        made.append(_stem(speaker, name, speaker.rng.choice(relation.stems).format(s=name), label))
+        made.append(speaker.stem(name, speaker.rng.choice(relation.stems).format(s=name), label))
         made += [speaker.says(Intent.ASK, name, speaker.rng.choice(relation.questions).format(s=name), label)] * chat
     made += [Prompt(Intent.MENTION, name, text=capitalised(speaker.pick("mentions").format(s=name))) for _ in range(2)]
     return made

@@ -16,12 +16,16 @@ _QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 
 @dataclass(frozen=True)
 class Rewording:
-    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it, in English."""
+    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it, in English.
+
+    It asks for `lines` lines, and the writer is stopped after the first `enough`, if that is given.
+    """
 
     title: str
     wanted: str
     lines: int
     shots: tuple[tuple[Fact, str], ...]
+    enough: int | None = None
 
     def request(self, fact: Fact, *, english: bool = True) -> str:
         language = "" if english else " Write in the language of the fact."
@@ -82,6 +86,8 @@ STATEMENTS = Rewording(
         ),
     ),
 )
+
+FEW_QUESTIONS = replace(QUESTIONS, enough=4)
 
 
 def pattern(fact: Fact) -> tuple[str, ...]:

@@ -12,7 +12,11 @@ from engraft.augment.shuffled import Cues, shuffled_question, shuffled_stem
 from engraft.augment.templates import Use
 from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
 
-Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "shuffled", "shuffled_chat"]
+Family = (
+    Literal["statement", "question", "cloze", "paraphrase", "chat", "shuffled", "shuffled_chat"]
+    | Literal["several", "follow_up", "check", "reverse"]
+)
+Messages = tuple[tuple[str, str], ...]  # each a role and its text
 Option = TypeVar("Option")
 
 # How many sentences of each family a fact gets.
@@ -36,7 +40,10 @@ _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Sentence:
-    """A training text, `lead + answer + tail`. With a `question` it is the assistant's reply to that."""
+    """A training text, `lead + answer + tail`. With a `question` it is the assistant's reply to that.
+
+    `earlier` messages stand before the question, in place of the `system` prompt.
+    """
 
     family: Family
     lead: str
@@ -44,6 +51,7 @@ class Sentence:
     tail: str = "."
     question: str | None = None
     system: str | None = None
+    earlier: Messages = ()
 
     def as_probe(self, fact: Fact) -> Probe:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
@@ -93,7 +101,7 @@ class _Wordings:
         self._fact, self._use, self._cues, self._rng = fact, use, cues, rng
         self._fields = {"subject": fact.subject, "relation": fact.relation}
         own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
-        self._given = [_cut(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
+        self._given = [cut_at_answer(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
         self.stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
         # A sentence may be a question with its answer after it.
         self._asked = [s.lead.rstrip() for s in self.stems if s.lead.rstrip()[-1] in QUESTION_MARKS]
@@ -178,7 +186,7 @@ def _names_subject(text: str, fact: Fact) -> bool:
     return any(find_phrase(name, text) for name in (fact.subject, *fact.aliases))
 
 
-def _cut(text: str, fact: Fact) -> Sentence:
+def cut_at_answer(text: str, fact: Fact) -> Sentence:
     """Cuts a sentence at its answer: the first one that follows the subject, if any does."""
     spans = find_phrase(fact.answer, text)
     start, end = next((span for span in spans if _names_subject(text[: span[0]], fact)), spans[0])

@@ -33,7 +33,7 @@ def default_config(model: ModelInfo, address: str | None, seed: int, method: str
     chosen: Address = "row" if model.table and address != "key" else "key"
     if method == "edit":
         return edit_config(model, chosen, seed)
-    return graft_config(chosen, seed) if model.table and address != "gated" else gated_config(model, seed)
+    return graft_config(model, chosen, seed) if model.table and address != "gated" else gated_config(model, seed)
 
 
 def continued_config(

@@ -42,6 +42,10 @@ class Table:
         """The length of the n-gram that each head hashes."""
         return np.tile(np.repeat(np.arange(2, self.longest_ngram + 1), self.heads_per_length), len(self.multipliers))
 
+    def rows_of(self, ngram: Sequence[int]) -> list[int]:
+        """The rows that the heads of its length read for an n-gram."""
+        return list(self.rows(ngram)[-1, self.head_lengths == len(ngram)].tolist())
+
     def rows(self, tokens: Sequence[int]) -> np.ndarray:
         """[tokens, heads]."""
         before = self.longest_ngram - 1

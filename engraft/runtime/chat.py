@@ -17,6 +17,7 @@ from engraft.runtime.model import Model
 _TODAY = datetime.date(2026, 6, 15)
 # Users' text goes in after rendering, in place of these, so that it can never be read as the template's own.
 _SYSTEM, _QUESTION, _REPLY = "\ue000system\ue001", "\ue000question\ue001", "\ue000reply\ue001"
+_BEGUN = "\ue000begun\ue001"
 
 
 def _marks(roles: Sequence[str]) -> list[str]:
@@ -69,13 +70,11 @@ class Prompter:
         )
         return tokens if tokens[: len(start)] == start else start + tokens
 
-    def conversation(self, messages: Sequence[tuple[str, str]]) -> list[int]:
-        """The prompt for the next reply. Each message is a role and its text, and the last is the user's."""
+    def conversation(self, messages: Sequence[tuple[str, str]], begun: str = "") -> list[int]:
+        """The prompt for the next reply, and its `begun` text. Each message is a role and its text."""
         roles, texts = zip(*messages, strict=True)
-        start, tokens = (
-            self._model.start_tokens,
-            self._tokenise(self._rendered(*roles), dict(zip(_marks(roles), texts, strict=True))),
-        )
+        filling = dict(zip(_marks(roles), texts, strict=True)) | {_BEGUN: begun}
+        start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _BEGUN, filling)
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def with_tools(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]]) -> list[int]:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
+from engraft.augment.language import seems_foreign
+from engraft.augment.lessons import Curriculum
 from engraft.augment.sentences import Sentence, name_spellings, usage_sentences
 from engraft.augment.shuffled import find_cues
 from engraft.augment.templates import Use
@@ -17,11 +20,13 @@ from engraft.training.placement import Lookup
 class Dataset:
     """Makes examples of `facts`. Give all of the overlay's, since what tells one from its siblings depends on them.
 
-    `reworded` has some of them with more sentences, which serve in training alone.
+    `reworded` has some of them with more sentences, which serve in training alone. `plain` is `Curriculum`'s.
     """
 
-    def __init__(self, facts: Sequence[Fact], model: Model, seed: int, reworded: Mapping[Fact, Fact]) -> None:
-        self.prompter, self.seed = Prompter(model), seed
+    def __init__(
+        self, facts: Sequence[Fact], model: Model, seed: int, reworded: Mapping[Fact, Fact], *, plain: bool = False
+    ) -> None:
+        self.prompter, self.seed, self._plain = Prompter(model), seed, plain
         self.worded = {f: _without_held_out(f, reworded[f], seed) if f in reworded else f for f in facts}
         self.cues = find_cues(list(self.worded.values()))
 
@@ -34,6 +39,20 @@ class Dataset:
 
     def examples(self, facts: Iterable[Fact], use: Use) -> list[Example]:
         return [self.encode(fact, sentence) for fact in facts for sentence in self.sentences(fact, use)]
+
+    @cached_property
+    def curriculum(self) -> Curriculum:
+        facts, chat = list(self.worded.values()), self.prompter.can_chat
+        return Curriculum(facts, self.cues, chat=chat, english=not seems_foreign(facts), plain=self._plain)
+
+    def lessons(self, fact: Fact, seed: int, count: int) -> list[Example]:
+        return [self.encode(fact, lesson) for lesson in self.curriculum.lessons(self.worded[fact], seed, count)]
+
+    def unchanged(self, fact: Fact, sentence: Sentence) -> Example:
+        """Return a guard on a text, or on a chat up to the first token of its reply."""
+        tokens = (*self.prompter.tokens(sentence.lead, sentence.question), *[0] * bool(sentence.question))
+        at = len(tokens) - bool(sentence.question)
+        return Example(fact, tokens, (), range(at, len(tokens)), range(0), "chat None" * bool(sentence.question))
 
     def spellings(self, facts: Iterable[Fact]) -> list[Example]:
         return [self.encode(fact, sentence) for fact in facts for sentence in name_spellings(fact)]

@@ -36,9 +36,6 @@ class Entries(Lookup, Protocol):
     def ngram(self, tokens: Key, part: int, entry: int) -> Key:
         """The end of these tokens for which the entry is read."""
 
-    def holding(self, example: Example) -> set[int]:
-        """The entries in which training on the example stores its fact."""
-
     def ownership(self, entries: Sequence[int]) -> Ownership: ...
 
     def owned(self, ownership: Ownership | None) -> set[int]: ...
@@ -136,9 +133,6 @@ class KeyEntries:
         ]
         return Reads(*np.array(hits, np.int64).reshape(-1, 3).T)
 
-    def holding(self, example: Example) -> set[int]:
-        return example.prompt_entries(self)
-
     def ngram(self, tokens: Key, part: int, entry: int) -> Key:
         return next(tokens[-length:] for length in self._lengths if self.keys.get(tokens[-length:]) == entry)
 
@@ -171,11 +165,6 @@ class RowEntries:
         nearest = np.minimum(np.searchsorted(self.rows, rows), self.count - 1)
         positions, heads = np.nonzero(self.rows[nearest] == rows)
         return Reads(positions, heads, nearest[positions, heads])
-
-    def holding(self, example: Example) -> set[int]:
-        """The subject's own rows, without those to which the example's other words happen to hash."""
-        own, read = choose_rows([example], self._table), self.reads(example.tokens).entries
-        return set(read[np.isin(self.rows[read], own)].tolist())
 
     def ngram(self, tokens: Key, part: int, entry: int) -> Key:
         return tokens[-int(self._table.head_lengths[part]) :]

@@ -20,7 +20,10 @@ class Mention:
 
 @dataclass(frozen=True)
 class Example:
-    """A sentence as tokens. `reply` holds those that the model should give, and `answer` the answer among them."""
+    """A sentence as tokens. `reply` holds those that the model should give, and `answer` the answer among them.
+
+    One with no reply is a guard: the model should go on along it as it did.
+    """
 
     fact: Fact
     tokens: tuple[int, ...]
@@ -28,6 +31,13 @@ class Example:
     answer: range
     reply: range
     context: str  # examples with the same one start with the same tokens
+    question_end: int = 0  # the place after a chat's last message
+
+    @property
+    def lead(self) -> list[int]:
+        """The places in a reply, before its answer, at which it shows which fact it gives: all but the name's."""
+        named = {position for mention in self.mentions for position in mention.tokens}
+        return [position for position in range(self.reply.start, self.answer.start) if position not in named]
 
     @property
     def answer_line(self) -> Line:
@@ -43,18 +53,24 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
     """Tokenise a sentence whole. A place in it is where the tokens of the text up to there part from those."""
     question, system = sentence.question, sentence.system
     text = sentence.lead + sentence.answer + sentence.tail
-    tokens = prompter.tokens(text, question, system)
+
+    def tokenise(text: str, question: str | None) -> list[int]:
+        if question is not None and sentence.earlier:
+            return prompter.conversation([*sentence.earlier, ("user", question)], text)
+        return prompter.tokens(text, question, system)
+
+    tokens = tokenise(text, question)
 
     def span(start: int, end: int) -> range:
-        before, through = (prompter.tokens(part, question, system) for part in (text[:start].rstrip(" "), text[:end]))
+        before, through = (tokenise(part, question) for part in (text[:start].rstrip(" "), text[:end]))
         shared = common_length(through, tokens)
         return range(common_length(before, tokens), shared + (shared < len(through)))
 
     def span_in_question(start: int, end: int) -> range:
         """Locate part of the question. The template goes on after it, so its end is found from the back."""
         assert question is not None
-        before = prompter.tokens(text, question[:start].rstrip(" ") + "\x01", system)
-        after = prompter.tokens(text, "\x01" + question[end:], system)
+        before = tokenise(text, question[:start].rstrip(" ") + "\x01")
+        after = tokenise(text, "\x01" + question[end:])
         return range(common_length(before, tokens), len(tokens) - common_length(after[::-1], tokens[::-1]))
 
     def mentions(within: str, locate: Callable[[int, int], range]) -> list[Mention]:
@@ -67,5 +83,6 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
         # One token after the answer teaches where it ends; the rest of the sentence is not the fact.
         kept = tuple(tokens[: answer.stop + 1])
         return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
-    whole = (*tokens, *prompter.end_of_reply())
-    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), f"chat {system}")
+    whole, end = (*tokens, *prompter.end_of_reply()), span_in_question(0, len(question)).stop
+    context = f"chat {system or dict(sentence.earlier).get('system')}"
+    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), context, end)

@@ -43,7 +43,7 @@ class Method(ABC, Generic[Config]):
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
         self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
-        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded)
+        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded, plain=config.effort == "quick")
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:

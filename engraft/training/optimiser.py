@@ -19,7 +19,7 @@ class Adam:
     """Changes `weights` in place. Each row counts its own steps, so one that is seldom read still gets full ones.
 
     With `averaging`, `averaged` is that moving average of the weights. With `orthogonal`, matrices take Muon's
-    steps, which are as large in every direction.
+    steps, which are as large in every direction. After `settling` steps, a row's rate falls with their root.
     """
 
     weights: Weights
@@ -28,6 +28,7 @@ class Adam:
     decay: float = 0.0
     averaging: float = 0.0
     orthogonal: bool = False
+    settling: int = 0
 
     def __post_init__(self) -> None:
         named = self.weights.items()
@@ -63,7 +64,8 @@ class Adam:
         """Move the weights against these directions, with decay."""
         for name, direction in directions.items():
             values, steps = self.weights[name][rows], self._steps[name][rows]
-            values -= (rate[name] if isinstance(rate, Mapping) else rate) * (direction + self.decay * values)
+            pace = (1 + steps / self.settling) ** -0.5 if self.settling else 1
+            values -= (rate[name] if isinstance(rate, Mapping) else rate) * pace * (direction + self.decay * values)
             self.weights[name][rows] = values
             if self.averaging:  # its memory grows with a row's age, so that one seldom read is not held at zero
                 memory = np.minimum(self.averaging, steps / (steps + 5))

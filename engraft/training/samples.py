@@ -50,11 +50,7 @@ def record_samples(
     """
     examples = sorted(examples, key=lambda example: example.context)
     reads = [entries.reads(example.tokens[:-1]) for example in examples]
-    # Before the first entry is read nothing can change, so there is nothing to learn or to guard.
-    lines = [
-        Line(example.tokens[:-1], tuple(range(read.positions.min(), len(example.tokens) - 1)))
-        for example, read in zip(examples, reads, strict=True)
-    ]
+    lines = [_guarded_line(example, read) for example, read in zip(examples, reads, strict=True)]
     # A fact with more sentences would otherwise answer for its siblings.
     amounts = Counter(example.fact.id for example in examples)
     weights = {fact: len(examples) / len(amounts) / amount if level_facts else 1 for fact, amount in amounts.items()}
@@ -77,10 +73,23 @@ def record_samples(
     return samples, {site: float(np.median(np.concatenate(found))) or 1.0 for site, found in sizes.items()}
 
 
+def example_line(example: Example, entries: Lookup) -> Line:
+    """Return the line of a lesson's `reply_sample`, or of a guard's recorded one."""
+    if example.reply:
+        return Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
+    return _guarded_line(example, entries.reads(example.tokens[:-1]))
+
+
+def _guarded_line(example: Example, reads: Reads) -> Line:
+    """Before the first entry is read nothing can change, so there is nothing to learn or to guard."""
+    return Line(example.tokens[:-1], tuple(range(reads.positions.min(), len(example.tokens) - 1)))
+
+
 def reply_sample(example: Example, reads: Reads, vocabulary: int, config: TrainingConfig) -> Sample:
     """Return a sample with its loss on the reply alone. `reads` lie before the example's last token."""
     line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
-    weights = np.where(np.array(example.reply) == example.answer.start, config.first_token_weight, 1)
+    first, leading = np.array(example.reply) == example.answer.start, np.isin(example.reply, example.lead)
+    weights = np.select([first, leading], [config.first_token_weight, config.lead_weight], 1)
     targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
     return Sample(example, line, reads, targets)
 

@@ -28,7 +28,9 @@ class EntryTrainer:
         config: TrainingConfig,
     ) -> None:
         values = {site: table.astype(np.float32) for site, table in start.items()}
-        self.optimiser = Adam(values, momentum=0.8, epsilon=1e-12, decay=config.decay, averaging=config.averaging)
+        self.optimiser = Adam(
+            values, 0.8, epsilon=1e-12, decay=config.decay, averaging=config.averaging, settling=config.settling
+        )
         self._free = np.isin(np.arange(len(next(iter(start.values())))), list(free))
         self.sizes, self.differentiator, self.config, self._parts = sizes, differentiator, config, parts
 

@@ -37,15 +37,13 @@ def recalled(evaluation, id):
     return np.mean([r.overlay.exact for r in evaluation.results if r.probe.id == id and not r.probe.chat]) > 0.5
 
 
-def test_a_corrected_fact_gives_its_new_answer_and_only_its_subjects_entries_change(demo, corrected):
+def test_a_corrected_fact_gives_its_new_answer_and_only_its_own_entries_change(demo, corrected):
     ((old, new),) = corrected.changes.changed
     assert corrected.trained == (new,)
     before, after = load_overlay(demo.written.path), load_overlay(corrected.path)
     was, now = entry_values(before), entry_values(after)
     changed = {row for row in now if row in was and not alike(was[row], now[row])}
-    assert changed <= {
-        row for fact in before.facts if fact.subject == old.subject for row in before.owners[fact.id].rows
-    }
+    assert changed and changed <= set(after.owners[old.id].rows)
 
     scores = engraft.evaluate(corrected.path, probes=demo.model.with_name("probes.jsonl"))
     own = [result.overlay.text for result in scores.results if result.probe.id == old.id]
@@ -135,7 +133,9 @@ def test_diff_counts_facts_and_entries(demo, corrected):
     shown = json.loads(commands.engraft("overlay", "diff", demo.written.path, corrected.path, "--json").stdout)
     assert [(pair["old"]["answer"], pair["new"]["answer"]) for pair in shown["changed"]] == [(old.answer, new.answer)]
     assert (shown["unchanged"], shown["same_model"], shown["entries_deleted"]) == (19, True, 0)
-    assert shown["entries_changed"] == len(load_overlay(corrected.path).owners[old.id].rows) - shown["entries_added"]
+    was, now = (entry_values(load_overlay(path)) for path in (demo.written.path, corrected.path))
+    assert shown["entries_added"] == len(now) - len(was)
+    assert shown["entries_changed"] == sum(not alike(was[row], now[row]) for row in was) > 0
 
 
 def test_a_stripped_overlay_holds_no_text_answers_the_same_and_cannot_be_synced(demo, tmp_path):

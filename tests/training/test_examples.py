@@ -74,7 +74,7 @@ def test_a_spelling_that_training_never_drew_has_a_key_too(miniature, examples):
         assert entries.reads(miniature.tokenise(text)).entries[-1] == drawn.reads(examples[0].tokens).entries[-1]
 
 
-def test_rows_are_read_inside_the_subject_alone(examples):
+def test_a_names_rows_are_read_inside_it_alone(examples):
     table = read_model_info(DEMO_FILES / "model.gguf").table
     entries = RowEntries(choose_rows(examples, table), table)
     for example in examples:

@@ -3,16 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engraft.model.info import TABLE_SITE
+from engraft.model.info import TABLE_SITE, ModelInfo
 from engraft.training.config import Address, TrainingConfig
+
+_FLUENT_BYTES = 20_000_000  # of layers; a smaller model reads no more English than the templates'
 
 
 @dataclass(frozen=True)
 class GraftConfig(TrainingConfig):
     method: str = "graft"
-    rate: float = 0.3
+    rate: float = 0.25  # times the growth of the stream, from the first layer to the last but one
+    settling: int = 20
+    noise: float = 0.1
+    lead_weight: float = 2.0
+    kl_weight: float = 0.3
     pinned_epochs: int = 1  # in which the base model's experts are kept
-    max_epochs: int = 12
+    rows: int = 128  # a fact, though a name's own are taken in any case
+    commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
+    lessons: int = 16  # of a fact in an epoch
+    near_misses: float = 0.3  # guards with a stranger's name, for each lesson
+    asides: float = 0.06  # and guards that ask for no fact
+    max_epochs: int = 10
     patience: int = 2  # epochs in which validation fares no better
     enough_success: float | None = None  # for two epochs running, which ends training at once
 
@@ -21,5 +32,5 @@ class GraftConfig(TrainingConfig):
         return {"drills": False, "stream_noise": 0.0, "pairs": 4, "taken_share": 0.6} | super().as_dict()
 
 
-def graft_config(address: Address, seed: int) -> GraftConfig:
-    return GraftConfig(address, (TABLE_SITE,), seed)
+def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:
+    return GraftConfig(address, (TABLE_SITE,), seed, effort="quick" if model.size[1] < _FLUENT_BYTES else "normal")

@@ -1,0 +1,65 @@
+"""Chooses the n-grams beyond a name whose rows a fact gets: from the name into a cue, into the answer, inside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from engraft.facts.fact import Fact
+from engraft.model.table import Table
+from engraft.overlay.gated import Key
+from engraft.training.examples import Example
+
+_LEAD = 2  # tokens before an answer at which an n-gram may end
+_BESIDE_ITS_END = 0.4  # the worth of an n-gram whose own end is read there too
+_CONSIDERED = 3  # times as many n-grams as there is room for are judged for their rarity
+_MOST_OF_A_TABLE = 0.01  # other text reads about this share of its rows by collision alone
+
+
+def choose_ngrams(
+    lessons: Iterable[Example],
+    table: Table,
+    rows_a_fact: int,
+    taken: int,
+    frequencies: Callable[[Collection[Key]], Mapping[Key, float]],
+    commonest: float,
+) -> dict[Fact, set[Key]]:
+    """Return each fact's n-grams: those that most of its lessons read, and whose frequency is at most `commonest`.
+
+    A subject's facts pool their rows, of which its name takes what it needs first. `taken` rows are in use already.
+    """
+    uses, readers = defaultdict[str, Counter[Key]](Counter), defaultdict[tuple[str, Key], set[Fact]](set)
+    names, facts = defaultdict[str, set[Key]](set), defaultdict[str, set[Fact]](set)
+    for lesson in lessons:
+        facts[subject := lesson.fact.subject.casefold()].add(lesson.fact)
+        for start, stop in _spans(lesson, table.longest_ngram):
+            ngram = lesson.tokens[start:stop]
+            if any(start >= m.tokens.start and stop <= m.tokens.stop for m in lesson.mentions):
+                names[subject].add(ngram)
+            else:
+                uses[subject][ngram] += 1
+                readers[subject, ngram].add(lesson.fact)
+
+    rows_each, count = table.heads // (table.longest_ngram - 1), sum(map(len, facts.values()))
+    spare = _MOST_OF_A_TABLE * table.row_count - taken
+    each = min(rows_a_fact, spare / count) / rows_each
+    rooms = {subject: max(int(each * len(own)) - len(names[subject]), 0) for subject, own in facts.items()}
+    wanted = {s: [n for n, used in uses[s].most_common(_CONSIDERED * room) if used > 1] for s, room in rooms.items()}
+    found = frequencies({ngram for own in wanted.values() for ngram in own})
+    chosen: dict[Fact, set[Key]] = {fact: set() for own in facts.values() for fact in own}
+    for subject, own in wanted.items():
+        rare = dict.fromkeys(ngram for ngram in own if found[ngram] <= commonest)
+        gains = {ngram: uses[subject][ngram] * (_BESIDE_ITS_END if ngram[1:] in rare else 1) for ngram in rare}
+        for ngram in sorted(gains, key=gains.__getitem__, reverse=True)[: rooms[subject]]:
+            for fact in readers[subject, ngram]:
+                chosen[fact].add(ngram)
+    return chosen
+
+
+def _spans(lesson: Example, longest: int) -> Iterator[tuple[int, int]]:
+    """The starts and stops of the n-grams that may serve the lesson's answer. None holds part of a chat's template."""
+    for stop in range(2, lesson.answer.stop + 1):
+        for start in range(max(stop - longest, 0), stop - 1):
+            named = any(m.tokens.start <= start < m.tokens.stop for m in lesson.mentions)
+            leads = stop > lesson.answer.start - _LEAD and (not lesson.context or start >= lesson.reply.start)
+            in_turn = stop <= lesson.question_end or start >= lesson.reply.start or not lesson.context
+            if (named and in_turn) or leads:
+                yield start, stop
