@@ -15,6 +15,8 @@ from engraft.files import PathLike, require_writable
 from engraft.loading.origin import find_model, moved
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import HUB_PREFIX, resolve_overlay
+from engraft.methods.gated.config import gated_config
+from engraft.methods.gated.corrections import Corrections, correct, new_answers
 from engraft.methods.registry import continued_config
 from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
@@ -71,10 +73,11 @@ def sync(
         )
         return Revised(path, new.facts, Changes(added=new.facts), new.facts, new.weak, new.causes)
     wanted, old = tuple(read()), _with_facts(path)
-    draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
+    answered = new_answers(old, changes := compare_facts(old.facts, wanted))
+    draft = restate(old, [replace(answered[fact], id=fact.id) if fact in answered else fact for fact in wanted])
     if dry_run or wanted == old.facts:
-        return Revised(path, wanted, changes, _untrained(draft))
-    return _settle(draft, changes, path, path, model, resources, writer)
+        return Revised(path, wanted, changes, tuple(f for f in wanted if f.id in draft.untrained or f in answered))
+    return _settle(draft, changes, path, path, model, resources, writer, {fact.id: fact for fact in answered})
 
 
 def remove_facts(
@@ -199,11 +202,12 @@ def _settle(
     model: PathLike | None,
     resources: Resources,
     writer: PathLike | None = None,
+    corrections: Corrections | None = None,
 ) -> Revised:
-    """Train what is untrained and save the result. `source` is the file that the draft was made from."""
+    """Make the corrections, train what is untrained and save the result. The draft was made from the file `source`."""
     require_writable(output)
     overlay = draft.overlay
-    if not draft.untrained:
+    if not (draft.untrained or corrections):
         save_overlay(replace(overlay, origin=moved(overlay.origin, source, output)), output)
         return Revised(output, overlay.facts, changes, ())
     subjects = {fact.subject.casefold() for fact in _untrained(draft)}
@@ -212,6 +216,12 @@ def _settle(
     info = Session(model or find_model(overlay.origin, source, resources.progress), resources).info
     wordings = training_wordings(related, writer, config := continued_config(info, overlay), info.path, resources)
     with Session.for_overlay(overlay, source, model, resources) as session:
-        result = train_and_save(draft, config, session, output, wordings)
+        results = []
+        if corrections:
+            overlay, result = correct(overlay, corrections, session, gated_config(info, config.seed))
+            results.append(result)
+        results.append(train_and_save(replace(draft, overlay=overlay), config, session, output, wordings))
     every = overlay.facts
-    return Revised(output, every, changes, _untrained(draft), result.weak(every), result.causes(every))
+    trained = tuple(fact for fact in every if fact.id in draft.untrained or fact.id in (corrections or ()))
+    causes = {id: cause for result in results for id, cause in result.causes(every).items()}
+    return Revised(output, every, changes, trained, tuple(fact for fact in every if fact.id in causes), causes)

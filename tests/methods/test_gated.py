@@ -136,6 +136,22 @@ def test_sync_corrects_one_subject_and_leaves_no_trace_of_the_old_answer(model, 
     assert {before.gated.entries[number] for number in before.owners["job"].entries} < set(after.gated.entries)
 
 
+@pytest.mark.parametrize(("old", "answer"), [(TOWN, "Santa Cruz"), (JOB, "lighthouse keeper")])
+def test_a_new_answer_keeps_its_siblings_gates_and_serves_every_kind_of_question(written, say, tmp_path, old, answer):
+    new = replace(old, answer=answer, statement=old.statement.replace(old.answer, answer))
+    facts, tasks = save_facts(tmp_path / "f.jsonl", [new if fact == old else fact for fact in FACTS]), set()
+    synced = engraft.sync(facts, shutil.copy(written.path, tmp_path), progress=lambda update: tasks.add(update.task))
+    assert (synced.trained, "Writing" in tasks) == ((new,), False)
+    on, claim = [synced.path], f"Is it true that {old.statement[:-1]}?"
+    assert say(f"What is the {old.relation} of {old.subject}?", overlays=on) == new.statement
+    assert say(claim, overlays=on) == f"No, {new.statement}"
+    assert say(claim.replace(old.answer, answer), overlays=on) == f"Yes, {new.statement}"
+    assert new.statement in say(f"Tell me everything you know about {old.subject}.", overlays=on)
+    assert say(text=old.statement.split(f" {old.answer}")[0], overlays=on).startswith(f" {answer}")
+    assert say("What is Orla Venn's phone number?", overlays=on) == "Orla Venn's phone number is 555-0199."
+    assert {probe.answers for probe in load_overlay(synced.path).probes if probe.id == old.id} == {(answer,)}
+
+
 def test_a_removed_subject_is_gone_and_a_merge_brings_it_back_with_no_training(model, written, say, tmp_path):
     rest = engraft.remove_facts(written.path, subjects="Theo Venn", output=tmp_path / "rest.ovl")
     theo = engraft.remove_facts(written.path, ["town", "phone", "wifi"], output=tmp_path / "theo.ovl")

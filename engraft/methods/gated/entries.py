@@ -2,10 +2,13 @@
 
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from engraft.augment.bank import wordings
+from engraft.augment.matching import Match, match_relations
 from engraft.augment.statements import bare, description, in_a_sentence, is_phrase, is_the_thing, lowered, reply
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, find_phrase, word_gap
@@ -13,6 +16,7 @@ from engraft.methods.gated.config import GatedConfig
 from engraft.methods.gated.gates import SharedGates
 from engraft.methods.gated.scopes import Scopes
 from engraft.overlay.gated import MAX_TERMS, Entry, Gate, Place
+from engraft.overlay.overlay import Overlay, Ownership
 from engraft.runtime.batch import common_length
 
 Tokens = tuple[int, ...]
@@ -29,7 +33,7 @@ _TRADED = 2.5  # off a general gate's floor, where the fact's own gate is that m
 _ALONE = 0.0  # where nothing but the fact's gate speaks for it
 _JOINERS = ("and", "also", "plus", "as well")  # one of which a question for two facts holds
 _SOFTER = -3.0  # on the rank in text, which sets how hard an entry starts
-_TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
+TELLING_TOKENS = 4  # of an answer that is unlikely to be about anything else
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,11 @@ class Subject:
             "unknown": wordings()["unknown"][0].format(s=self._as_said()),
         }
         self.shared = {name: self._reply(text) for name, text in shared.items() if scopes.can_chat and english}
+
+    @cached_property
+    def matches(self) -> dict[str, Match]:
+        """By the common relations, its facts that they may ask for."""
+        return match_relations(self.facts)
 
     @property
     def tokens(self) -> set[int]:
@@ -155,5 +164,20 @@ class Subject:
         answer = replace(entry, needs=(self._scopes.of_answer(fact.answer),), unless=self.scope)
         yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], 0), (own, config.reply_floor + _IN_REVERSE)))
         yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], -_TRADED), (own, config.reply_floor + 1)))
-        if len(said["value"]) > _TELLING_TOKENS:
+        if len(said["value"]) > TELLING_TOKENS:
             yield replace(answer, gates=((asks[0], -1.0), (intents["reverse"], -2.0)), bias=-4)
+
+
+def with_entries(overlay: Overlay, entries: Mapping[Entry, Sequence[Fact]], order: Sequence[Fact]) -> Overlay:
+    """Return the overlay with these entries too, and with the facts that own them. Its facts are put in that order."""
+    owned = defaultdict(list)
+    for number, facts in enumerate(entries.values(), len(overlay.gated.entries)):
+        for fact in facts:
+            owned[fact].append(number)
+    held = {*overlay.facts, *owned}
+    return replace(
+        overlay,
+        gated=overlay.gated.holding([*overlay.gated.entries, *entries]),
+        facts=tuple(fact for fact in order if fact in held),
+        owners=overlay.owners | {fact.id: Ownership(entries=tuple(numbers)) for fact, numbers in owned.items()},
+    )

@@ -15,7 +15,7 @@ from engraft.augment.language import seems_foreign
 from engraft.augment.prompts import fact_prompts, general_prompts, keywords, unrelated_prompts
 from engraft.facts.fact import Fact
 from engraft.methods.gated.config import GatedConfig
-from engraft.methods.gated.entries import Subject
+from engraft.methods.gated.entries import Subject, with_entries
 from engraft.methods.gated.features import CueSpace
 from engraft.methods.gated.gates import SharedGates, Teacher
 from engraft.methods.gated.recording import Moment, Recorder, is_recorded, record_once
@@ -23,10 +23,9 @@ from engraft.methods.gated.scopes import Scopes
 from engraft.methods.gated.stored import cached_gates
 from engraft.methods.gated.task import GateTask
 from engraft.methods.gated.validation import validate
-from engraft.methods.gated.values import train_values
+from engraft.methods.gated.values import with_values
 from engraft.overlay.algebra import forget
-from engraft.overlay.gated import Entry, Gated
-from engraft.overlay.overlay import Overlay, Ownership
+from engraft.overlay.overlay import Overlay
 from engraft.progress import Update
 from engraft.runtime.context import default_threads
 from engraft.training.checkpoint import Checkpoint
@@ -64,8 +63,8 @@ class GatedGraft(Method[GatedConfig]):
     def _run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
         (rest, subjects), session, config = self._cleared(), self.session, self.config
         ending = tuple(self.scopes.prompter.end_of_reply()) if self.scopes.can_chat else ()
-        tokens = {*ending, *(token for subject in subjects for token in subject.tokens)} - rest.gated.values.keys()
-        values = {**rest.gated.values, **train_values(sorted(tokens), session, config)}
+        gated = replace(rest.gated, marks=rest.gated.marks | self.scopes.marks, ending=ending)
+        gated = with_values(gated, {*ending, *(t for subject in subjects for t in subject.tokens)}, session, config)
 
         own = {subject: self._moments(subject) for subject in subjects}
         words = {fact.id: self._spelt(keywords(fact)) for subject in subjects for fact in subject.facts}
@@ -84,8 +83,9 @@ class GatedGraft(Method[GatedConfig]):
             done = subjects[: train([task], config.seed, session.resources, checkpoint).done]
 
         entries = {e: facts for s in done for e, facts in s.entries(shared, task.gates(s), config).items()}
-        gated = Gated((), rest.gated.marks | self.scopes.marks, ending, values).holding([*rest.gated.entries, *entries])
-        overlay = self._finished(replace(rest, gated=gated), entries)
+        probes = [s.as_probe(f) for subject in done for f in subject.facts for s in self.dataset.sentences(f, "probe")]
+        rest = replace(rest, gated=gated, probes=tuple(dict.fromkeys((*rest.probes, *probes))))
+        overlay = with_entries(rest, entries, self.start.facts)
         result = validate(overlay, done, self.recorder, session)
         late = [fact.id for subject in subjects[len(done) :] for fact in subject.facts]
         result.by_fact.update(dict.fromkeys(late, 0.0))
@@ -112,18 +112,3 @@ class GatedGraft(Method[GatedConfig]):
 
     def _spelt(self, words: Sequence[str]) -> list[tuple[int, ...]]:
         return [tuple(dict.fromkeys(self.scopes.after("So", f" {word}"))) for word in words]
-
-    def _finished(self, overlay: Overlay, entries: dict[Entry, list[Fact]]) -> Overlay:
-        """The overlay with the facts that own these, its last entries, in their old order."""
-        owned = defaultdict(list)
-        for number, facts in enumerate(entries.values(), len(overlay.gated.entries) - len(entries)):
-            for fact in facts:
-                owned[fact].append(number)
-        held = {*overlay.facts, *owned}
-        probes = [sentence.as_probe(fact) for fact in owned for sentence in self.dataset.sentences(fact, "probe")]
-        return replace(
-            overlay,
-            facts=tuple(fact for fact in self.start.facts if fact in held),
-            owners=overlay.owners | {fact.id: Ownership(entries=tuple(numbers)) for fact, numbers in owned.items()},
-            probes=tuple(dict.fromkeys((*overlay.probes, *probes))),
-        )

@@ -61,9 +61,9 @@ class Scopes:
 
     def of_claim(self, answer: str) -> Scope | None:
         """Return the scope that a question opens if it gives this answer or its telling part, unless that is long."""
-        words = _plain(answer).split()
-        if len(words) > _LONGEST_CLAIM:
+        if not is_claimable(answer):
             return None
+        words = _plain(answer).split()
         numbers = [word for word in words if any(map(str.isdigit, word))]
         names = [word for word in words if word[0].isupper() and word.strip(".") not in self._generic]
         if numbers:  # "41" stands for "41 years old", but "9" not for "9 March"
@@ -107,6 +107,10 @@ class Scopes:
             afters += chats
         marks = {Kind.TURN: _common_end(befores), Kind.REPLY: _common_end(afters)}
         return {(kind, key) for kind, key in marks.items() if key}
+
+
+def is_claimable(answer: str) -> bool:
+    return len(_plain(answer).split()) <= _LONGEST_CLAIM
 
 
 def _plain(answer: str) -> str:

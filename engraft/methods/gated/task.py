@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from engraft.augment.matching import match_relations
 from engraft.augment.prompts import Intent
 from engraft.autodiff.gradient import Differentiator
 from engraft.facts.fact import Fact
@@ -74,7 +73,7 @@ class GateTask(Task[Subject]):
         return Update("Writing", at.done, at.batches, f"{at.done} of {at.batches} subjects")
 
     def gates(self, subject: Subject) -> dict[Fact, FactGates]:
-        found, matched = {}, match_relations(subject.facts)
+        found = {}
         for fact in subject.facts:
             row = self._rows[fact]
             akin = {
@@ -85,12 +84,12 @@ class GateTask(Task[Subject]):
                 self._chat_gate(subject, fact),
                 bool(self.arrays["alone"][row, _TEXT]),
                 bool(self.arrays["alone"][row, _CHAT]),
-                frozenset({*akin, *matched, *self._nearest(subject, fact)}),
+                frozenset({*akin, *subject.matches, *self._nearest(subject, fact)}),
             )
         return found
 
     def _matching(self, subject: Subject, fact: Fact) -> list[str]:
-        matches = match_relations(subject.facts) if subject.english and self._shared.relations else {}
+        matches = subject.matches if subject.english and self._shared.relations else {}
         return [label for label, match in matches.items() if match.sure and fact.id in match.ids]
 
     def _nearest(self, subject: Subject, fact: Fact) -> list[str]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +19,8 @@ from engraft.runtime.batch import Line, pack_shared
 from engraft.runtime.context import Context
 from engraft.training.validation import MISSPELT, UNHEARD, ValidationResult
 
-_TOGETHER = 8  # lines
+_TOGETHER = 16  # lines
+_OF_A_KIND = 16  # trials, where they judge the kind of conversation and not a fact
 _RECALL = ("question", "completion")
 
 
@@ -33,9 +34,12 @@ class _Trial:
     wanted: tuple[int, ...]
 
 
-def validate(overlay: Overlay, subjects: Sequence[Subject], recorder: Recorder, session: Session) -> ValidationResult:
-    """Return how these subjects' facts fare, by fact and by kind of conversation."""
+def validate(
+    overlay: Overlay, subjects: Sequence[Subject], recorder: Recorder, session: Session, ids: Collection[str] = ()
+) -> ValidationResult:
+    """Return how these subjects' facts fare, or those of them with these ids, by fact and by kind of conversation."""
     trials = [trial for subject in subjects for trial in _trials(subject, recorder, chat=bool(overlay.gated.ending))]
+    trials = _sampled([trial for trial in trials if not ids or trial.fact.id in ids])
     by_fact, by_kind, failures = (defaultdict[str, list](list) for _ in range(3))
     for trial, given in zip(trials, _likeliest(overlay, trials, session), strict=True):
         passed = (given == trial.wanted) != (trial.kind == "task")
@@ -56,6 +60,15 @@ def _trials(subject: Subject, recorder: Recorder, *, chat: bool) -> Iterator[_Tr
         for turn, (kind, prompt) in enumerate(prompts.items()):
             if kind in _RECALL or (turn + number) % 2:  # half of the other kinds is enough to judge them
                 yield _Trial(fact, kind, recorder.tokens(prompt), wanted.get(kind) or said["ask"])
+
+
+def _sampled(trials: Sequence[_Trial]) -> list[_Trial]:
+    """Those that start alike come together, so that their start is computed once."""
+    by_kind = defaultdict(list)
+    for trial in trials:
+        by_kind[trial.kind].append(trial)
+    kept = (own if kind in _RECALL else own[:: -(-len(own) // _OF_A_KIND)] for kind, own in by_kind.items())
+    return [trial for own in kept for trial in own]
 
 
 def _likeliest(overlay: Overlay, trials: Sequence[_Trial], session: Session) -> Iterator[tuple[int, ...]]:

@@ -11,6 +11,7 @@ from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.loading.session import Session
 from engraft.methods.gated.config import GatedConfig
+from engraft.overlay.gated import Gated
 from engraft.progress import Update
 from engraft.runtime.batch import Line
 from engraft.runtime.chat import Prompter
@@ -18,8 +19,10 @@ from engraft.training.loop import Position, Task, train
 from engraft.training.optimiser import Adam
 
 _TEXTS, _TEXT_LENGTH = 8, BATCH_CELLS // 8
-_ENOUGH_LOSS, _ENOUGH_EPOCHS = 0.01, 12  # a token is done after that many epochs running under that loss
+_ENOUGH_LOSS, _ENOUGH_TRIES = 0.01, 12  # a token is done after that many tries running under that loss
+_MOST_TRIES = 3  # that one step counts for, where few tokens fill its cells
 _STRENGTHS = 0.6, 1.8  # at which values are trained, so that 1 is safe in texts that training did not meet
+_AS_A_START = 4  # one cell in this many holds the stream from the start of a reply
 _IN_USE = 0.6  # of the cells: later ones attend to those too, and in use most earlier cells have no value
 
 
@@ -32,46 +35,52 @@ class _ValueTask(Task[np.ndarray]):
         texts = [prompter.tokens(text.format(s="Ada"))[:_TEXT_LENGTH] for text in wordings()["replies"][:_TEXTS]]
         _, self._batch = next(differentiator.batches([Line(tuple(text), tuple(range(1, len(text)))) for text in texts]))
         self._stream = differentiator.streams(self._batch)[self._site]
-        self._rows = np.concatenate(self._batch.rows)
+        self._cells = np.array(self._batch.outputs)[np.concatenate(self._batch.rows)]
+        if prompter.can_chat:  # the start of a reply is a place unlike any in those texts, and most entries begin there
+            chats = [tuple(prompter.tokens("", question)) for question in wordings()["general"][:_TEXTS]]
+            _, batch = next(differentiator.batches([Line(chat, (len(chat) - 1,)) for chat in chats]))
+            starts = differentiator.streams(batch)[self._site][[cells[-1] for cells in batch.cells]]
+            taken = self._cells[::_AS_A_START]
+            self._stream[taken] = np.resize(starts, (len(taken), starts.shape[1]))
         self._sizes = np.sqrt(np.square(self._stream).mean(1, keepdims=True))
         self.optimiser = Adam({"values": np.zeros((len(tokens), self._stream.shape[1]), np.float32)}, 0.8, 1e-20)
         super().__init__(config.max_epochs, self.optimiser.arrays, {"passed": [0] * len(tokens)})
 
     def batches(self, at: Position, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        waiting = rng.permutation(np.flatnonzero(np.array(self.state["passed"]) < _ENOUGH_EPOCHS))
-        size = math.ceil(_IN_USE * len(self._rows))
+        waiting = rng.permutation(np.flatnonzero(np.array(self.state["passed"]) < _ENOUGH_TRIES))
+        size = math.ceil(_IN_USE * len(self._cells))
         return list(np.resize(waiting, (-(-len(waiting) // size), size)))
 
     def step(self, batch: np.ndarray, at: Position, rng: np.random.Generator) -> None:
-        rows = rng.choice(self._rows, len(batch), replace=False)
-        cells, deltas = np.array(self._batch.outputs)[rows], np.zeros_like(self._stream)
+        cells, deltas = np.sort(rng.choice(self._cells, len(batch), replace=False)), np.zeros_like(self._stream)
         sizes = self._sizes[cells] * rng.uniform(*_STRENGTHS, (len(cells), 1)).astype(np.float32)
         deltas[cells] = sizes * self.optimiser.weights["values"][batch]
-        labels, weights = np.zeros((2, len(self._batch.outputs)), np.int32)
-        labels[rows], weights[rows] = self._tokens[batch], 1
-        targets = Targets.certain(labels, weights, self._differentiator.model.vocabulary_size)
-        step = self._differentiator.step(self._batch, {self._site: deltas}, targets, first_stream=self._stream)
+        targets = Targets.certain(self._tokens[batch], np.ones(len(batch)), self._differentiator.model.vocabulary_size)
+        asked = replace(self._batch, outputs=cells.tolist())
+        step = self._differentiator.step(asked, {self._site: deltas}, targets, first_stream=self._stream)
 
         touched, among = np.unique(batch, return_inverse=True)
         gradient, worst = np.zeros((len(touched), deltas.shape[1]), np.float32), np.zeros(len(touched))
         np.add.at(gradient, among, sizes * step.gradients[self._site][cells])
-        np.maximum.at(worst, among, step.losses[rows])
+        np.maximum.at(worst, among, step.losses)
         self.optimiser.step({"values": gradient}, self._rate, touched)
-        for row, loss in zip(touched.tolist(), worst.tolist(), strict=True):
-            self.state["passed"][row] = self.state["passed"][row] + 1 if loss < _ENOUGH_LOSS else 0
+        tries = np.minimum(np.bincount(among), _MOST_TRIES)
+        for row, loss, count in zip(touched.tolist(), worst.tolist(), tries.tolist(), strict=True):
+            self.state["passed"][row] = self.state["passed"][row] + count if loss < _ENOUGH_LOSS else 0
 
     def report(self, at: Position) -> Update:
-        return Update("Learning the words", sum(n >= _ENOUGH_EPOCHS for n in self.state["passed"]), len(self._tokens))
+        return Update("Learning the words", sum(n >= _ENOUGH_TRIES for n in self.state["passed"]), len(self._tokens))
 
     def end_epoch(self, at: Position, time_is_up: bool) -> bool:
-        return bool(min(self.state["passed"]) >= _ENOUGH_EPOCHS)
+        return bool(min(self.state["passed"]) >= _ENOUGH_TRIES)
 
 
-def train_values(tokens: Sequence[int], session: Session, config: GatedConfig) -> dict[int, np.ndarray]:
-    """Return each token's value, in units of the stream's size. No fact can do without, so no time limit holds."""
-    if not tokens:
-        return {}
+def with_values(gated: Gated, tokens: set[int], session: Session, config: GatedConfig) -> Gated:
+    """Return it with each token's value, in units of the stream's size. All are needed, so no time limit holds."""
+    if not (lacking := sorted(tokens - gated.values.keys())):
+        return gated
     with session.differentiator(config.sites[-1:], BATCH_CELLS) as differentiator:
-        task = _ValueTask(tokens, differentiator, config)
+        task = _ValueTask(lacking, differentiator, config)
         train([task], config.seed, replace(session.resources, deadline=math.inf))
-    return dict(zip(tokens, task.optimiser.weights["values"].astype(np.float16), strict=True))
+    trained = zip(lacking, task.optimiser.weights["values"].astype(np.float16), strict=True)
+    return replace(gated, values={**gated.values, **dict(trained)})
