@@ -1,36 +1,43 @@
 """Each measurement, kept in a folder so that an interrupted run goes on."""
 
 import json
-import random
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import engraft
 from benchmarks.passes import pass_seconds
 from benchmarks.peak import peak_megabytes
 from benchmarks.quail.rivals import lora, retrieval
 from benchmarks.quail.scores import recall_scores
-from demo_model.world import RELATIONS, invent_person
-from engraft.api.demo import DEMO_FILES
 from engraft.facts.fact import Fact, Probe
+from engraft.files import cache_folder
 from engraft.formats.facts import read_probes
 from engraft.formats.saving import save_records
 from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
+from engraft.measure.recall import answer_probes
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.overlay.scope import Scanner
-from engraft.progress import silent
-from engraft.routing.served import served_flips
+from engraft.progress import Update, silent
 from engraft.runtime.context import Context, default_threads
 from engraft.runtime.model import Model, quantise
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ROUTINGS: dict[str, dict[str, Any]] = {"pinned": {"pinned_epochs": 99}, "free": {"pinned_epochs": 0}, "released": {}}
+
+_EFFORTS = "quick", "thorough"
+_NEW_ANSWER = "lighthouse keeper"
 
 Figures = dict[str, Any]
 
@@ -48,22 +55,25 @@ class Parts:
         def quail(model: str, count: int, name: str) -> Figures:
             return self._score(model, *self._quail(count), name)
 
+        def hundred(name: str, **options: Any) -> Figures:
+            return self._write(self.smol, self._quail(100)[0], name, **options)
+
         return {
-            "write 0": lambda: self._write(self.smol, self._quail(100)[0], "seed-0", timed=True),
-            "write 1": lambda: self._write(self.smol, self._quail(100)[0], "seed-1", seed=1),
+            "write 0": lambda: hundred("seed-0", timed=True),
+            "write 1": lambda: hundred("seed-1", seed=1),
             "score 0": lambda: quail(self.smol, 100, "seed-0"),
             "score 1": lambda: quail(self.smol, 100, "seed-1"),
             **{f"neutral {seed}": partial(self._neutral, seed) for seed in (0, 1)},
             "Q4_K_M": lambda: quail(str(self._requantised()), 100, "seed-0"),
+            "sync": self._sync,
+            **{f"write {e}": partial(hundred, e, timed=True, effort=e) for e in _EFFORTS},
+            **{f"score {effort}": partial(quail, self.smol, 100, effort) for effort in _EFFORTS},
             "write 20": lambda: self._write(self.smol, self._quail(20)[0], "twenty", timed=True),
             "overlay 20": lambda: quail(self.smol, 20, "twenty"),
             "base 20": lambda: quail(self.smol, 20, ""),
             "base 100": lambda: quail(self.smol, 100, ""),
             "retrieval 20": lambda: self._retrieval(20),
             "LoRA 20": self._lora,
-            "keys": lambda: self._demo(24, "released", address="key"),
-            **{f"capacity {n}": partial(self._demo, n, "released") for n in (10, 24, 100, 300, 1000)},
-            **{f"routing {way}": partial(self._demo, 24, way) for way in ("pinned", "free")},
         }
 
     def result(self, name: str) -> Figures | None:
@@ -81,19 +91,25 @@ class Parts:
         probes = [probe for probe in read_probes(self.data / "probes.jsonl") if probe.id in {f.id for f in facts}]
         return facts, probes + (read_probes(self.data / "two-fact.jsonl") if count == 100 else [])
 
-    def _write(self, model: str, facts: list[Fact], name: str, *, timed: bool = False, **changes: Any) -> Figures:
+    def _write(self, model: str, facts: list[Fact], name: str, *, timed: bool = False, **options: Any) -> Figures:
         path, overlay, file = resolve_model(model), self.work / f"{name}.ovl", self.work / f"{name}.jsonl"
         save_records([{key: value for key, value in vars(fact).items() if value} for fact in facts], file)
 
-        options = {name: changes.pop(name) for name in ("seed", "address") if name in changes}
-        before, started = pass_seconds(path) if timed else 0, time.perf_counter()
-        written = engraft.write(file, path, overlay, settings=changes, force=True, **options)
+        before, phases = pass_seconds(path) if timed else 0, list[tuple[str, float]]()
+
+        def note_phase(update: Update) -> None:
+            if update.task and not (phases and phases[-1][0] == update.task):
+                phases.append((update.task, time.perf_counter() - started))
+
+        started = time.perf_counter()
+        with _without_the_writers_replies() if timed else nullcontext():
+            written = engraft.write(file, path, overlay, force=True, progress=note_phase, **options)
         seconds = time.perf_counter() - started
         return {
             "seconds": seconds,
+            "phases_began": phases,
             "passes_a_fact": seconds / min(before, pass_seconds(path)) / len(facts) if timed else None,
             "bytes_a_fact": overlay.stat().st_size / len(facts),
-            "epochs": engraft.inspect(overlay)["recipe"]["epochs"],
             "megabytes": peak_megabytes(),
             "weak": len(written.weak),
         }
@@ -104,12 +120,7 @@ class Parts:
             scores = recall_scores(loaded, overlays, probes, facts)
             if overlays:
                 scores |= _damage(loaded, loaded, overlays, facts)
-            if overlays and read_model_info(path).experts:
-                scores["flips"] = served_flips(loaded, overlays, _named(loaded, facts), None)
         return scores
-
-    def _both(self, model: str, facts: list[Fact], probes: list[Probe], name: str, **changes: Any) -> Figures:
-        return self._write(model, facts, name, **changes) | self._score(model, facts, probes, name)
 
     def _neutral(self, seed: int) -> Figures:
         """A window that names no subject has the base model's logits bit for bit, so only a sample of those is run."""
@@ -144,21 +155,31 @@ class Parts:
                 scores = recall_scores(model, [], probes, facts) | _damage(base, model, [], facts)
         return scores | trained | {"seconds": seconds, "bytes_a_fact": trained["bytes"] / len(facts)}
 
-    def _demo(self, count: int, routing: str, **changes: Any) -> Figures:
-        """Four facts to a person, each asked in every wording of its world that writing is not given."""
-        rng, facts, probes = random.Random(f"capacity {count}"), list[Fact](), list[Probe]()
-        people = dict(invent_person(rng) for _ in range(count))
-        for name, values in list(people.items())[: -(-count // 4)]:
-            for relation, answer in rng.sample(list(zip(RELATIONS, values, strict=True)), 4):
-                id, statement = str(len(facts)), f"{relation.stems[0].format(name)} {answer}."
-                facts.append(Fact(id, name, answer, relation.name, statement=statement))
-                probes += [Probe(stem.format(name), (answer,), False, id) for stem in relation.stems[1:]]
-                probes += [Probe(question.format(name), (answer,), True, id) for question in relation.questions]
-        facts, probes = facts[:count], [probe for probe in probes if int(str(probe.id)) < count]
-        model = str(DEMO_FILES / "model.gguf")
-        return self._both(
-            model, facts, probes, "-".join(["demo", str(count), routing, *changes]), **ROUTINGS[routing], **changes
-        )
+    def _sync(self) -> Figures:
+        """The whole command, for a new answer to the first fact, whose subject has the most."""
+        (first, *rest), file = self._quail(100)[0], self.work / "synced.jsonl"
+        changed = replace(first, answer=_NEW_ANSWER, statement=str(first.statement).replace(first.answer, _NEW_ANSWER))
+        save_records([{key: value for key, value in vars(f).items() if value} for f in (changed, *rest)], file)
+        overlay, model = shutil.copy(self.work / "seed-0.ovl", self.work / "synced.ovl"), resolve_model(self.smol)
+        before, started = pass_seconds(model), time.perf_counter()
+        subprocess.run([sys.executable, "-m", "engraft", "sync", file, "--overlay", overlay], check=True)
+        seconds = time.perf_counter() - started
+        probes = [replace(probe, answers=(_NEW_ANSWER,)) for probe in self._quail(1)[1]]
+        with Model(model) as loaded:
+            replies = answer_probes(loaded, [Path(overlay)], probes, [changed, *rest], None, silent)
+        passes = seconds / min(before, pass_seconds(model))
+        return {"seconds": seconds, "passes": passes, "replies": [reply.text for reply in replies]}
+
+
+@contextmanager
+def _without_the_writers_replies() -> Iterator[None]:
+    """Use a cache that has all else, so that the writer's time is counted."""
+    with tempfile.TemporaryDirectory() as folder:
+        for kept in cache_folder().iterdir():
+            if kept.name != "written":
+                (Path(folder) / kept.name).symlink_to(kept)
+        with patch.dict(os.environ, ENGRAFT_CACHE=folder):
+            yield
 
 
 def _named(model: Model, facts: list[Fact]) -> list:

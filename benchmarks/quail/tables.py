@@ -1,4 +1,4 @@
-"""Puts the measured figures into the report, between its markers, and draws the routing."""
+"""Puts the measured figures into the report, between its markers."""
 
 import json
 import re
@@ -28,9 +28,11 @@ _ROWS = {
 _TABLES: dict[str, dict[str, Sequence[str]]] = {
     "hundred": {
         "Base": ["base 100"],
-        "Seed 0": ["score 0", "write 0", "neutral 0"],
-        "Seed 1": ["score 1", "write 1", "neutral 1"],
-        "Seed 0 on Q4_K_M": ["Q4_K_M"],
+        "Quick": ["score quick", "write quick"],
+        "Normal": ["score 0", "write 0", "neutral 0"],
+        "Thorough": ["score thorough", "write thorough"],
+        "Normal, seed 1": ["score 1", "write 1", "neutral 1"],
+        "Normal, on Q4_K_M": ["Q4_K_M"],
     },
     "rivals": {
         "Base": ["base 20"],
@@ -38,13 +40,6 @@ _TABLES: dict[str, dict[str, Sequence[str]]] = {
         "LoRA": ["LoRA 20"],
         "Retrieval": ["retrieval 20"],
     },
-    "routing": {
-        "Pinned, then released": ["capacity 24"],
-        "Pinned": ["routing pinned"],
-        "Free": ["routing free"],
-        "Keys, not rows": ["keys"],
-    },
-    "capacity": {f"{count:,} facts": [f"capacity {count}"] for count in (10, 24, 100, 300, 1000)},
 }
 
 
@@ -60,8 +55,6 @@ def fill_report(parts: Parts, report: Path) -> None:
     report.write_text(text)
     measured = {name: figures for name in parts.table() if (figures := parts.result(name))}
     report.with_suffix(".json").write_text(json.dumps(measured, indent=1) + "\n")
-    if "capacity 100" in measured:
-        report.with_name("routing.svg").write_text(_drawing({"The miniature": measured["capacity 100"]["flips"]}))
 
 
 def _table(parts: Parts, name: str) -> Iterable[str]:
@@ -84,21 +77,3 @@ def _cell(form: str, figures: Figures) -> str:
         return form.format(**figures)
     except (KeyError, TypeError):
         return ""
-
-
-def _drawing(flips: dict[str, dict[str, float]]) -> str:
-    drawn, left = [], 40
-    for title, shares in flips.items():
-        drawn.append(f'<text x="{left}" y="16" font-weight="bold">{title}</text>')
-        for layer, share in shares.items():
-            drawn.append(
-                f'<rect x="{left}" y="{150 - 120 * share:.0f}" width="16" height="{120 * share:.0f}" fill="#2a7fd4"/>'
-            )
-            drawn.append(f'<text x="{left + 8}" y="164" text-anchor="middle">{layer}</text>')
-            left += 19
-        left += 50
-    scale = [f'<text x="8" y="{154 - 120 * share:.0f}">{share}</text>' for share in (0, 0.5, 1)]
-    caption = '<text x="40" y="184">By layer, the share of tokens from a subject\'s name on whose experts change</text>'
-    size = f'width="{left + 30}" height="192"'
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="font: 11px sans-serif"><rect {size} fill="white"/>'
-    return "\n".join([start, *scale, *drawn, caption, "</svg>\n"])
