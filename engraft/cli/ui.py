@@ -14,12 +14,13 @@ def ui(
     port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 is any free one.")] = 8321,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     threads: Threads = None,
+    memory: Annotated[str | None, typer.Option(help="A store of notes that the chat answers from and adds to.")] = None,
 ) -> None:
     """Drop in a document, check its facts, write them and chat, in the browser."""
     from engraft.server.ui.serving import PageServer
 
     with showing_progress() as progress:
-        server = PageServer(model, overlay, port=port, threads=threads, progress=progress)
+        server = PageServer(model, overlay, port=port, memory=memory, threads=threads, progress=progress)
     with server:
         remark(f"The page is at {server.address} until you press Ctrl-C.")
         server.run(browser=browser)

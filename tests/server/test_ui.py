@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from engraft import overlay_facts, read_facts
+from engraft import add_memories, list_memories, overlay_facts, read_facts
 from engraft.api.demo import DEMO_FILES
 from engraft.server.ui.routes import MAX_FILE_BYTES
 from tests.browser import ask, browser_page
@@ -23,9 +23,9 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @contextmanager
-def ui(folder, port, ending=signal.SIGINT):
+def ui(folder, port, ending=signal.SIGINT, options=()):
     command = [*ENGRAFT, "ui", "--model", str(MODEL), "--port", str(port), "--no-browser", "--threads", "1"]
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*command, *options], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert f"http://127.0.0.1:{port}" in process.stderr.readline()
             yield f"http://127.0.0.1:{port}"
@@ -88,6 +88,19 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
             press(page, panel)
             expect(page.locator(control)).to_be_in_viewport(ratio=1)
             assert page.evaluate("[...document.querySelectorAll('html, .scroller')].every(e => e.scrollWidth <= 320)")
+
+
+def test_the_chat_takes_notes_before_any_write_and_answers_from_them_beside_a_later_overlay(tmp_path, demo):
+    add_memories(store := tmp_path / "notes.db", texts="My vet is Bo.", embedder="none")
+    with ui(tmp_path, free_port(), options=("--memory", store)) as address, browser_page(address) as page:
+        expect(page.locator("#about")).to_contain_text("notes.db")
+        expect(ask(page, f"Remember that my gate code is {MARKUP}.").locator(".overlay p")).to_contain_text("Stored")
+        expect(ask(page, "What is my gate code?").get_by_label("Sources")).to_contain_text(MARKUP)
+        press(page, "New chat")
+        shutil.copyfile(demo.written.path, tmp_path / "new").replace(tmp_path / "out.ovl")
+        expect(page.locator(".status")).to_have_count(20)
+        expect(ask(page, "What does Rhea Wickfendel compete in?").locator(".overlay p")).to_contain_text("rowing")
+    assert [item.text for item in list_memories(store)] == ["My vet is Bo.", f"My gate code is {MARKUP}."]
 
 
 def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):

@@ -16,6 +16,7 @@ from engraft.errors import InputError
 from engraft.files import PathLike, require_writable
 from engraft.loading.origin import open_together
 from engraft.loading.sources import HUB_PREFIX, resolve_model
+from engraft.memory.store import Store
 from engraft.model.info import read_model_info
 from engraft.progress import Progress, silent
 from engraft.runtime.build import build_engine
@@ -29,11 +30,20 @@ _HOST = "127.0.0.1"
 class PageServer:
     """The page for one model and one overlay, on loopback. The overlay need not exist yet; `port` 0 is any free one.
 
+    Its chat also answers from the store `memory`, which is made if it is missing.
+
     Raises InputError if the files do not fit each other, the port is taken or another page has this overlay open.
     """
 
     def __init__(
-        self, model: PathLike, overlay: PathLike, *, port: int, threads: int | None = None, progress: Progress = silent
+        self,
+        model: PathLike,
+        overlay: PathLike,
+        *,
+        port: int,
+        memory: PathLike | None = None,
+        threads: int | None = None,
+        progress: Progress = silent,
     ) -> None:
         if os.fspath(overlay).startswith(HUB_PREFIX):
             raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
@@ -52,7 +62,10 @@ class PageServer:
             build_engine(tools=False, progress=progress)
             if path.exists():
                 open_together(path, file, progress)
-            self._workspace = stack.enter_context(contextlib.closing(Workspace(path, os.fspath(model), file, threads)))
+            if store := None if memory is None else Path(memory):
+                stack.enter_context(Store(store, create=True))
+            workspace = Workspace(path, os.fspath(model), file, store, threads)
+            self._workspace = stack.enter_context(contextlib.closing(workspace))
             self._resources = stack.pop_all()
         self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}"
 

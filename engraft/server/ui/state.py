@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from engraft.errors import InputError
 from engraft.facts.fact import Fact
 from engraft.files import replacing
+from engraft.memory.store import Item
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ class Touched:
 
 @dataclass(frozen=True)
 class Turn:
-    """A question and its two replies."""
+    """A question and its two replies. The overlay's may rest on notes, its `sources`."""
 
     question: str
     overlay: str = ""
     base: str = ""
     touched: tuple[Touched, ...] | None = None
     error: str = ""
+    sources: tuple[Item, ...] = ()
 
 
 @dataclass(frozen=True)

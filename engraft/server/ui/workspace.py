@@ -29,15 +29,16 @@ _MAX_REMARKS = 100
 class Workspace:
     """Every change is on disk before it shows. One activity runs at a time, in a thread, while facts can be edited.
 
-    `name` is the model as the user gave it, and `model` its file. Methods raise InputError for what cannot be done.
+    `name` is the model as the user gave it, and `model` its file. The chat also answers from the `store`, if there is
+    one. Methods raise InputError for what cannot be done.
     """
 
-    def __init__(self, overlay: Path, name: str, model: Path, threads: int | None) -> None:
+    def __init__(self, overlay: Path, name: str, model: Path, store: Path | None, threads: int | None) -> None:
         self.overlay, self.model, self._name, self._threads = overlay, model, name, threads
         self.state: State = load_state(state_file(overlay))
         self.activity: Activity | None = None
         self.before: Facts | None = None  # the list that `undo` brings back
-        self._replier, self._lock = Replier(overlay, model, threads), threading.RLock()
+        self._store, self._replier, self._lock = store, Replier(overlay, model, store, threads), threading.RLock()
         self._thread: threading.Thread | None = None
         self._seen: object = "never"
         self.refresh()
@@ -167,14 +168,14 @@ class Workspace:
                         self.state = replace(self.state, turns=(*earlier, turn))
                     if activity.stop.is_set():
                         break
-                turn = replace(turn, touched=self._touched(turn))
+                turn = replace(turn, touched=self._touched(turn) if self.overlay.exists() else None)
             except EngraftError as error:
                 turn = replace(turn, error=str(error))
             self._change(turns=(*earlier, turn))
 
         with self._lock:
             self._require_idle()
-            if not self.overlay.exists():
+            if not (self._store or self.overlay.exists()):
                 raise InputError("There is no overlay to ask yet. Write the facts first.")
             earlier = self.state.turns
             self._change(turns=(*earlier, Turn(question)))
@@ -187,7 +188,8 @@ class Workspace:
         return {
             "model": self.model.name,
             "overlay": self.overlay.name,
-            "can_chat": bool(self._seen),
+            "store": self._store and self._store.name,
+            "is_written": bool(self._seen),
             "can_undo": self.before is not None,
             "activity": activity and activity.view(),
             "notice": None if notice is None or (activity and activity.kind != "reply") else asdict(notice),

@@ -9,6 +9,12 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** The notes that a turn's reply rests on, if any. */
+export function sourceList(turn) {
+  const items = (turn.sources ?? []).map((item) => element("li", { dir: "auto" }, `[${item.id}] ${item.text}`));
+  return items.length > 0 && element("ul", { className: "sources", ariaLabel: "Sources" }, ...items);
+}
+
 /**
  * Runs the chat panel. `ask(question)` resolves to false if the question was not taken, and `notes(turn)` gives a node
  * to show under a finished turn. A turn is {question, overlay, base, error}, where `base` is null if it was not asked.

@@ -83,12 +83,6 @@ async function describeServer() {
   byId("comparing").hidden = !hasOverlays;
 }
 
-/** The items of a memory store that a reply came from. */
-function sourceList(turn) {
-  const items = (turn.sources ?? []).map((item) => element("li", { dir: "auto" }, `[${item.id}] ${item.text}`));
-  return items.length > 0 && element("ul", { className: "sources", ariaLabel: "Sources" }, ...items);
-}
-
 const show = chatPanel({
   ask,
   notes: sourceList,

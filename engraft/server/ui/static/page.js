@@ -3,7 +3,7 @@
 import { edit } from "./editor.js";
 import { showFacts } from "./facts.js";
 import { act, showRefusal } from "./requests.js";
-import { byId, chatPanel, element } from "./web/chat.js";
+import { byId, chatPanel, element, sourceList } from "./web/chat.js";
 
 const MOST_TOUCHED = 6;
 
@@ -49,15 +49,17 @@ const showTurns = chatPanel({
   ask: (question) => act("chat/ask", { question }),
   stop: () => act("cancel"),
   clear: () => act("chat/clear"),
-  notes: touchedFacts,
+  notes: (turn) => sourceList(turn) || touchedFacts(turn),
+  label: () => (state.store ? "With the overlay and the notes" : "With the overlay"),
 });
 
 function showChat() {
-  const waitsFor = isWorking() ? "The chat waits for the facts" : state.can_chat ? "" : "Write the facts first";
+  const waitsFor = isWorking() ? "The chat waits for the facts" : state.is_written || state.store ? "" : "Write the facts first";
   byId("message").placeholder = waitsFor || "Ask a question";
-  byId("no-turns").textContent = state.can_chat
+  byId("no-turns").textContent = state.is_written
     ? "Ask about a fact, with its subject’s name. The base model’s reply stands beside the overlay’s."
     : "Once the facts are written, ask about them here.";
+  if (state.store) byId("no-turns").textContent += " A message that starts “Remember that” is noted, and known at once.";
   showTurns(state.turns, state.activity?.kind === "reply", !waitsFor);
 }
 
@@ -86,7 +88,7 @@ function showStanding() {
   if (waitingFiles.length) byId("left").textContent = `Close the notice to go on with ${names(waitingFiles)}.`;
   const disabled = !changes.length || Boolean(state.activity);
   if (disabled && document.activeElement === button) byId("message").focus();
-  Object.assign(button, { textContent: state.can_chat ? "Sync" : "Write", className: "primary", disabled });
+  Object.assign(button, { textContent: state.is_written ? "Sync" : "Write", className: "primary", disabled });
 }
 
 function showNotice() {
@@ -131,7 +133,7 @@ events.addEventListener("message", ({ data }) => {
   const changed = JSON.parse(data);
   Object.assign(state, changed);
   byId("offline").hidden = true;
-  byId("about").textContent = `${state.model} + ${state.overlay}`;
+  byId("about").textContent = [state.model, state.overlay, state.store].filter(Boolean).join(" + ");
   byId("undo").hidden = !state.can_undo;
   if ("facts" in changed) showFacts(state.facts);
   if ("notice" in changed) showNotice();
