@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from engraft import Fact
+from engraft import Fact, write
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence
 from engraft.autodiff.gradient import Differentiator
-from engraft.methods.graft.ngrams import choose_ngrams
+from engraft.methods.graft.ngrams import choose_ngrams, common_in_names
 from engraft.methods.graft.rarity import frequencies
 from engraft.model.info import read_model_info
+from engraft.overlay.format import load_overlay
 from engraft.runtime.chat import Prompter
 from engraft.training.examples import encode
 
@@ -44,6 +45,24 @@ def test_common_ngrams_are_left_out_and_the_rest_keep_to_the_budget_and_the_tabl
     assert {text for text in chosen() if "childhood" not in text} == chosen(common="childhood") != chosen()
     assert 0 < len(chosen(rows=32)) < min(16, len(chosen()))
     assert chosen(taken=1000) == set()
+
+
+def test_a_name_loses_its_common_ngrams_but_never_its_end(miniature):
+    table, fact = read_model_info(DEMO_FILES / "model.gguf").table, replace(FACT, subject="Orla grew up Venn")
+    example = encode(fact, Sentence("statement", "So Orla grew up Venn lives in ", "Cape Town"), Prompter(miniature))
+    phrase, end = (tuple(miniature.tokenise(text))[-table.longest_ngram :] for text in (" grew up", " grew up Venn"))
+    assert common_in_names([example], table, lambda ngrams: {n: float(n == phrase) for n in ngrams}, 0.5) == {phrase}
+    assert end not in common_in_names([example], table, lambda ngrams: dict.fromkeys(ngrams, 1.0), 0.5)
+
+
+def test_a_write_gives_no_row_to_a_common_phrase_in_a_name(miniature, tmp_path):
+    model, facts = DEMO_FILES / "model.gguf", tmp_path / "facts.jsonl"
+    facts.write_text('{"subject": "Orla grew up Venn", "relation": "pet", "answer": "gecko"}')
+    phrase = set(read_model_info(model).table.rows_of(miniature.tokenise(" grew up")))
+    for limit, is_written in ((1.0, True), (4e-5, False)):
+        settings = {"commonest_in_name": limit, "max_epochs": 1}
+        write(facts, model, tmp_path / "out.ovl", settings=settings, force=True)
+        assert (phrase <= set(load_overlay(tmp_path / "out.ovl").rows)) == is_written
 
 
 def test_the_model_tells_its_common_phrases_from_rare_ones(miniature):

@@ -18,8 +18,9 @@ class GraftConfig(TrainingConfig):
     lead_weight: float = 2.0
     kl_weight: float = 0.3
     pinned_epochs: int = 1  # in which the base model's experts are kept
-    rows: int = 128  # a fact, though a name's own are taken in any case
+    rows: int = 128  # a fact, though a name's own are taken past that
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
+    commonest_in_name: float = 4e-5  # and one inside it, but for the longest at its end
     lessons: int = 16  # of a fact in an epoch
     near_misses: float = 0.3  # guards with a stranger's name, for each lesson
     asides: float = 0.06  # and guards that ask for no fact
@@ -33,4 +34,6 @@ class GraftConfig(TrainingConfig):
 
 
 def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:
-    return GraftConfig(address, (TABLE_SITE,), seed, effort="quick" if model.size[1] < _FLUENT_BYTES else "normal")
+    if model.size[1] < _FLUENT_BYTES:  # to such a model, every piece of a name is common
+        return GraftConfig(address, (TABLE_SITE,), seed, effort="quick", commonest_in_name=1.0)
+    return GraftConfig(address, (TABLE_SITE,), seed)

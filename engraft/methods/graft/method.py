@@ -10,7 +10,7 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.data import GraftData
-from engraft.methods.graft.ngrams import choose_ngrams
+from engraft.methods.graft.ngrams import choose_ngrams, common_in_names
 from engraft.methods.graft.rarity import frequencies
 from engraft.methods.graft.task import GraftTask
 from engraft.model.info import layer_site
@@ -106,7 +106,9 @@ class Graft(Method[GraftConfig]):
             return {ngram: max(found[ngram], counts.of(ngram) / max(counts.tokens, 1)) for ngram in ngrams}
 
         self.session.resources.progress(Update("Choosing rows"))
-        rows = {fact: set(choose_rows(list(self._sentences([fact])), table, counts)) for fact in self.untrained}
+        common = common_in_names(self._sentences(self.untrained), table, reckoned, config.commonest_in_name)
+        barred = {row for ngram in common for row in table.rows_of(ngram)}
+        rows = {f: set(choose_rows(list(self._sentences([f])), table, counts)) - barred for f in self.untrained}
         lessons = (e for fact in self.untrained for e in self.dataset.lessons(fact, config.seed, _SURVEYED))
         chosen = choose_ngrams(lessons, table, config.rows, len(self.start.rows), reckoned, config.commonest)
         for fact, ngrams in chosen.items():

@@ -1,4 +1,4 @@
-"""Chooses the n-grams beyond a name whose rows a fact gets: from the name into a cue, into the answer, inside it."""
+"""Chooses the n-grams whose rows a fact gets: from the name into a cue, into the answer, and no common one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -52,6 +52,20 @@ def choose_ngrams(
             for fact in readers[subject, ngram]:
                 chosen[fact].add(ngram)
     return chosen
+
+
+def common_in_names(
+    examples: Iterable[Example],
+    table: Table,
+    frequencies: Callable[[Collection[Key]], Mapping[Key, float]],
+    commonest: float,
+) -> set[Key]:
+    """Return the n-grams inside names that are too common for a row, such as "of the". Each name keeps its end."""
+    names = {e.tokens[mention.tokens.start : mention.tokens.stop] for e in examples for mention in e.mentions}
+    lengths = range(2, table.longest_ngram + 1)
+    inside = {name[stop - n : stop] for name in names for n in lengths for stop in range(n, len(name) + 1)}
+    found = frequencies(inside - {name[-table.longest_ngram :] for name in names})
+    return {ngram for ngram, frequency in found.items() if frequency > commonest}
 
 
 def _spans(lesson: Example, longest: int) -> Iterator[tuple[int, int]]:
