@@ -3,19 +3,16 @@
 Values are added above the sites that gates read, so these streams are also those of the model with the overlay.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
 from engraft.augment.prompts import Intent, Prompt
 from engraft.autodiff.gradient import Differentiator
-from engraft.files import cache_folder, make_folder, replacing
+from engraft.methods.gated.cache import cache_file, cached
 from engraft.methods.gated.scopes import Scopes
 from engraft.overlay.scope import Scanner
 from engraft.progress import Progress, Update, silent
@@ -86,14 +83,7 @@ def record(moments: Sequence[Moment], differentiator: Differentiator, progress: 
 def record_once(moments: Sequence[Moment], differentiator: Differentiator, progress: Progress) -> np.ndarray:
     """Return what `record` does, from the cache if this model has met these moments before."""
     path = _file(moments, differentiator.model, differentiator.sites)
-    try:
-        return safetensors.numpy.load_file(path)["streams"]
-    except (OSError, KeyError, safetensors.SafetensorError):
-        streams = record(moments, differentiator, progress)
-    make_folder(path.parent)
-    with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save({"streams": streams}))
-    return streams
+    return cached(path, lambda: {"streams": record(moments, differentiator, progress)})["streams"]
 
 
 def is_recorded(moments: Sequence[Moment], model: Model, sites: tuple[str, ...]) -> bool:
@@ -101,5 +91,4 @@ def is_recorded(moments: Sequence[Moment], model: Model, sites: tuple[str, ...])
 
 
 def _file(moments: Sequence[Moment], model: Model, sites: tuple[str, ...]) -> Path:
-    identity = model.fingerprint(), sites, [(moment.tokens, moment.at) for moment in moments]
-    return cache_folder() / "streams" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.safetensors"
+    return cache_file("streams", (model.fingerprint(), sites, [(moment.tokens, moment.at) for moment in moments]))

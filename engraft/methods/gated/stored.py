@@ -1,16 +1,11 @@
 """Gates in arrays, for checkpoints and for the cache of those that all subjects share."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from engraft.files import cache_folder, make_folder, replacing
+from engraft.methods.gated.cache import Arrays, cache_file, cached
 from engraft.overlay.gated import Gate
-
-Arrays = dict[str, np.ndarray]
 
 
 def gate_arrays(shape: tuple[int, ...], sites: int, width: int, cues: int) -> Arrays:
@@ -37,18 +32,16 @@ def get_gate(arrays: Arrays, at: tuple[int, ...], sites: Sequence[str]) -> Gate:
 
 def cached_gates(identity: object, sites: Sequence[str], fit: Callable[[], Mapping[str, Gate]]) -> dict[str, Gate]:
     """Return what `fit` does, from the cache if it has been called for this `identity` before."""
-    path = cache_folder() / "gates" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.safetensors"
-    try:
-        arrays = safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError):
+
+    def fitted() -> Arrays:
         gates = fit()
         width, cues = len(next(iter(gates.values())).keys[sites[0]]), max(len(gate.cues) for gate in gates.values())
         arrays = gate_arrays((len(gates),), len(sites), width, cues)
         arrays["names"] = np.frombuffer("\n".join(gates).encode(), np.uint8)
         for row, gate in enumerate(gates.values()):
             put_gate(arrays, (row,), gate)
-        make_folder(path.parent)
-        with replacing(path) as temporary:
-            temporary.write_bytes(safetensors.numpy.save(arrays))
+        return arrays
+
+    arrays = cached(cache_file("gates", identity), fitted)
     names = arrays["names"].tobytes().decode().split("\n")
     return {name: get_gate(arrays, (row,), sites) for row, name in enumerate(names)}
