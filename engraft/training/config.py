@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from engraft.errors import InputError
-from engraft.model.info import layer_site
+from engraft.model.info import ModelInfo, layer_site
 
 Address = Literal["row", "key"]
 EFFORTS = ("quick", "normal", "thorough")
+
+_FLUENT_BYTES = 20_000_000  # of layers
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class TrainingConfig:
                 wanted = f"{'whole ' * whole}number{', 0 or more' * (not signed)}"
                 raise InputError(f"The setting {name} is {value!r}. Give a {wanted}.")
         return replace(self, **dict[str, Any](settings))
+
+
+def is_fluent(model: ModelInfo) -> bool:
+    """Return whether a model is large enough to know more English than its training's templates."""
+    return model.size[1] >= _FLUENT_BYTES
 
 
 def layer_sites(first: int, last: int, most: int) -> tuple[str, ...]:

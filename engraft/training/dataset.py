@@ -16,21 +16,33 @@ from engraft.runtime.model import Model
 from engraft.training.examples import Example, encode
 from engraft.training.placement import Lookup
 
+_PLAIN_CHATS = ("chat", "shuffled_chat")
+
 
 class Dataset:
     """Makes examples of `facts`. Give all of the overlay's, since what tells one from its siblings depends on them.
 
     `reworded` has some of them with more sentences, which serve in training alone. `plain` is `Curriculum`'s.
+    A `terse` model cannot say a sentence that we make up, so for a fact with none it replies with the answer alone.
     """
 
     def __init__(
-        self, facts: Sequence[Fact], model: Model, seed: int, reworded: Mapping[Fact, Fact], *, plain: bool = False
+        self,
+        facts: Sequence[Fact],
+        model: Model,
+        seed: int,
+        reworded: Mapping[Fact, Fact],
+        *,
+        plain: bool = False,
+        terse: bool = False,
     ) -> None:
-        self.prompter, self.seed, self._plain = Prompter(model), seed, plain
+        self.prompter, self.seed, self._plain, self._terse = Prompter(model), seed, plain, terse
         self.worded = {f: _without_held_out(f, reworded[f], seed) if f in reworded else f for f in facts}
         self.cues = find_cues(list(self.worded.values()))
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
+        if self._terse and sentence.family in _PLAIN_CHATS and not (fact.statement or fact.prompt or fact.sentences):
+            sentence = replace(sentence, lead=" ")  # the answer's tokens are then those that it has in running text
         return encode(fact, sentence, self.prompter)
 
     def sentences(self, fact: Fact, use: Use) -> list[Sentence]:

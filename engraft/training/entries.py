@@ -1,7 +1,7 @@
 """Chooses the entries that training may change, and finds where a text reads them.
 
-Only n-grams inside a subject's name are chosen. They are in every wording of a question, and in little else. One that
-stops short of the name's end is left out if the counted general text holds it.
+Here they are those of n-grams inside a subject's name, which are in every wording of a question and in little else. One
+that stops short of the name's end is left out if the counted general text holds it. The graft adds others.
 """
 
 import itertools

@@ -12,7 +12,7 @@ from engraft.loading.session import Session
 from engraft.overlay.algebra import Draft
 from engraft.overlay.overlay import Overlay
 from engraft.training.checkpoint import Checkpoint
-from engraft.training.config import TrainingConfig
+from engraft.training.config import TrainingConfig, is_fluent
 from engraft.training.dataset import Dataset
 from engraft.training.entries import Entries
 from engraft.training.examples import Example
@@ -43,7 +43,8 @@ class Method(ABC, Generic[Config]):
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
         self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
-        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded, plain=config.effort == "quick")
+        plain, terse = config.effort == "quick", not is_fluent(session.info)
+        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded, plain=plain, terse=terse)
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence, name_spellings
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
+from engraft.training.dataset import Dataset
 from engraft.training.entries import KeyEntries, RowEntries, choose_keys, choose_rows
 from engraft.training.examples import encode
 
@@ -83,3 +86,15 @@ def test_a_names_rows_are_read_inside_it_alone(examples):
         np.testing.assert_array_equal(
             entries.rows[reads.entries], table.rows(example.tokens)[reads.positions, reads.parts]
         )
+
+
+def test_a_terse_model_replies_with_the_answer_alone_unless_the_fact_has_a_sentence(miniature):
+    def replies(fact, terse):
+        examples = Dataset([fact], miniature, 0, {}, terse=terse).examples([fact], "train")
+        return {spelt(miniature, e, e.reply).removesuffix("<|im_end|>") for e in examples if e.context}
+
+    assert replies(FACT, terse=False) == {"The home town of Orla Venn is Tromsø."}
+    assert replies(FACT, terse=True) == {" Tromsø."}
+    assert replies(replace(FACT, statement="Orla Venn grew up in Tromsø."), terse=True) == {
+        "Orla Venn grew up in Tromsø."
+    }

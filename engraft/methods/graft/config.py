@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engraft.model.info import TABLE_SITE, ModelInfo
-from engraft.training.config import Address, TrainingConfig
-
-_FLUENT_BYTES = 20_000_000  # of layers; a smaller model reads no more English than the templates'
+from engraft.training.config import Address, TrainingConfig, is_fluent
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,6 @@ class GraftConfig(TrainingConfig):
 
 
 def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:
-    if model.size[1] < _FLUENT_BYTES:  # to such a model, every piece of a name is common
+    if not is_fluent(model):  # to such a model, every piece of a name is common
         return GraftConfig(address, (TABLE_SITE,), seed, effort="quick", commonest_in_name=1.0)
     return GraftConfig(address, (TABLE_SITE,), seed)
