@@ -53,7 +53,7 @@ class Scopes:
 
     def of_words(self, *texts: str) -> Scope:
         """Return the scope that any of these texts opens, in any case."""
-        spellings = (spelt for text in texts for spelt in (text, text.lower(), capitalised(text), text.upper()))
+        spellings = (spelt for text in texts for spelt in (*_cases(text), text.upper()))
         return frozenset((Kind.WORD, key) for key in self._keys(spellings))
 
     def of_answer(self, answer: str) -> Scope:
@@ -78,9 +78,8 @@ class Scopes:
         forms = [name, name.replace("'", "’"), name.replace("-", " ")]
         if is_phrase(name) and name[-1].isalpha():
             forms += [name.removesuffix("s"), f"{name.removesuffix('s')}s"]
-        return [
-            spelt for form in forms for spelt in (form, form.lower(), form.upper(), capitalised(form), form.title())
-        ]
+        cased = [spelt for form in forms for spelt in (*_cases(form), form.upper(), form.title())]
+        return [*cased, *(re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", "", spelt) for spelt in cased)]
 
     def _is_common(self, word: str) -> bool:
         return len(self.after("So", f" {word.lower()}")) == 1
@@ -111,6 +110,12 @@ class Scopes:
 
 def is_claimable(answer: str) -> bool:
     return len(_plain(answer).split()) <= _LONGEST_CLAIM
+
+
+def _cases(text: str) -> tuple[str, ...]:
+    """As it is, in lower case, with a capital, and with one after a hyphen too, as in "Wi-Fi password"."""
+    hyphenated = re.sub(r"\w+(?:-\w+)+", lambda word: word[0].title(), text)
+    return text, text.lower(), capitalised(text), hyphenated
 
 
 def _plain(answer: str) -> str:
