@@ -53,7 +53,7 @@ def correct(
             for entry in _corrected(own, before, after, old, new, scopes):
                 entries.setdefault(entry, []).append(new)
     rest = forget(overlay, {fact.id for subject in subjects for fact in subject.facts}).overlay
-    wanted = {token for entry in entries for token in entry.tokens}
+    wanted = [entry.tokens for entry in entries]
     rest = replace(rest, gated=replace(with_values(overlay.gated, wanted, session, config), entries=rest.gated.entries))
     answers = {id: (fact.answer,) for id, fact in corrections.items()}
     probes = [replace(probe, answers=answers.get(probe.id or "", probe.answers)) for probe in overlay.probes]

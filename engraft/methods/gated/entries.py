@@ -67,9 +67,9 @@ class Subject:
         return match_relations(self.facts)
 
     @property
-    def tokens(self) -> set[int]:
+    def sayings(self) -> list[Tokens]:
         """All that its entries may give."""
-        return {token for said in (self.shared, *self.said.values()) for own in said.values() for token in own}
+        return [own for said in (*self.said.values(), self.shared) for own in said.values()]
 
     def entries(
         self, shared: SharedGates, gates: Mapping[Fact, FactGates], config: GatedConfig

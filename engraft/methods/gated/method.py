@@ -64,7 +64,9 @@ class GatedGraft(Method[GatedConfig]):
         (rest, subjects), session, config = self._cleared(), self.session, self.config
         ending = tuple(self.scopes.prompter.end_of_reply()) if self.scopes.can_chat else ()
         gated = replace(rest.gated, marks=rest.gated.marks | self.scopes.marks, ending=ending)
-        gated = with_values(gated, {*ending, *(t for subject in subjects for t in subject.tokens)}, session, config)
+        gated = with_values(
+            gated, [ending, *(said for subject in subjects for said in subject.sayings)], session, config
+        )
 
         own = {subject: self._moments(subject) for subject in subjects}
         words = {fact.id: self._spelt(keywords(fact)) for subject in subjects for fact in subject.facts}
