@@ -15,6 +15,14 @@ def plain_label(label: str) -> str:
     return " ".join(word.lower() if word.istitle() else word for word in spaced.strip(" :").split())
 
 
+def row_aliases(subject: str, kind: str) -> list[str]:
+    """Return how people ask for a row of one word, such as "Sorting" under "Shift", whose capital makes it no name."""
+    if not (subject.isalpha() and subject.istitle() and kind.isalpha()):
+        return []
+    is_activity = subject.endswith("ing") or is_plural(subject)
+    return [f"{subject} {kind}".lower(), *[subject.lower()] * is_activity]
+
+
 def property_wording(subject: str, label: str, answer: str) -> dict[str, str]:
     """Return the fields of the fact that a subject's `label` is `answer`. The label is a noun, or such as "kept at"."""
     label, fields = plain_label(label), {"subject": subject, "answer": answer}

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
+from engraft.facts.english import WORDS
 from engraft.formats.fields import KNOWN_NAMES
 
 WIDE_KINDS = ("fact", "note", "document")  # the kinds of record that a wide table may hold
@@ -57,6 +58,11 @@ def thing_column(names: Sequence[str]) -> int | None:
     if names[first] in _THINGS or (names[first].endswith("_name") and names[first] != "last_name"):
         return first
     return next((names.index(thing) for thing in (*_THINGS[:4], "first_name") if thing in names), None)
+
+
+def holds_names(name: str) -> bool:
+    """Return whether a column's name says only that it holds names, and not what kind of thing bears them."""
+    return name in _THINGS or name.endswith("name") or name in WORDS["offices"]
 
 
 def is_row_number(name: str) -> bool:

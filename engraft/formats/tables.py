@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.facts.wording import label_wording, property_wording
+from engraft.facts.wording import label_wording, property_wording, row_aliases
 from engraft.formats.fields import KNOWN_NAMES, BadRecordError, UnclearCellError, field_name, record_of
 from engraft.formats.headers import (
     WIDE_KINDS,
     header_fault,
+    holds_names,
     is_row_number,
     looks_like_header,
     names_fields,
@@ -238,6 +239,8 @@ def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Rem
         )
         return
     aliases = {name: _value(name, cell) for _, name, cell in row if KNOWN_NAMES.get(name) == "aliases"}
+    if not aliases and not holds_names(names[header.thing]) and (others := row_aliases(subject, names[header.thing])):
+        aliases = {"aliases": others}
     for at, (label, name, cell) in enumerate(row):
         if at in naming or KNOWN_NAMES.get(name) == "aliases" or str(cell).strip().lower() in _NOTHING:
             continue

@@ -210,3 +210,18 @@ def test_any_run_of_words_gives_only_facts_that_their_statement_holds(sentences)
         for record in english_records(clause, []) if is_informative(clause) else ():
             assert find_phrase(record["subject"], clause.text)
             assert find_phrase(record["answer"], clause.text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "thing", "aliases"),
+    [
+        ("Class", "Weaving", ("weaving class", "weaving")),
+        ("Department", "Finance", ("finance department",)),
+        ("Boat", "Old Tom", ()),
+        ("Name", "Manning", ()),
+        ("Surname", "Jones", ()),
+    ],
+)
+def test_a_row_of_one_plain_word_is_known_in_lower_case_too(read, kind, thing, aliases):
+    facts = read(f"| {kind} | Day | Room |\n|---|---|---|\n| {thing} | Monday | Loft |\n")
+    assert [(fact.subject, fact.aliases) for fact in facts] == [(thing, aliases)] * 2
