@@ -12,7 +12,9 @@ _YEAR = re.compile(r"\b[12]\d{3}$")
 def plain_label(label: str) -> str:
     """Return a column's name as it stands inside a sentence: "Start_Year:" is "start year", and "PIN" stays."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_", " ", label) if " " not in label.strip() else label
-    return " ".join(word.lower() if word.istitle() else word for word in spaced.strip(" :").split())
+    return " ".join(
+        word.lower() if word.istitle() or word == word.capitalize() else word for word in spaced.strip(" :").split()
+    )
 
 
 def row_aliases(subject: str, kind: str) -> list[str]:

@@ -225,3 +225,8 @@ def test_any_run_of_words_gives_only_facts_that_their_statement_holds(sentences)
 def test_a_row_of_one_plain_word_is_known_in_lower_case_too(read, kind, thing, aliases):
     facts = read(f"| {kind} | Day | Room |\n|---|---|---|\n| {thing} | Monday | Loft |\n")
     assert [(fact.subject, fact.aliases) for fact in facts] == [(thing, aliases)] * 2
+
+
+def test_a_hyphenated_label_is_a_phrase_and_no_name(read):
+    facts = read("## Access\n\n- Sign-in code: 90417\n- PIN: 2291\n")
+    assert [fact.statement for fact in facts] == ["The sign-in code is 90417.", "The PIN is 2291."]
