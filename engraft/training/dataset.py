@@ -23,7 +23,7 @@ class Dataset:
     """Makes examples of `facts`. Give all of the overlay's, since what tells one from its siblings depends on them.
 
     `reworded` has some of them with more sentences, which serve in training alone. `plain` is `Curriculum`'s.
-    A `terse` model cannot say a sentence that we make up, so for a fact with none it replies with the answer alone.
+    A model that is not `fluent` cannot say a reply that we make up, and learns only the answer in it.
     """
 
     def __init__(
@@ -34,16 +34,21 @@ class Dataset:
         reworded: Mapping[Fact, Fact],
         *,
         plain: bool = False,
-        terse: bool = False,
+        fluent: bool = True,
     ) -> None:
-        self.prompter, self.seed, self._plain, self._terse = Prompter(model), seed, plain, terse
+        self.prompter, self.seed, self._plain, self._fluent = Prompter(model), seed, plain, fluent
         self.worded = {f: _without_held_out(f, reworded[f], seed) if f in reworded else f for f in facts}
         self.cues = find_cues(list(self.worded.values()))
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
-        if self._terse and sentence.family in _PLAIN_CHATS and not (fact.statement or fact.prompt or fact.sentences):
-            sentence = replace(sentence, lead=" ")  # the answer's tokens are then those that it has in running text
-        return encode(fact, sentence, self.prompter)
+        is_made_up = not (fact.statement or fact.prompt or fact.sentences)
+        if self._fluent or not is_made_up or sentence.family not in _PLAIN_CHATS:
+            return encode(fact, sentence, self.prompter)
+        if not fact.relation:  # after a space, the answer has the tokens that it has in running text
+            return encode(fact, replace(sentence, lead=" "), self.prompter)
+        # Its own reply will have other words and a garbled name, so the answer must come from the question's entries.
+        example = encode(fact, replace(sentence, lead=f"Ada Lund's {fact.relation} is "), self.prompter)
+        return replace(example, reply=range(example.answer.start, example.reply.stop))
 
     def sentences(self, fact: Fact, use: Use) -> list[Sentence]:
         worded = self.worded[fact] if use == "train" else fact

@@ -236,7 +236,8 @@ def test_the_delta_rule_in_other_forms_has_the_kernels_values_and_gradients(
     ours, kernels = ([result, *backward(result, dy, variables)] for result in (stock, fused))
     scheduler.run(Program(anchor.graph, ours + kernels))
     assert stock.op == "CONCAT"
-    assert max(relative_error(a.read(), b.read()) for a, b in zip(ours, kernels, strict=True)) < 1e-4
+    for a, b in zip(ours, kernels, strict=True):  # a gradient may be zero, as the decay's is for one token
+        assert np.linalg.norm(a.read() - b.read()) <= 1e-4 * np.linalg.norm(b.read())
 
 
 def test_every_rule_has_a_case(scheduler):

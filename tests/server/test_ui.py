@@ -17,7 +17,10 @@ from tests.browser import ask, browser_page
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port
 
 MODEL = DEMO_FILES / "model.gguf"
-STAFF = "subject,relation,answer\nHugo Marlan,home town,Tromsø\nHugo Marlan,pet,gecko\n"
+STAFF = """subject,relation,answer,statement
+Hugo Marlan,home town,Tromsø,Hugo Marlan grew up in Tromsø.
+Hugo Marlan,pet,gecko,Hugo Marlan keeps a gecko.
+"""
 HANDBOOK = "# Staff\n\n| Name | Home town | Pet |\n|---|---|---|\n| Hugo Marlan | Tromsø | gecko |\n"
 MARKUP = "<img src=x onerror=alert(1)>"
 

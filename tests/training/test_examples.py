@@ -88,13 +88,12 @@ def test_a_names_rows_are_read_inside_it_alone(examples):
         )
 
 
-def test_a_terse_model_replies_with_the_answer_alone_unless_the_fact_has_a_sentence(miniature):
-    def replies(fact, terse):
-        examples = Dataset([fact], miniature, 0, {}, terse=terse).examples([fact], "train")
+def test_a_model_that_is_not_fluent_learns_a_replys_answer_alone_unless_the_fact_has_a_sentence(miniature):
+    def replies(fact, fluent):
+        examples = Dataset([fact], miniature, 0, {}, fluent=fluent).examples([fact], "train")
         return {spelt(miniature, e, e.reply).removesuffix("<|im_end|>") for e in examples if e.context}
 
-    assert replies(FACT, terse=False) == {"The home town of Orla Venn is Tromsø."}
-    assert replies(FACT, terse=True) == {" Tromsø."}
-    assert replies(replace(FACT, statement="Orla Venn grew up in Tromsø."), terse=True) == {
-        "Orla Venn grew up in Tromsø."
-    }
+    told = "Orla Venn grew up in Tromsø."
+    assert replies(FACT, fluent=True) == {"The home town of Orla Venn is Tromsø."}
+    assert replies(FACT, fluent=False) == {" Tromsø."}
+    assert replies(replace(FACT, statement=told), fluent=False) == {told}
