@@ -53,7 +53,7 @@ class Scopes:
 
     def of_words(self, *texts: str) -> Scope:
         """Return the scope that any of these texts opens, in any case."""
-        spellings = (spelt for text in texts for spelt in (*_cases(text), text.upper()))
+        spellings = (spelt for text in texts for spelt in _cases(text))
         return frozenset((Kind.WORD, key) for key in self._keys(spellings))
 
     def of_answer(self, answer: str) -> Scope:
@@ -78,7 +78,7 @@ class Scopes:
         forms = [name, name.replace("'", "’"), name.replace("-", " ")]
         if is_phrase(name) and name[-1].isalpha():
             forms += [name.removesuffix("s"), f"{name.removesuffix('s')}s"]
-        cased = [spelt for form in forms for spelt in (*_cases(form), form.upper(), form.title())]
+        cased = [spelt for form in forms for spelt in (*_cases(form), form.title())]
         return [*cased, *(re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", "", spelt) for spelt in cased)]
 
     def _is_common(self, word: str) -> bool:
@@ -113,9 +113,9 @@ def is_claimable(answer: str) -> bool:
 
 
 def _cases(text: str) -> tuple[str, ...]:
-    """As it is, in lower case, with a capital, and with one after a hyphen too, as in "Wi-Fi password"."""
+    """As it is, in either case, with a capital, and with one after a hyphen too, as in "Wi-Fi password"."""
     hyphenated = re.sub(r"\w+(?:-\w+)+", lambda word: word[0].title(), text)
-    return text, text.lower(), capitalised(text), hyphenated
+    return text, text.lower(), text.upper(), capitalised(text), hyphenated
 
 
 def _plain(answer: str) -> str:
