@@ -58,13 +58,13 @@ def new_profile(wordings: str, number: int) -> TestProfile:
 
     name = value("name")
     for row, line in enumerate((WORDINGS / f"{wordings}.txt").read_text(encoding="utf-8").splitlines()):
-        kind, note, question, *italian = line.replace("{n}", name).split(" | ")
+        kind, note, question, *others = line.replace("{n}", name).split(" | ")
         if (row + number) % 4 == 0:
             profile.asked.append(Asked("new, unanswerable", question, None))
             continue
         answer = value(kind)
         profile.notes.append(note.replace("{v}", answer))
-        profile.asked.extend([Asked("new", question, answer), *(Asked("Italian", text, answer) for text in italian)])
+        profile.asked.extend([Asked("new", question, answer), *(Asked("foreign", text, answer) for text in others)])
     return profile
 
 

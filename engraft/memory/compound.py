@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from engraft.memory.phrases import is_about_another, mentions, names_in, telling
+from engraft.memory.phrases import about_others, in_the_present, is_about_another, mentions, names_in, telling
 from engraft.memory.questions import Claim, claims_in, one_of_many, role_of, roles_in
 from engraft.memory.ranking import RECALLED, stems
 from engraft.memory.reader.inference import Reading
@@ -13,6 +13,8 @@ from engraft.memory.store import Item
 _NO_VERDICT = "The notes say:"
 _HEDGED = re.compile(r"\b(?:not|no|never|cannot|used to|former|ex|if|might|maybe|wants?|stopped)\b|n['’]t\b", re.I)
 _OWNERS = re.compile(r"((?:\b[A-Z][\w-]* ){,2}\b[\w-]+)['’]s\b")
+_WHY_OR_HOW = re.compile(r"why\b|how (?:do|does|did|has|have|was|is) (?!I\b|we\b)", re.I)
+_PROSE, _SURE = 10, 0.8  # the words of an item beside its answer, and the confidence at which they may be left out
 _NAME = re.compile(r"[^\Wa-z\d]\D*")
 
 
@@ -28,16 +30,20 @@ class Compound:
             return listed
         if claims := claims_in(question):
             return self._checked(question, claims, items)
-        return self._joined(question, items)
+        read = self._joined(question, items)
+        return _quoting(_NO_VERDICT, read.sources, read) if _wants_its_sentence(question, read) else read
 
     def _read(self, question: str, items: Sequence[Item]) -> Reading:
         """The reader can take one person for another. If it does, it reads again without what is about others."""
         if not items:
             return Reading(None, None)
         read = self._reader(question, items)
-        if not any(is_about_another(item.text, question) for item in read.sources):
+        texts = [item.text for item in items]
+        others = {text for text in texts if is_about_another(text, question)}
+        others |= {text for text in about_others(texts, question) if not text.startswith(read.text or "\0")}
+        if others.isdisjoint(item.text for item in read.sources):
             return read
-        return self._read(question, [item for item in items if not is_about_another(item.text, question)])
+        return self._read(question, [item for item in items if item.text not in others])
 
     def _joined(self, question: str, items: Sequence[Item]) -> Reading:
         """Where one item does not plainly answer, ask again by another name that an item gives the subject."""
@@ -102,10 +108,18 @@ class Compound:
         return _quoting("Among the notes:" if len(holding) == RECALLED else _NO_VERDICT, found)
 
 
+def _wants_its_sentence(question: str, read: Reading) -> bool:
+    """In prose the reader finds the sentence far more often than the words in it, and a reason is never a few words."""
+    if not read.text or len(read.sources[-1].text.split()) - len(read.text.split()) < _PROSE:
+        return False
+    return bool(_WHY_OR_HOW.match(question)) or (read.confidence or 0) < _SURE
+
+
 def _lacks(question: str, items: Sequence[Item]) -> set[str]:
-    """The telling words of a question that the items do not hold in any form."""
-    held = {stem for item in items for stem in stems(item.text)}
-    return {word for word in telling(question) if stems(word)[0] not in held}
+    """The telling words of a question that the items do not hold in any form. A past tense counts only after "did"."""
+    plain = in_the_present if re.search(r"\bdid\b", question, re.I) else str
+    held = {stem for item in items for stem in stems(plain(item.text))}
+    return {word for word in telling(plain(question)) if stems(word)[0] not in held}
 
 
 def _kind(value: str) -> str:

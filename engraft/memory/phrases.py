@@ -1,6 +1,8 @@
 """Rules for English sentences: which words say something, which are names, and what is a question."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from engraft.memory.words import folded, terms, word_spans
 
@@ -14,6 +16,22 @@ _LITTLE = re.compile(
     r"|been|had|not|no|yes|now|again|please|tell|remind|know|remember|name|named|called|ok|okay|thanks|thank|hi|hello"
     r"|['’]s|i['’]\w+"
 )
+_PASTS = """
+became:become began:begin bought:buy broke:break brought:bring built:build came:come chose:choose drank:drink
+drove:drive ate:eat fell:fall flew:fly found:find gave:give got:get grew:grow held:hold hid:hide kept:keep led:lead
+left:leave lost:lose made:make met:meet paid:pay ran:run rode:ride sang:sing sat:sit saw:see sent:send sold:sell
+spent:spend spoke:speak swam:swim taught:teach took:take went:go woke:wake won:win wore:wear wrote:write
+"""
+_PRESENTS = dict(pair.split(":") for pair in _PASTS.split())
+
+
+def in_the_present(text: str) -> str:
+    """A text with its verbs cut down, so that their tenses look alike: "grew" is "grow", "lived" and "live" "liv"."""
+
+    def plain(found: re.Match[str]) -> str:
+        return re.sub(r"(?<=\w{3})(?:ied|ies|ed|es|e|y|ing)$", "", _PRESENTS.get(found[0], found[0]))
+
+    return re.sub(r"\b[a-z]+\b", lambda found: plain(found) if is_telling(found[0]) else found[0], text)
 
 
 def is_telling(word: str) -> bool:
@@ -76,6 +94,23 @@ def is_about_another(note: str, question: str) -> bool:
         note, r"^(?:{}(?:['’]s |: [A-Z]| (?:is|was|has|[a-z]+s (?:in|at|for|an?|the))\b)|The .+ of {} is )"
     )
     return bool(owners) and not any(mentions(question, owner) for owner in owners)
+
+
+def about_others(notes: Sequence[str], question: str) -> set[str]:
+    """The notes that start with a name and lack those in the question, where other notes start with one of these.
+
+    A first word is a name if it starts several of the notes, or has its capital inside one too.
+    """
+    known = capitalised_in([*notes])
+    starts = {note: name for note in notes for name in names_in(note, known)[:1] if note.startswith(name)}
+    asked = [name for name in names_in(question) if any(mentions(start, name) for start in starts.values())]
+    uses = Counter([*starts.values(), *(name for note in notes for name in names_in(note))])
+    return {
+        note
+        for note, name in starts.items()
+        if asked and uses[name] > 1 and not telling(name) & telling(question)
+        if not any(mentions(note, own) for own in asked)
+    }
 
 
 def _names_at(text: str, pattern: str) -> list[str]:

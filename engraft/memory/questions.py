@@ -8,6 +8,13 @@ from engraft.memory.phrases import ASKING, capitalised_in, is_telling, mentions,
 
 _LONGEST = 300  # characters
 _CLOSED = re.compile(r"(is|are|am|was|were|do|does|did|has|have) (?!you\b|there\b)(.+?)(?: now| still)?[?.!]*", re.I)
+_SUPPOSED = re.compile(
+    r"(?:is it (?:true|right|correct|the case)|am I right(?: in (?:thinking|saying))?|(?:can|could) you confirm|"
+    r"(?:please )?confirm) (?:that )?(.+?)[?.]*|"
+    r"(?:so,? )?(.+?), (?:right|correct|yes|true|\w+n['’]t (?:it|I|we|s?he|they))\?",
+    re.I,
+)
+_POLITE = re.compile(r"(?:(?:so|and|hey|ok|okay|remind me|tell me|quick question|just checking)[,:.]? )+", re.I)
 _REVERSED = re.compile(r"([^a-z]\S*(?: [^a-z]\S*)*) ((?:my|our|the) .+)")
 _LISTING = re.compile(
     r"(?:(who|what|which|when|where) are|list|name|show me|tell me|give me)(?: all(?: of)?)? "
@@ -38,20 +45,34 @@ def is_task(message: str) -> bool:
 
 def claims_in(question: str) -> list[Claim]:
     """The ways to read a yes-or-no question, the likeliest first. Any other question gives none."""
-    if len(question) > _LONGEST or not (found := _CLOSED.fullmatch(question)):
+    if len(question) > _LONGEST:
         return []
-    verb, body = found[1].lower(), re.sub(r" (?:still|really)\b", "", found[2])
+    question = question[polite.end() :] if (polite := _POLITE.match(question)) else question
+    if found := _SUPPOSED.fullmatch(question):
+        verb, body = "", found[1] or found[2]
+    elif found := _CLOSED.fullmatch(question):
+        verb, body = found[1].lower(), found[2]
+    else:
+        return []
+    body = re.sub(r" (?:still|really)\b", "", body)
     if re.search(rf"\b(?:{ASKING}|or|not|never|any\w*)\b|[?;]", body, re.I):
         return []
     if verb in ("is", "was") and body[:2] != "I " and (turned := _REVERSED.fullmatch(body)):
         return [Claim(f"What {verb} {turned[2]}?", turned[1])]
     words = body.split()
     claims = [
-        Claim(f"What {verb} {re.sub(r' (?:an?|the)$', '', lead)}?", " ".join(words[start:]))
+        Claim(_opened(verb, re.sub(r" (?:an?|the)$", "", lead)), " ".join(words[start:]))
         for start in dict.fromkeys(_value_starts(words))
         if telling(lead := " ".join(words[:start]))
     ]
     return [claim for claim in claims if telling(claim.value)]
+
+
+def _opened(verb: str, lead: str) -> str:
+    """The question for what follows a `lead`. With no `verb` of its own, that is the start of a statement."""
+    if not verb and (found := re.fullmatch(r"(.+?) (is|are|am|was|were)\b(.*)", lead)):
+        verb, lead = found[2], found[1] + found[3]
+    return f"What {verb} {lead}?" if verb else f"{lead[0].upper()}{lead[1:]} what?"
 
 
 def _value_starts(words: list[str]) -> Iterator[int]:

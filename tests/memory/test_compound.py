@@ -3,7 +3,11 @@
 import pytest
 
 import engraft
+from engraft.memory.compound import Compound
+from engraft.memory.phrases import about_others
 from engraft.memory.questions import claims_in, one_of_many, roles_in
+from engraft.memory.reader.inference import Reading
+from engraft.memory.store import Item
 from tests.memory.conftest import MODEL
 
 NOTES = [
@@ -32,6 +36,10 @@ def memory(tmp_path_factory, reader):
         ("Is Bo Lind my vet?", ("What is my vet?", "Bo Lind")),
         ("Does Anna still live in Oslo?", ("What does Anna live in?", "Oslo")),
         ("Is my aunt a ship's cook?", ("What is my aunt?", "ship's cook")),
+        ("The gym opens at six, right?", ("The gym opens at what?", "six")),
+        ("Is it true that my vet is Bo Lind?", ("What is my vet?", "Bo Lind")),
+        ("Remind me, is my vet Bo Lind?", ("What is my vet?", "Bo Lind")),
+        ("Remind me, who is my vet?", None),
         ("Is my car red or blue?", None),
         ("Do you know my code?", None),
         ("Is my car not red?", None),
@@ -52,6 +60,7 @@ def test_a_plural_asks_for_a_list_and_a_role_may_stand_for_a_name():
     [
         ("Is my garage code 7741?", "Yes.", [3]),
         ("Is my garage code 774?", "No, not by the notes.", [3]),
+        ("My garage code is 7741, isn't it?", "Yes.", [3]),
         ("Is Dr. Okafor my dentist?", "Yes.", [1]),
         ("Is my dentist's phone number 555-0134?", "Yes.", [1, 2]),
         ("What are my codes?", "The notes say:", [3, 4, 5]),
@@ -77,3 +86,28 @@ def test_two_notes_are_joined_by_a_name_and_both_are_sources(memory):
 def test_a_task_is_left_to_the_model_with_the_items_that_it_names(memory):
     turn = memory.stream([{"role": "user", "content": "Can you write to my dentist to cancel?"}], max_tokens=1)
     assert (turn.basis, [item.id for item in turn.sources]) == ("prompt", [1])
+
+
+def answered(question, note, value, confidence=1.0):
+    """What the rules make of a reading that picks this value."""
+    items = [Item(1, note, "", "")]
+    return Compound(lambda *_: Reading(value, confidence, tuple(items)), lambda _: items).answer(question, items).text
+
+
+def test_a_past_tense_settles_a_question_about_the_past_and_none_about_the_present():
+    assert answered("Did I grow up in Oslo?", "I grew up in Oslo.", "Oslo") == "Yes. I grew up in Oslo."
+    assert answered("Do I live in Oslo?", "I lived in Oslo.", "Oslo") is None
+
+
+def test_prose_is_quoted_for_a_reason_or_where_the_reader_is_unsure_and_a_short_note_never():
+    prose = "Bo sold the old boat last spring because the mooring fees had doubled in two years."
+    assert answered("What did Bo sell?", prose, "old boat") == "old boat"
+    assert answered("What did Bo sell?", prose, "old boat", 0.5) == f"The notes say: {prose}"
+    assert answered("Why did Bo sell the boat?", prose, "fees") == f"The notes say: {prose}"
+    assert answered("What did Bo sell?", "Bo sold a boat.", "boat", 0.5) == "boat"
+
+
+def test_a_note_that_starts_with_another_name_is_about_another():
+    notes = ["Bo took up rowing.", "Bo gave Ada a kite.", "Ada paints.", "Rowing costs little."]
+    assert about_others(notes, "What hobby has kept Ada busy?") == {"Bo took up rowing."}
+    assert about_others(notes, "What did Ada learn from Bo?") == about_others(notes, "Who is in Oslo?") == set()
