@@ -26,9 +26,9 @@ from engraft.progress import Progress, Update, silent
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import train
 
-DEFAULT_PROFILES = 440
+DEFAULT_PROFILES = 1000
 FACTS_IN_A_PROFILE = 32
-TRAINING_COST = "That took 22 minutes on one core for a small model, and a model's size matters little."
+TRAINING_COST = "That took about an hour on one core for a small model, and a model's size matters little."
 
 _WORDS = 12_000  # of the model's vocabulary
 _CASES_FOR_A_PROFILE, _PROFILES_FOR_AN_UNSEEN = 320, 50

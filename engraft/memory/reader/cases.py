@@ -3,10 +3,11 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from engraft.memory.lexicon import unit
 from engraft.memory.ranking import RECALLED, Centred, gram_weight, grams, question_grams, scores
 from engraft.memory.reader.features import Pair, Worded, Wording, pairs
 from engraft.memory.reader.pointer import LONGEST_ANSWER, Case
@@ -14,8 +15,10 @@ from engraft.memory.synthetic.profiles import Profile
 
 SHOWN = 4  # of the recalled items: the others are easy to turn down, and would only cost time
 
-_WITHHELD = 0.2  # of answers, so that one question comes both with its note and with look-alikes alone
+_WITHHELD = 0.3  # of answers, so that one question comes both with its note and with look-alikes alone
 _UNMEANT, _FEW = 0.06, 0.08  # of cases are as if there were no embedder, or hardly any item
+_FOREIGN = 0.14  # of the others are as if asked in another language
+_DRIFT = 0.3, 0.9  # how far a translation moves a word's meaning, as a share of its length
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,30 @@ def draw_case(asked: Asked, rng: random.Random) -> Case:
     items, answers = recalled(asked, rng)
     shown = [i % len(items) for i in range(SHOWN)]
     shown[-1] = rng.randrange(SHOWN - 1, len(items)) if len(items) > SHOWN else shown[-1]
-    made = pairs(asked.question, items, shown, meant=rng.random() > _UNMEANT)
+    question, meant = asked.question, rng.random() > _UNMEANT
+    if meant and question.whole.any() and rng.random() < _FOREIGN:
+        question = as_foreign(question, np.random.default_rng(rng.getrandbits(32)))
+    made = pairs(question, items, shown, meant=meant)
     right = [(i, *asked.answer[1:]) for i, item in enumerate(shown) if asked.answer and answers and item == 0]
     return Case(made, right, asked.personal)
+
+
+def as_foreign(question: Worded, rng: np.random.Generator) -> Worded:
+    """A question as the pointer sees its translation: names, figures and marks stay, and else only rough meanings."""
+    texts = [question.text[start:end] for start, end in question.spans]
+    kept = np.array([not (t.islower() or t == "I" or (i == 0 and t.isalpha())) for i, t in enumerate(texts)], bool)
+
+    def moved(vectors: np.ndarray, far: float | np.ndarray) -> np.ndarray:
+        return unit(vectors + far * unit(rng.standard_normal(vectors.shape, np.float32)))
+
+    drift = rng.uniform(*_DRIFT)
+    return replace(
+        question,
+        words=[word if stays else "\n" for word, stays in zip(question.words, kept, strict=True)],
+        embeddings=moved(question.embeddings * kept[:, None], ~kept[:, None]),
+        meanings=moved(question.meanings, drift),
+        whole=moved(question.whole, drift / 2),
+    )
 
 
 def blur(made: Sequence[Pair], first: int, rng: np.random.Generator) -> None:
