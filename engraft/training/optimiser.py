@@ -11,7 +11,6 @@ Weights = dict[str, np.ndarray]
 Rows = np.ndarray | slice
 
 _ALL = slice(None)
-_VARIANCE_MEMORY = 0.98
 
 
 @dataclass
@@ -20,6 +19,7 @@ class Adam:
 
     With `averaging`, `averaged` is that moving average of the weights. With `orthogonal`, matrices take Muon's
     steps, which are as large in every direction. After `settling` steps, a row's rate falls with their root.
+    With `by_row`, a row's numbers share one variance, so that its step keeps its gradient's direction.
     """
 
     weights: Weights
@@ -29,6 +29,8 @@ class Adam:
     averaging: float = 0.0
     orthogonal: bool = False
     settling: int = 0
+    variance_memory: float = 0.98
+    by_row: bool = False
 
     def __post_init__(self) -> None:
         named = self.weights.items()
@@ -44,7 +46,7 @@ class Adam:
 
     def directions(self, gradients: Weights, rows: Rows = _ALL) -> Weights:
         """Update the moments, and return a step of about unit size. Raises EngineError if a gradient is not finite."""
-        directions, momentum, memory = {}, self.momentum, _VARIANCE_MEMORY
+        directions, momentum, memory = {}, self.momentum, self.variance_memory
         for name, gradient in gradients.items():
             if not np.isfinite(gradient).all():
                 raise EngineError(
@@ -53,7 +55,8 @@ class Adam:
                 )
             steps = self._steps[name][rows] = self._steps[name][rows] + 1
             mean = self._mean[name][rows] = momentum * self._mean[name][rows] + (1 - momentum) * gradient
-            square = self._square[name][rows] = memory * self._square[name][rows] + (1 - memory) * gradient**2
+            squared = np.square(gradient).mean(-1, keepdims=True) if self.by_row else gradient**2
+            square = self._square[name][rows] = memory * self._square[name][rows] + (1 - memory) * squared
             directions[name] = mean / (1 - momentum**steps) / (np.sqrt(square / (1 - memory**steps)) + self.epsilon)
             if self.orthogonal and gradient.ndim == 2 and min(gradient.shape) > 1:
                 ahead = momentum * mean + (1 - momentum) * gradient

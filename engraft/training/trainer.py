@@ -56,5 +56,8 @@ class EntryTrainer:
         """Turn the sites' gradients [cells, width] into steps for the free entries that the batch read."""
         moving = self._free[placement.touched]
         gathered = {site: placement.gather(gradient)[moving] for site, gradient in gradients.items()}
-        directions = self.optimiser.directions(gathered, placement.touched[moving])
-        return {site: self.sizes[site] * direction for site, direction in directions.items()}
+        return {site: self.sizes[site] * step for site, step in self.steps(gathered, placement.touched[moving]).items()}
+
+    def steps(self, gradients: Values, rows: np.ndarray) -> Values:
+        """Turn these entries' gradients into steps of about unit size."""
+        return self.optimiser.directions(gradients, rows)

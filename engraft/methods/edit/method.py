@@ -11,6 +11,7 @@ from engraft.augment.templates import FOLLOWERS
 from engraft.autodiff.gradient import Differentiator
 from engraft.facts.fact import Fact
 from engraft.methods.edit.config import EditConfig
+from engraft.methods.edit.joint import JointTrainer, joint_config
 from engraft.methods.edit.names import Names, Pattern, TargetLookup
 from engraft.methods.edit.solve import penalty, solve
 from engraft.methods.edit.targets import TargetTask
@@ -46,7 +47,8 @@ class Edit(Method[EditConfig]):
 
     def workload(self, facts: Sequence[Fact]) -> Workload:
         examples = [example for fact in facts for example in self._expressions(fact)]
-        return Workload(examples, self.config.max_rounds * len(facts) / len(examples))
+        config = joint_config(self.config, len({fact.subject.casefold() for fact in facts})) or self.config
+        return Workload(examples, config.max_rounds * len(facts) / len(examples))
 
     def run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
         plan, config, dataset, resources = self._plan(), self.config, self.dataset, self.session.resources
@@ -65,9 +67,11 @@ class Edit(Method[EditConfig]):
 
         longest = max(len(example.tokens) for example in (*training, *held_out, *guards))
         with self.session.differentiator(config.sites, longest) as differentiator:
-            anchored, sizes = record_samples(guards, lookup, differentiator, config, resources.progress)
-            trainer = EntryTrainer(values, commonest, sizes, entries.parts, differentiator, config)
-            task, targets = TargetTask(trainer, training, anchored, lookup, config), trainer.optimiser.averaged
+            joint = joint_config(config, len(plan.names.subjects))
+            kind, paced = (JointTrainer, joint) if joint else (EntryTrainer, config)
+            anchored, sizes = record_samples(guards, lookup, differentiator, paced, resources.progress)
+            trainer = kind(values, commonest, sizes, entries.parts, differentiator, paced)
+            task, targets = TargetTask(trainer, training, anchored, lookup, paced), trainer.optimiser.averaged
             rounds = train([task], config.seed, resources, checkpoint).epoch
             if unmet := _unmet(training, lookup, targets, differentiator):
                 task = TargetTask(trainer, unmet, anchored, lookup, replace(config, enough_loss=config.enough_loss / 4))

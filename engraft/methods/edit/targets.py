@@ -8,6 +8,7 @@ import numpy as np
 
 from engraft.facts.fact import Fact
 from engraft.methods.edit.config import EditConfig
+from engraft.methods.edit.joint import JointTrainer
 from engraft.progress import Update
 from engraft.training.examples import Example
 from engraft.training.loop import Item, Position, Task
@@ -51,8 +52,11 @@ class TargetTask(Task[SampleBatch]):
         repeats, to_come = range(max(_LEAST_FACTS // len(facts), 1)), self.state["expressions"]
         drawn = [_draw(self._by_fact[fact], to_come.setdefault(fact.id, []), rng) for fact in facts for _ in repeats]
         samples = [reply_sample(e, self._lookup.reads(e.tokens[:-1]), vocabulary, self._config) for e in drawn]
+        subjects = {fact.subject.casefold() for fact in facts}
+        if isinstance(self._trainer, JointTrainer):
+            self._trainer.company = len(subjects)
         if at.epoch % _ANCHOR_EVERY == 0:
-            subjects, to_come = {fact.subject.casefold() for fact in facts}, self.state["anchors"]
+            to_come = self.state["anchors"]
             samples += [_draw(a, to_come.setdefault(s, []), rng) for s, a in self._by_subject.items() if s in subjects]
         return list(shuffled_batches(samples, differentiator, rng))
 
