@@ -59,6 +59,7 @@ class Prompter:
         self._template = model.chat_template
         self._special_texts = model.special_texts
         self.can_chat = self._template is not None
+        self._is_plain = lru_cache(16)(lambda text: model.tokenise(text) == model.tokenise(text, special=True))
 
     def tokens(self, text: str, question: str | None = None, system: str | None = None) -> list[int]:
         """Plain text or, given a question, a chat whose reply starts with `text`."""
@@ -86,10 +87,7 @@ class Prompter:
                 return {marked(key): marked(inner) for key, inner in value.items()}
             if isinstance(value, list | tuple):
                 return list(map(marked, value))
-            tokenise = self._model.tokenise
-            if not isinstance(value, str) or (
-                "\ue000" not in value and tokenise(value) == tokenise(value, special=True)
-            ):
+            if not isinstance(value, str) or ("\ue000" not in value and self._is_plain(value)):
                 return value
             texts[mark := f"\ue000text{len(texts)}\ue001"] = value
             return mark
@@ -124,7 +122,7 @@ class Prompter:
     def _tokenise(self, frame: str, texts: dict[str, str]) -> list[int]:
         tokenise = self._model.tokenise
         pieces = re.split("(\ue000[a-z0-9]+\ue001)", frame)
-        if all(tokenise(text) == tokenise(text, special=True) for text in texts.values()):
+        if all(map(self._is_plain, texts.values())):
             return tokenise("".join(texts.get(piece, piece) for piece in pieces), special=True)
         # Someone's text spells a special token. Cutting it apart from the template keeps it plain.
         return [token for piece in pieces for token in tokenise(texts.get(piece, piece), special=piece not in texts)]

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import engraft
+from engraft.api.demo import DEMO_FILES
 from engraft.augment.expressions import anchors
 from engraft.augment.sentences import Sentence, usage_sentences
+from engraft.methods.edit.config import EditConfig
+from engraft.methods.edit.joint import joint_config
 from engraft.methods.edit.names import Names
 from engraft.methods.edit.solve import penalty, solve
 from engraft.model.info import read_model_info
@@ -144,6 +147,36 @@ def test_two_edits_that_ask_nearly_the_same_each_hold_on_their_own_prompt(demo, 
     cases = saved(tmp_path / "c.json", [ZSRE | {"src": prompt, "alt": answer} for answer, prompt in prompts.items()])
     path = engraft.write(cases, demo.model, tmp_path / "o.ovl", method="edit").path
     assert engraft.evaluate_suite(path, "zsre", cases, generate=0)["efficacy_exact"] == 1
+
+
+def test_many_subjects_learn_together_and_an_interruption_changes_nothing(tmp_path, monkeypatch):
+    names = [
+        f"{first} {last}" for first in ("Orla", "Milo", "Ada", "Gus") for last in ("Venn", "Tarberg", "Kovlan", "Bel")
+    ]
+    pets = zip(names, ["gecko", "llama", "rabbit", "parrot"] * 4, strict=True)
+    facts = save_facts(tmp_path / "f", [engraft.Fact(name[::3] + pet, name, pet, "pet") for name, pet in pets])
+    monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
+
+    def write(name, **options):
+        options |= {"method": "edit", "address": "key", "settings": {"sharing": 2, "max_rounds": 44}}
+        return engraft.write(facts, DEMO_FILES / "model.gguf", tmp_path / name, **options).path
+
+    def interrupt(update):
+        if (update.task, update.done) == ("Editing", 5):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write("o.ovl", progress=interrupt)
+    assert (tmp_path / "o.ovl.checkpoint").exists()
+    assert (path := write("o.ovl")).read_bytes() == write("whole.ovl").read_bytes()
+    scores = engraft.evaluate(path)
+    assert scores.completion_exact >= 0.9 > 0.1 >= scores.base_completion_exact
+
+
+def test_few_subjects_or_no_sharing_are_trained_alone():
+    config = EditConfig("key", ("table",))
+    assert joint_config(config, 16).max_rounds == 24
+    assert [joint_config(config, 15), joint_config(config.changed({"sharing": 0}), 100)] == [None, None]
 
 
 def test_a_name_of_one_token_at_the_start_also_ends_at_the_next_token(miniature):

@@ -17,7 +17,7 @@ from engraft.training.trainer import EntryTrainer
 
 COMPANY = 16  # subjects. The mean of fewer would give one subject another's answer
 
-_RATE, _ROUNDS, _KL = 1.8, 0.56, 0.6  # times the settings for a subject alone
+_RATE, _ROUNDS, _KL = 1.8, 0.54, 0.8  # times the settings for a subject alone
 _MOMENTUM, _SETTLING = 0.5, 8
 _WINDOW = 40  # steps, of any subjects, that the mean is over
 _DAMPING, _PRIOR = 0.1, 100  # of the covariance: its floor, and how many gradients the identity weighs as

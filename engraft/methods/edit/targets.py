@@ -17,7 +17,7 @@ from engraft.training.samples import Sample, SampleBatch, reply_sample, shuffled
 from engraft.training.trainer import EntryTrainer
 
 _JUDGED_ON = 8  # a fact's latest expressions, or half as many if it has but one
-_ANCHOR_EVERY = 3  # rounds
+_ANCHOR_EVERY, _JOINT_ANCHOR_EVERY = 3, 4  # rounds
 _LEAST_FACTS = 4  # in a round: fewer get several expressions each
 
 
@@ -52,10 +52,10 @@ class TargetTask(Task[SampleBatch]):
         repeats, to_come = range(max(_LEAST_FACTS // len(facts), 1)), self.state["expressions"]
         drawn = [_draw(self._by_fact[fact], to_come.setdefault(fact.id, []), rng) for fact in facts for _ in repeats]
         samples = [reply_sample(e, self._lookup.reads(e.tokens[:-1]), vocabulary, self._config) for e in drawn]
-        subjects = {fact.subject.casefold() for fact in facts}
+        subjects, every = {fact.subject.casefold() for fact in facts}, _ANCHOR_EVERY
         if isinstance(self._trainer, JointTrainer):
-            self._trainer.company = len(subjects)
-        if at.epoch % _ANCHOR_EVERY == 0:
+            self._trainer.company, every = len(subjects), _JOINT_ANCHOR_EVERY
+        if at.epoch % every == 0:
             to_come = self.state["anchors"]
             samples += [_draw(a, to_come.setdefault(s, []), rng) for s, a in self._by_subject.items() if s in subjects]
         return list(shuffled_batches(samples, differentiator, rng))
