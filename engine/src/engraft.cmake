@@ -25,6 +25,7 @@ add_library(engraft-kernels SHARED
     ${CMAKE_CURRENT_LIST_DIR}/kernel-delta.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-dequantise.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-gate.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/kernel-rows.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-narrow.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-product.cpp
     ${CMAKE_CURRENT_LIST_DIR}/kernel-short-delta.cpp

@@ -44,6 +44,8 @@ def faster(node: Tensor) -> Tensor:
     """The same values as a node of the engine's, to within rounding, from a kernel if one applies."""
     if node.op == "GATED_DELTA_NET":  # the gradient of the node itself would have to go to the CPU
         return (in_stock_ops if node.graph.accelerated else short_form)(node) or node
+    if node.op == "MUL" and _weights_rows(node.source(0), node.source(1)):
+        return weighted(node.source(0), node.source(1))
     if node.op not in ("MUL_MAT", "MUL_MAT_ID"):
         return node
     w, x, ids = (*node.sources, None)[:3]
@@ -62,6 +64,25 @@ def narrow_product(node: Tensor) -> Tensor:
     w, x, ids = node.source(0), node.source(1), (*node.sources, None)[2]
     # The kernel reads the narrowed copy; x itself is a source so that the gradient has a way back.
     return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), ids, x)
+
+
+def weighted(x: Tensor, weights: Tensor) -> Tensor:
+    """x * weights, which may be broadcast."""
+    if _weights_rows(x, weights):
+        return x.graph.kernel("weighted_rows", x.shape, x.contiguous(), weights.contiguous())
+    return x * weights
+
+
+def weights_gradient(dy: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+    """That product's gradient at the weights. It may be left for the walker to sum."""
+    if _weights_rows(x, weights):
+        return dy.graph.kernel("row_products", weights.shape, dy, x.contiguous())
+    return dy * x
+
+
+def _weights_rows(x: Tensor, weights: Tensor) -> bool:
+    one_a_row = x.shape[0] > 1 and weights.shape == (1, *x.shape[1:])
+    return one_a_row and x.type == weights.type == "f32" and not x.graph.accelerated
 
 
 def _can_narrow(w: Tensor) -> bool:

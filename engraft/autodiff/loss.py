@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from engraft.autodiff.kernels import weighted
 from engraft.runtime.tensor import Tensor
 
 NAMED = 256  # tokens in a wanted distribution
@@ -52,6 +53,6 @@ def loss_gradient(logits: Tensor, tokens: Tensor, wanted: Tensor, weights: Tenso
     given = everything.reshape(1, vocabulary, outputs).apply("get_rows", tokens).reshape(NAMED, outputs)
     wanted_lump = (1.0 - wanted.apply("sum_rows")).apply("clamp", 0.0, 1.0)
     given_lump = (1.0 - given.apply("sum_rows")).apply("clamp", _LEAST, 1.0)
-    lumped = (everything * ((1.0 - wanted_lump / given_lump) * weights)).reshape(1, vocabulary, outputs)
+    lumped = weighted(everything, (1.0 - wanted_lump / given_lump) * weights).reshape(1, vocabulary, outputs)
     named = ((given - wanted) * weights).reshape(1, NAMED, outputs)
     return lumped.apply("set_rows", named, tokens).reshape(vocabulary, outputs), given

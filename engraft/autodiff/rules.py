@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from engraft.autodiff.gates import GATED_UNITS, between, gelu
-from engraft.autodiff.kernels import transposed_product
+from engraft.autodiff.kernels import transposed_product, weighted, weights_gradient
 from engraft.runtime.tensor import Shape, Tensor
 
 RANKING = "ranking"  # the name of an input that stands for an ARGSORT
@@ -142,6 +142,11 @@ def reshaped(dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
     return dy.reshape(*x.shape)
 
 
+PRODUCT: dict[int, Rule] = {
+    0: lambda dy, y, a, b: weighted(dy, b),
+    1: lambda dy, y, a, b: weights_gradient(dy, a, b),
+}
+
 RULES: dict[str, dict[int, Rule]] = {
     "VIEW": {0: view},
     "RESHAPE": {0: reshaped},
@@ -159,7 +164,7 @@ RULES: dict[str, dict[int, Rule]] = {
     "ADD_ID": {0: same},
     "NEG": {0: lambda dy, y, x: -dy},
     "SUB": {0: same, 1: lambda dy, y, a, b: -dy},
-    "MUL": {0: lambda dy, y, a, b: dy * b, 1: lambda dy, y, a, b: dy * a},
+    "MUL": PRODUCT,
     "DIV": {0: lambda dy, y, a, b: dy / b, 1: lambda dy, y, a, b: -(dy * y / b)},
     "SCALE": {0: lambda dy, y, x: dy * y.real(0)},
     "SUM_ROWS": {0: lambda dy, y, x: dy.apply("repeat_4d", *x.shape)},
@@ -186,6 +191,7 @@ RULES: dict[str, dict[int, Rule]] = {
     "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
     # engraft's own forward kernels
     "ATTENTION": {index: attention(index) for index in range(3)},
+    "WEIGHTED_ROWS": PRODUCT,
     "SHORT_DELTA": {index: short_delta(index) for index in range(5)},
     "NARROW_PRODUCT": {3: lambda dy, y, w, _, ids, x: transposed_product(w, dy, ids)},
 }

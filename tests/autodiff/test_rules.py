@@ -132,6 +132,8 @@ CASES = {
     "add": (lambda a, b: a + b, CUBE, (4, 1, 2)),
     "sub": (lambda a, b: a - b, CUBE, (1, 3, 1)),
     "mul": (lambda a, b: a * b, CUBE, (1, 3, 2)),
+    "mul of one shape": (lambda a, b: a * b, CUBE, CUBE),
+    "weighted rows": (lambda a, b: faster(a * b), CUBE, (1, 3, 2)),
     "div": (lambda a, b: a / (b * b + 1.0), CUBE, (1, 3, 2)),
     "scale": (lambda x: x * -1.5 + 2.0, MATRIX),
     "sum_rows": (lambda x: x.apply("sum_rows"), CUBE),
@@ -215,7 +217,7 @@ def test_a_rule_matches_central_differences(scheduler, case):
     assert worst_error(scheduler, *CASES[case]) < 2e-3
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.startswith("mul_mat")])
+@pytest.mark.parametrize("case", [case for case in CASES if case.startswith("mul")])
 def test_the_products_in_stock_ops_match_too(scheduler, case):
     assert worst_error(scheduler, *CASES[case], accelerated=True) < 2e-3
 
