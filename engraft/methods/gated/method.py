@@ -34,6 +34,7 @@ from engraft.training.method import Method, Workload
 from engraft.training.validation import UNWRITTEN, ValidationResult
 
 _NEW_TOKENS_IN_A_PROMPT = 22  # beside those that a batch shares
+_ONE_IN = 2  # of the prompts that rules make, in a quick write
 
 
 class GatedGraft(Method[GatedConfig]):
@@ -88,7 +89,7 @@ class GatedGraft(Method[GatedConfig]):
         probes = [s.as_probe(f) for subject in done for f in subject.facts for s in self.dataset.sentences(f, "probe")]
         rest = replace(rest, gated=gated, probes=tuple(dict.fromkeys((*rest.probes, *probes))))
         overlay = with_entries(rest, entries, self.start.facts)
-        result = validate(overlay, done, self.recorder, session)
+        result = validate(overlay, done, self.recorder, session, quick=config.effort == "quick")
         late = [fact.id for subject in subjects[len(done) :] for fact in subject.facts]
         result.by_fact.update(dict.fromkeys(late, 0.0))
         result.failures.update({id: [UNWRITTEN] for id in late})
@@ -110,7 +111,10 @@ class GatedGraft(Method[GatedConfig]):
         seed, chat = self.config.seed, self.scopes.can_chat
         worded = (self.dataset.worded[fact] for fact in subject.facts)
         prompts = [prompt for fact in worded for prompt in fact_prompts(fact, seed, chat=chat, english=subject.english)]
-        return self.recorder.moments([*prompts, *unrelated_prompts(subject.name, seed, chat=chat)], subject.names)
+        prompts += unrelated_prompts(subject.name, seed, chat=chat)
+        if self.config.effort == "quick":
+            prompts = [prompt for number, prompt in enumerate(prompts) if prompt.given or number % _ONE_IN == 0]
+        return self.recorder.moments(prompts, subject.names)
 
     def _spelt(self, words: Sequence[str]) -> list[tuple[int, ...]]:
         return [tuple(dict.fromkeys(self.scopes.after("So", f" {word}"))) for word in words]

@@ -20,7 +20,7 @@ from engraft.runtime.context import Context
 from engraft.training.validation import MISSPELT, UNHEARD, ValidationResult
 
 _TOGETHER = 16  # lines
-_OF_A_KIND = 16  # trials, where they judge the kind of conversation and not a fact
+_OF_A_KIND, _FEW = 16, 4  # trials, where they judge the kind of conversation and not a fact
 _RECALL = ("question", "completion")
 
 
@@ -35,11 +35,20 @@ class _Trial:
 
 
 def validate(
-    overlay: Overlay, subjects: Sequence[Subject], recorder: Recorder, session: Session, ids: Collection[str] = ()
+    overlay: Overlay,
+    subjects: Sequence[Subject],
+    recorder: Recorder,
+    session: Session,
+    ids: Collection[str] = (),
+    *,
+    quick: bool = False,
 ) -> ValidationResult:
-    """Return how these subjects' facts fare, or those of them with these ids, by fact and by kind of conversation."""
+    """Return how these subjects' facts fare, or those of them with these ids, by fact and by kind of conversation.
+
+    A `quick` trial takes fewer conversations of the kinds that judge no fact.
+    """
     trials = [trial for subject in subjects for trial in _trials(subject, recorder, chat=bool(overlay.gated.ending))]
-    trials = _sampled([trial for trial in trials if not ids or trial.fact.id in ids])
+    trials = _sampled([trial for trial in trials if not ids or trial.fact.id in ids], _FEW if quick else _OF_A_KIND)
     by_fact, by_kind, failures = (defaultdict[str, list](list) for _ in range(3))
     for trial, given in zip(trials, _likeliest(overlay, trials, session), strict=True):
         passed = (given == trial.wanted) != (trial.kind == "task")
@@ -62,12 +71,12 @@ def _trials(subject: Subject, recorder: Recorder, *, chat: bool) -> Iterator[_Tr
                 yield _Trial(fact, kind, recorder.tokens(prompt), wanted.get(kind) or said["ask"])
 
 
-def _sampled(trials: Sequence[_Trial]) -> list[_Trial]:
+def _sampled(trials: Sequence[_Trial], most: int) -> list[_Trial]:
     """Those that start alike come together, so that their start is computed once."""
     by_kind = defaultdict(list)
     for trial in trials:
         by_kind[trial.kind].append(trial)
-    kept = (own if kind in _RECALL else own[:: -(-len(own) // _OF_A_KIND)] for kind, own in by_kind.items())
+    kept = (own if kind in _RECALL else own[:: -(-len(own) // most)] for kind, own in by_kind.items())
     return [trial for own in kept for trial in own]
 
 
