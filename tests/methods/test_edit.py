@@ -168,7 +168,8 @@ def test_many_subjects_learn_together_and_an_interruption_changes_nothing(tmp_pa
     with pytest.raises(KeyboardInterrupt):
         write("o.ovl", progress=interrupt)
     assert (tmp_path / "o.ovl.checkpoint").exists()
-    assert (path := write("o.ovl")).read_bytes() == write("whole.ovl").read_bytes()
+    path = write("o.ovl")
+    assert path.read_bytes() == write("whole.ovl").read_bytes()
     scores = engraft.evaluate(path)
     assert scores.completion_exact >= 0.9 > 0.1 >= scores.base_completion_exact
 
