@@ -58,8 +58,8 @@ class JointTrainer(EntryTrainer):
         self.company, self._sharing, width = len(free), config.sharing, next(iter(start.values())).shape[1]
         self._scatter, self._whitening = np.zeros((width, width), np.float32), np.eye(width, dtype=np.float32)
         self._mean, self._seen = np.zeros((len(start), width), np.float32), np.zeros(2)  # now, and when last inverted
-        own = {"scatter": self._scatter, "whitening": self._whitening, "mean": self._mean, "seen": self._seen}
-        self.optimiser.arrays |= own  # and so into checkpoints
+        saved = self.optimiser.arrays  # in checkpoints
+        saved.update(scatter=self._scatter, whitening=self._whitening, mean=self._mean, seen=self._seen)
 
     def steps(self, gradients: Values, rows: np.ndarray) -> Values:
         if not len(rows):
