@@ -1,6 +1,6 @@
 """Trains the vectors that are added to a model's stream, through the frozen model."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class EntryTrainer:
         self.optimiser = Adam(
             values, 0.8, epsilon=1e-12, decay=config.decay, averaging=config.averaging, settling=config.settling
         )
+        self.steps: Callable[[Values, np.ndarray], Values] = self.optimiser.directions  # from entries' gradients
         self._free = np.isin(np.arange(len(next(iter(start.values())))), list(free))
         self.sizes, self.differentiator, self.config, self._parts = sizes, differentiator, config, parts
 
@@ -57,7 +58,3 @@ class EntryTrainer:
         moving = self._free[placement.touched]
         gathered = {site: placement.gather(gradient)[moving] for site, gradient in gradients.items()}
         return {site: self.sizes[site] * step for site, step in self.steps(gathered, placement.touched[moving]).items()}
-
-    def steps(self, gradients: Values, rows: np.ndarray) -> Values:
-        """Turn these entries' gradients into steps of about unit size."""
-        return self.optimiser.directions(gradients, rows)

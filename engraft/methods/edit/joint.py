@@ -5,15 +5,13 @@ it fast. Their covariance shows the directions in which any change is felt, wher
 """
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
-from engraft.autodiff.gradient import Differentiator
 from engraft.methods.edit.config import EditConfig
+from engraft.training.optimiser import Adam
 from engraft.training.placement import Values
-from engraft.training.trainer import EntryTrainer
 
 COMPANY = 16  # subjects. The mean of fewer would give one subject another's answer
 
@@ -37,38 +35,29 @@ def joint_config(config: EditConfig, subjects: int) -> EditConfig | None:
     )
 
 
-class JointTrainer(EntryTrainer):
+class JointSteps:
     """Whitens each gradient by all that came before, and adds the mean of the latest steps to each step.
 
     `company` is the number of subjects that are still being trained. The sites must be equally wide.
     """
 
-    def __init__(
-        self,
-        start: Values,
-        free: Collection[int],
-        sizes: dict[str, float],
-        parts: int,
-        differentiator: Differentiator,
-        config: EditConfig,
-    ) -> None:
-        super().__init__(start, free, sizes, parts, differentiator, config)
-        self.optimiser.momentum = _MOMENTUM
-        self.optimiser.variance_memory, self.optimiser.by_row = _MOMENTUM, True
-        self.company, self._sharing, width = len(free), config.sharing, next(iter(start.values())).shape[1]
+    def __init__(self, optimiser: Adam, sharing: float) -> None:
+        optimiser.momentum, optimiser.variance_memory, optimiser.by_row = _MOMENTUM, _MOMENTUM, True
+        self._optimiser, self._sharing, self.company = optimiser, sharing, 0
+        sites, width = len(optimiser.weights), next(iter(optimiser.weights.values())).shape[1]
         self._scatter, self._whitening = np.zeros((width, width), np.float32), np.eye(width, dtype=np.float32)
-        self._mean, self._seen = np.zeros((len(start), width), np.float32), np.zeros(2)  # now, and when last inverted
-        saved = self.optimiser.arrays  # in checkpoints
+        self._mean, self._seen = np.zeros((sites, width), np.float32), np.zeros(2)  # now, and when last inverted
+        saved = optimiser.arrays  # in checkpoints
         saved.update(scatter=self._scatter, whitening=self._whitening, mean=self._mean, seen=self._seen)
 
-    def steps(self, gradients: Values, rows: np.ndarray) -> Values:
+    def __call__(self, gradients: Values, rows: np.ndarray) -> Values:
         if not len(rows):
             return gradients
         stacked = np.stack(list(gradients.values()))
         if np.isfinite(stacked).all():  # or else the optimiser refuses them
             self._observe(stacked)
         whitened = dict(zip(gradients, stacked @ self._whitening, strict=True))
-        steps = np.stack(list(super().steps(whitened, rows).values()))
+        steps = np.stack(list(self._optimiser.directions(whitened, rows).values()))
         self._mean += min(len(rows) / _WINDOW, 1) * (steps.mean(1) - self._mean)
         if self.company >= COMPANY:
             steps += self._sharing * self._mean[:, None]

@@ -11,7 +11,7 @@ from engraft.augment.templates import FOLLOWERS
 from engraft.autodiff.gradient import Differentiator
 from engraft.facts.fact import Fact
 from engraft.methods.edit.config import EditConfig
-from engraft.methods.edit.joint import JointTrainer, joint_config
+from engraft.methods.edit.joint import JointSteps, joint_config
 from engraft.methods.edit.names import Names, Pattern, TargetLookup
 from engraft.methods.edit.solve import penalty, solve
 from engraft.methods.edit.targets import TargetTask
@@ -68,9 +68,11 @@ class Edit(Method[EditConfig]):
         longest = max(len(example.tokens) for example in (*training, *held_out, *guards))
         with self.session.differentiator(config.sites, longest) as differentiator:
             joint = joint_config(config, len(plan.names.subjects))
-            kind, paced = (JointTrainer, joint) if joint else (EntryTrainer, config)
+            paced = joint or config
             anchored, sizes = record_samples(guards, lookup, differentiator, paced, resources.progress)
-            trainer = kind(values, commonest, sizes, entries.parts, differentiator, paced)
+            trainer = EntryTrainer(values, commonest, sizes, entries.parts, differentiator, paced)
+            if joint:
+                trainer.steps = JointSteps(trainer.optimiser, joint.sharing)
             task, targets = TargetTask(trainer, training, anchored, lookup, paced), trainer.optimiser.averaged
             rounds = train([task], config.seed, resources, checkpoint).epoch
             if unmet := _unmet(training, lookup, targets, differentiator):

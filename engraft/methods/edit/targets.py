@@ -8,7 +8,7 @@ import numpy as np
 
 from engraft.facts.fact import Fact
 from engraft.methods.edit.config import EditConfig
-from engraft.methods.edit.joint import JointTrainer
+from engraft.methods.edit.joint import JointSteps
 from engraft.progress import Update
 from engraft.training.examples import Example
 from engraft.training.loop import Item, Position, Task
@@ -53,8 +53,8 @@ class TargetTask(Task[SampleBatch]):
         drawn = [_draw(self._by_fact[fact], to_come.setdefault(fact.id, []), rng) for fact in facts for _ in repeats]
         samples = [reply_sample(e, self._lookup.reads(e.tokens[:-1]), vocabulary, self._config) for e in drawn]
         subjects, every = {fact.subject.casefold() for fact in facts}, _ANCHOR_EVERY
-        if isinstance(self._trainer, JointTrainer):
-            self._trainer.company, every = len(subjects), _JOINT_ANCHOR_EVERY
+        if isinstance(self._trainer.steps, JointSteps):
+            self._trainer.steps.company, every = len(subjects), _JOINT_ANCHOR_EVERY
         if at.epoch % every == 0:
             to_come = self.state["anchors"]
             samples += [_draw(a, to_come.setdefault(s, []), rng) for s, a in self._by_subject.items() if s in subjects]
