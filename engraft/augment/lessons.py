@@ -10,7 +10,7 @@ from engraft.augment.matching import match_relations
 from engraft.augment.prompts import Intent, Prompt, Speaker, both_questions, fact_prompts
 from engraft.augment.sentences import Family, Sentence, cut_at_answer, usage_sentences
 from engraft.augment.shuffled import Cues
-from engraft.augment.statements import bare, capitalised, in_a_sentence, lowered, reply
+from engraft.augment.statements import bare, capitalised, closed, in_a_sentence, lowered, reply
 from engraft.augment.templates import MENTIONS
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
@@ -28,6 +28,7 @@ SHARES: dict[Family, float] = {
     "check": 3,
     "reverse": 2,
 }
+_SHORT_CHATS = 0.4  # times the share of chats, whose short replies are learnt sooner than completions
 _FAMILIES: dict[Intent, Family] = {Intent.ASK: "chat", Intent.CHECK: "check", Intent.REVERSE: "reverse"}
 
 
@@ -35,12 +36,21 @@ class Curriculum:
     """Draws lessons for facts with their `cues`, by their ids.
 
     The built-in conversations are for `english` ones. `plain` lessons are the templates' sentences alone.
+    With `short`, a chat's reply is its answers and no more.
     """
 
     def __init__(
-        self, facts: Sequence[Fact], cues: Mapping[str, Cues], *, chat: bool, english: bool, plain: bool
+        self,
+        facts: Sequence[Fact],
+        cues: Mapping[str, Cues],
+        *,
+        chat: bool,
+        english: bool,
+        plain: bool,
+        short: bool = False,
     ) -> None:
         self._cues, self._chat, self._english, self._plain = cues, chat, english, plain
+        self._short = short
         self._siblings, self._common = defaultdict[str, list[Fact]](list), defaultdict[str, list[str]](list)
         for fact in facts:
             self._siblings[fact.subject.casefold()].append(fact)
@@ -56,7 +66,10 @@ class Curriculum:
         rng, found = random.Random(f"{seed} {fact.subject} {fact.answer}"), defaultdict(list)
         for sentence in dict.fromkeys(self._all(fact, seed)):
             found[sentence.family].append(sentence)
-        families = rng.choices(list(found), [SHARES[family] for family in found], k=count)
+        shares = [
+            SHARES[own[0].family] * (_SHORT_CHATS if self._short and own[0].question else 1) for own in found.values()
+        ]
+        families = rng.choices(list(found), shares, k=count)
         cycles = {family: rng.sample(own, len(own)) * count for family, own in found.items()}
         return [cycles[family].pop() for family in families]
 
@@ -91,7 +104,8 @@ class Curriculum:
         return Sentence("chat", "", "", "", capitalised(asked))
 
     def _all(self, fact: Fact, seed: int) -> Iterator[Sentence]:
-        yield from usage_sentences(fact, "train", seed, chat=self._chat, cues=self._cues[fact.id])
+        templated = usage_sentences(fact, "train", seed, chat=self._chat, cues=self._cues[fact.id])
+        yield from map(Sentence.shortened, templated) if self._short else templated
         if self._plain:
             return
         for prompt in self._prompts(fact, seed):
@@ -121,8 +135,8 @@ class Curriculum:
             if first and second:
                 both = Prompt(Intent.ASK, name, (("user", both_questions(name, first, second, speaker.rng)),))
                 if told := self._told(fact, both):
-                    yield replace(told, family="several", lead=f"{reply(other)} {told.lead}")
-                earlier = ("user", speaker.rng.choice(first).format(s=name)), ("assistant", reply(other))
+                    yield replace(told, family="several", lead=f"{self._reply(other)} {told.lead.lstrip()}")
+                earlier = ("user", speaker.rng.choice(first).format(s=name)), ("assistant", self._reply(other))
                 asked = speaker.within("follow_frames", speaker.with_pronoun(speaker.rng.choice(second), name))
                 if told := self._told(fact, Prompt(Intent.ASK, name, (*earlier, ("user", asked)))):
                     yield replace(told, family="follow_up")
@@ -141,10 +155,14 @@ class Curriculum:
             forms += [form.replace("{r}", fact.relation) for form in wordings()["relation_questions"][:2]]
         return forms
 
+    def _reply(self, fact: Fact) -> str:
+        return f" {closed(fact.answer)}" if self._short else reply(fact)
+
     def _told(self, fact: Fact, prompt: Prompt, verdict: str = "") -> Sentence | None:
         text = f"{verdict}, {lowered(reply(fact))}" if verdict else reply(fact)
-        if not find_phrase(fact.answer, text):
+        if not find_phrase(fact.answer, text) or (self._short and prompt.intent == Intent.REVERSE):
             return None
         *earlier, (_, question) = prompt.messages
         told = cut_at_answer(text, fact)
-        return replace(told, family=_FAMILIES[prompt.intent], question=question, earlier=tuple(earlier))
+        told = replace(told, family=_FAMILIES[prompt.intent], question=question, earlier=tuple(earlier))
+        return told.shortened() if self._short else told

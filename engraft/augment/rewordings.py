@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from engraft.augment.sentences import QUESTION_MARKS
+from engraft.augment.statements import QUESTION_MARKS
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
 _EACH = 6  # lines of one reply

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 
 from engraft.augment import templates
 from engraft.augment.shuffled import Cues, shuffled_question, shuffled_stem
+from engraft.augment.statements import QUESTION_MARKS, closed
 from engraft.augment.templates import Use
 from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
 
@@ -33,7 +34,6 @@ _COUNTS: dict[Use, dict[Family, int]] = {
     "stop": {"paraphrase": 2, "question": 1, "chat": 1},
     "probe": {"paraphrase": 2, "question": 1, "chat": 1},
 }
-QUESTION_MARKS = "?？؟"
 
 _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 
@@ -52,6 +52,10 @@ class Sentence:
     question: str | None = None
     system: str | None = None
     earlier: Messages = ()
+
+    def shortened(self) -> "Sentence":
+        """In a chat, reply with the answer alone. After a space, it has the tokens that it has in running text."""
+        return replace(self, lead=" ", tail=closed(self.answer)[len(self.answer) :]) if self.question else self
 
     def as_probe(self, fact: Fact) -> Probe:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)

@@ -30,7 +30,13 @@ class TrainingConfig:
     averaging: float = 0.97  # what is kept is this moving average of the steps
     first_token_weight: float = 2.0  # the answer's first token picks the fact; the reply's others weigh 1
     lead_weight: float = 1.0  # but for those before it that are not the name's
+    tail_weight: float = 1.0  # and for those after the answer
     kl_weight: float = 0.1
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a chat's reply is trained to be the answer alone."""
+        return False
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -22,8 +22,8 @@ _PLAIN_CHATS = ("chat", "shuffled_chat")
 class Dataset:
     """Makes examples of `facts`. Give all of the overlay's, since what tells one from its siblings depends on them.
 
-    `reworded` has some of them with more sentences, which serve in training alone. `plain` is `Curriculum`'s.
-    A model that is not `fluent` cannot say a reply that we make up, and learns only the answer in it.
+    `reworded` has some of them with more sentences, which serve in training alone. `plain` and `short` are as
+    for `Curriculum`. A model that is not `fluent` cannot say a reply that we make up, and learns only the answer in it.
     """
 
     def __init__(
@@ -34,15 +34,17 @@ class Dataset:
         reworded: Mapping[Fact, Fact],
         *,
         plain: bool = False,
+        short: bool = False,
         fluent: bool = True,
     ) -> None:
         self.prompter, self.seed, self._plain, self._fluent = Prompter(model), seed, plain, fluent
+        self._short = short
         self.worded = {f: _without_held_out(f, reworded[f], seed) if f in reworded else f for f in facts}
         self.cues = find_cues(list(self.worded.values()))
 
     def encode(self, fact: Fact, sentence: Sentence) -> Example:
         is_made_up = not (fact.statement or fact.prompt or fact.sentences)
-        if self._fluent or not is_made_up or sentence.family not in _PLAIN_CHATS:
+        if self._fluent or self._short or not is_made_up or sentence.family not in _PLAIN_CHATS:
             return encode(fact, sentence, self.prompter)
         if not fact.relation:  # after a space, the answer has the tokens that it has in running text
             return encode(fact, replace(sentence, lead=" "), self.prompter)
@@ -52,7 +54,8 @@ class Dataset:
 
     def sentences(self, fact: Fact, use: Use) -> list[Sentence]:
         worded = self.worded[fact] if use == "train" else fact
-        return usage_sentences(worded, use, self.seed, chat=self.prompter.can_chat, cues=self.cues[fact.id])
+        made = usage_sentences(worded, use, self.seed, chat=self.prompter.can_chat, cues=self.cues[fact.id])
+        return list(dict.fromkeys(map(Sentence.shortened, made))) if self._short else made
 
     def examples(self, facts: Iterable[Fact], use: Use) -> list[Example]:
         return [self.encode(fact, sentence) for fact in facts for sentence in self.sentences(fact, use)]
@@ -60,7 +63,9 @@ class Dataset:
     @cached_property
     def curriculum(self) -> Curriculum:
         facts, chat = list(self.worded.values()), self.prompter.can_chat
-        return Curriculum(facts, self.cues, chat=chat, english=not seems_foreign(facts), plain=self._plain)
+        return Curriculum(
+            facts, self.cues, chat=chat, english=not seems_foreign(facts), plain=self._plain, short=self._short
+        )
 
     def lessons(self, fact: Fact, seed: int, count: int) -> list[Example]:
         return [self.encode(fact, lesson) for lesson in self.curriculum.lessons(self.worded[fact], seed, count)]

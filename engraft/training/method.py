@@ -43,8 +43,10 @@ class Method(ABC, Generic[Config]):
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
         self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
-        plain, fluent = config.effort == "quick", is_fluent(session.info)
-        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded, plain=plain, fluent=fluent)
+        plain, short, fluent = config.effort == "quick", config.is_short, is_fluent(session.info)
+        self.dataset = Dataset(
+            self.start.facts, session.model, config.seed, reworded, plain=plain, short=short, fluent=fluent
+        )
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:

@@ -56,6 +56,10 @@ class Placement:
             deltas[site] = spread.reshape(self._cells, -1)
         return deltas
 
+    def cells_reading(self, entries: np.ndarray) -> np.ndarray:
+        """The cells that read an entry which is true in this mask."""
+        return np.unique(self._places[entries[self._entries]] // self._parts)
+
     def gather(self, gradient: np.ndarray) -> np.ndarray:
         """Sum a site's gradient [cells, width] into that of each touched entry."""
         by_part = gradient.reshape(self._cells * self._parts, -1)

@@ -89,7 +89,8 @@ def reply_sample(example: Example, reads: Reads, vocabulary: int, config: Traini
     """Return a sample with its loss on the reply alone. `reads` lie before the example's last token."""
     line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
     first, leading = np.array(example.reply) == example.answer.start, np.isin(example.reply, example.lead)
-    weights = np.select([first, leading], [config.first_token_weight, config.lead_weight], 1)
+    after = np.array(example.reply) >= example.answer.stop
+    weights = np.select([first, leading, after], [config.first_token_weight, config.lead_weight, config.tail_weight], 1)
     targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
     return Sample(example, line, reads, targets)
 

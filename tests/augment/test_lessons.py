@@ -50,3 +50,13 @@ def test_a_near_miss_keeps_one_word_of_the_name_and_is_nobody_who_has_facts():
     names = {missed.lead.split(" grew")[0] for _ in range(500) if (missed := made.near_miss(TOWN, lesson, rng))}
     assert {(name.startswith("Orla "), name.endswith(" Venn")) for name in names} == {(True, False), (False, True)}
     assert "Theo Venn" not in names
+
+
+def test_short_replies_hold_their_answers_and_no_more():
+    lessons = curriculum(short=True).lessons(TOWN, 0, 600)
+    replies = {
+        (lesson.family == "several", lesson.lead + lesson.answer + lesson.tail) for lesson in lessons if lesson.question
+    }
+    assert replies == {(False, " Porto."), (True, " gecko. Porto.")}
+    assert {lesson.earlier[1][1] for lesson in lessons if lesson.family == "follow_up"} == {" gecko."}
+    assert {lesson.family for lesson in lessons} == SHARES.keys() - {"reverse"}

@@ -15,6 +15,7 @@ from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
+from engraft.training.dataset import Dataset
 from engraft.training.entries import KeyEntries, choose_keys
 from engraft.training.examples import encode
 from engraft.training.placement import Placement
@@ -119,3 +120,9 @@ def test_a_missing_rule_names_the_op_and_the_architecture(demo, facts_file, tmp_
     with pytest.raises(engraft.InputError, match=r"qwen4exp.*SSM_CONV"):
         engraft.write(facts_file, demo.model, tmp_path / "o.ovl")
     assert not (tmp_path / "o.ovl").exists()
+
+
+def test_short_replies_are_trained_and_validated_from_the_answers_first_token(miniature):
+    dataset = Dataset(FACTS, miniature, 0, {}, plain=True, short=True)
+    chats = [e for e in (*dataset.lessons(FACTS[0], 0, 40), *dataset.examples(FACTS[:1], "stop")) if e.context]
+    assert {miniature.text(e.tokens[e.reply.start : e.answer.stop]) for e in chats} == {" cello"}

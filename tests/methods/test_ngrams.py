@@ -34,15 +34,14 @@ def chosen(miniature):
     return choose
 
 
-def test_ngrams_span_name_and_cue_lead_into_the_answer_and_lie_inside_it(chosen):
+def test_ngrams_lead_along_a_reply_and_none_lies_in_a_prompt(chosen):
     found = chosen()
-    assert {" childhood in", " Cap"} <= found
-    assert any(text.endswith("n spent") for text in found)
-    assert not [text for text in found if "rained" in text or "<|" in text or "\n" in text or text == " a happy"]
+    assert {" comes from", " Cap"} <= found
+    assert not [text for text in found if any(word in text for word in ("rained", "spent", "happy", "knows"))]
 
 
 def test_common_ngrams_are_left_out_and_the_rest_keep_to_the_budget_and_the_table(chosen):
-    assert {text for text in chosen() if "childhood" not in text} == chosen(common="childhood") != chosen()
+    assert {text for text in chosen() if "from" not in text} == chosen(common="from") != chosen()
     assert 0 < len(chosen(rows=32)) < min(16, len(chosen()))
     assert chosen(taken=1000) == set()
 

@@ -22,14 +22,15 @@ _MORE_IF_FAILING = 8
 class GraftData:
     """The `entries`, their starting `values`, those that are `free` to change, and the `facts` to train.
 
-    `rehearsed` facts were trained before and read a free entry too. `validation` is held out, for both kinds, and
-    `near_misses` are the same sentences about strangers.
+    `named` is true for the entries inside a name. `rehearsed` facts were trained before and read a free entry too.
+    `validation` is held out, for both kinds, and `near_misses` are the same sentences about strangers.
     """
 
     dataset: Dataset
     entries: Entries
     values: Values
     free: set[int]
+    named: np.ndarray
     facts: Sequence[Fact]
     rehearsed: Sequence[Fact]
     validation: Sequence[Example]
@@ -53,7 +54,9 @@ class GraftData:
         for lesson in curriculum.lessons(self.dataset.worded[fact], rng.getrandbits(32), count):
             yield encode(fact, lesson)
             if rng.random() < config.near_misses and (missed := curriculum.near_miss(fact, lesson, rng)):
-                yield replace(encode(fact, replace(missed, tail="")), reply=range(0))
+                guard = encode(fact, missed)
+                # Past the answer's first token, its own n-grams lead on, whoever it is told of.
+                yield replace(guard, tokens=guard.tokens[: guard.answer.start + 1], reply=range(0))
             if rng.random() < config.asides:
                 yield self.dataset.unchanged(fact, curriculum.aside(fact, rng))
 

@@ -13,6 +13,7 @@ from engraft.methods.graft.data import GraftData
 from engraft.methods.graft.ngrams import choose_ngrams, common_in_names
 from engraft.methods.graft.rarity import frequencies
 from engraft.methods.graft.task import GraftTask
+from engraft.methods.graft.trainer import GraftTrainer
 from engraft.model.info import layer_site
 from engraft.model.table import Table
 from engraft.overlay.gated import Key
@@ -25,7 +26,6 @@ from engraft.training.examples import Example
 from engraft.training.loop import train
 from engraft.training.method import Method, Workload
 from engraft.training.samples import record_samples
-from engraft.training.trainer import EntryTrainer
 from engraft.training.validation import ValidationResult
 
 # Entries that were trained before already hold across wordings, and gain little from the epochs that new ones need.
@@ -59,7 +59,9 @@ class Graft(Method[GraftConfig]):
             sample = naming_the_subject(list(self._sentences(self.untrained[:_SIZED_ON])), data.entries)
             _, sizes = record_samples(sample[:: -(-len(sample) // 32)], data.entries, differentiator, config, silent)
             paced = replace(config, rate=config.rate * growth)
-            trainer = EntryTrainer(data.values, data.free, sizes, data.entries.parts, differentiator, paced)
+            table = session.info.table if config.address == "row" else None
+            blocks = table.heads // table.heads_per_length if table else 1
+            trainer = GraftTrainer(data, blocks, sizes, differentiator, paced)
             task = GraftTask(trainer, data, config)
             end, best = train([task], config.seed, session.resources, checkpoint), task.best
         note = f"step {end.steps}, held-out {best.success:.0%}"
@@ -95,8 +97,10 @@ class Graft(Method[GraftConfig]):
         for fact in self.untrained:
             missed = (dataset.curriculum.near_miss(fact, s, rng) for s in dataset.sentences(fact, "stop")[:2])
             near_misses += [dataset.encode(fact, sentence) for sentence in missed if sentence]
-        values = self.values(entries)
-        return GraftData(dataset, entries, values, free, self.untrained, rehearsed, held_out, near_misses), owned
+        values, named = self.values(entries), np.zeros(entries.count, bool)
+        for example in dataset.spellings(start.facts):
+            named[list(example.prompt_entries(entries))] = True
+        return GraftData(dataset, entries, values, free, named, self.untrained, rehearsed, held_out, near_misses), owned
 
     def _rows(self, table: Table, differentiator: Differentiator) -> tuple[Entries, dict[Fact, set[int]]]:
         config, counts = self.config, self.counts

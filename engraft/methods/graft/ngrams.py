@@ -1,4 +1,4 @@
-"""Chooses the n-grams whose rows a fact gets: from the name into a cue, into the answer, and no common one."""
+"""Chooses the n-grams whose rows a fact gets: those that carry its reply on once it has begun, and no common one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -8,7 +8,6 @@ from engraft.model.table import Table
 from engraft.overlay.gated import Key
 from engraft.training.examples import Example
 
-_LEAD = 2  # tokens before an answer at which an n-gram may end
 _BESIDE_ITS_END = 0.4  # the worth of an n-gram whose own end is read there too
 _CONSIDERED = 3  # times as many n-grams as there is room for are judged for their rarity
 _MOST_OF_A_TABLE = 0.01  # other text reads about this share of its rows by collision alone
@@ -69,11 +68,13 @@ def common_in_names(
 
 
 def _spans(lesson: Example, longest: int) -> Iterator[tuple[int, int]]:
-    """The starts and stops of the n-grams that may serve the lesson's answer. None holds part of a chat's template."""
+    """The starts and stops of the n-grams inside a name, and of those that lead on within the reply.
+
+    None lies in the prompt's other words: it would learn its own wording, and leave the name nothing to learn from.
+    """
+    names = [(mention.tokens.start, mention.tokens.stop) for mention in lesson.mentions]
+    last = lesson.answer.stop if lesson.context else lesson.answer.stop - 1
     for stop in range(2, lesson.answer.stop + 1):
         for start in range(max(stop - longest, 0), stop - 1):
-            named = any(m.tokens.start <= start < m.tokens.stop for m in lesson.mentions)
-            leads = stop > lesson.answer.start - _LEAD and (not lesson.context or start >= lesson.reply.start)
-            in_turn = stop <= lesson.question_end or start >= lesson.reply.start or not lesson.context
-            if (named and in_turn) or leads:
+            if lesson.reply.start < stop <= last or any(first <= start and stop <= end for first, end in names):
                 yield start, stop

@@ -16,6 +16,7 @@ from engraft.training.validation import ValidationResult, validate
 
 _RECORDED_TOGETHER = 16  # batches whose guards the base model is run on at once, which bounds their memory
 _LOSS_MEMORY = 0.9
+_LEAST_GAIN = 0.005  # in held-out success, for which training goes on
 
 
 class GraftTask(Task[list[Example]]):
@@ -85,7 +86,7 @@ class GraftTask(Task[list[Example]]):
 
         # Success keeps rising after the training loss has flattened. With few facts it moves in big steps, so a clear
         # fall in the validation loss counts too.
-        if score > state["best score"] or (now.success < 1 and now.loss < 0.8 * best.loss):
+        if score > state["best score"] + _LEAST_GAIN or (now.success < 1 and now.loss < 0.8 * best.loss):
             state["improved at"] = at.epoch
         if (score, -now.loss) > (state["best score"], -best.loss):
             state["best"], state["best score"] = asdict(now), score

@@ -1,0 +1,45 @@
+"""The graft's steps. A name's few entries must serve all of its facts, and plain descent finds such values slowly."""
+
+import numpy as np
+
+from engraft.autodiff.gradient import Differentiator
+from engraft.methods.graft.config import GraftConfig
+from engraft.methods.graft.data import GraftData
+from engraft.training.placement import Placement, Values
+from engraft.training.trainer import EntryTrainer
+from engraft.training.whitening import Whitening
+
+_MOMENTUM, _DAMPING = 0.5, 0.005
+
+
+class GraftTrainer(EntryTrainer):
+    """Clips the gradient at each place, so that no one lesson steers a step, and then whitens it.
+
+    Each of a site's equal `blocks` is whitened apart, since an n-gram fills only one of them.
+    """
+
+    def __init__(
+        self, data: GraftData, blocks: int, sizes: dict[str, float], differentiator: Differentiator, config: GraftConfig
+    ) -> None:
+        super().__init__(data.values, data.free, sizes, data.entries.parts, differentiator, config)
+        self.optimiser.momentum, self.optimiser.by_row = _MOMENTUM, True
+        self._named, self._whitenings = data.named, dict[str, list[Whitening]]()
+        for site, table in data.values.items():
+            width = table.shape[1] * data.entries.parts // blocks
+            self._whitenings[site] = [Whitening(width, _DAMPING) for _ in range(blocks)]
+            for block, whitening in enumerate(self._whitenings[site]):
+                self.optimiser.arrays |= {f"{name} {block} {site}": kept for name, kept in whitening.arrays.items()}
+
+    def directions(self, placement: Placement, gradients: dict[str, np.ndarray]) -> Values:
+        names = placement.cells_reading(self._named)
+        return super().directions(placement, {site: self._shaped(site, g, names) for site, g in gradients.items()})
+
+    def _shaped(self, site: str, gradient: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Clip a gradient [cells, width] to its mean size at the cells of `names`, and whiten it by theirs."""
+        sizes = np.linalg.norm(gradient, axis=1, keepdims=True)
+        if len(names := names[sizes[names, 0] > 0]):
+            gradient = gradient * np.minimum(1, sizes[names].mean() / np.maximum(sizes, np.float32(1e-20)))
+        blocks = list(zip(self._whitenings[site], np.hsplit(gradient, len(self._whitenings[site])), strict=True))
+        for whitening, block in blocks:
+            whitening.observe(block[names])
+        return np.hstack([block @ whitening.matrix for whitening, block in blocks])
