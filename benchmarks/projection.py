@@ -43,7 +43,7 @@ def qwen_worded_model(folder: Path, shapes: Shapes) -> Path:
 def count_text(model: Model, path: Path, cells: int) -> dict[str, int]:
     """The cells of an epoch's lessons and of the held-out sentences, with their padding."""
     facts, counts = read_facts(path), {}
-    dataset = Dataset(facts, model, 0, {})
+    dataset = Dataset(facts, model, 0, {}, short=True)
     lessons = [lesson for fact in facts for lesson in dataset.lessons(fact, 0, GraftConfig.lessons)]
     for use, examples in (("train", lessons), ("stop", dataset.examples(facts, "stop"))):
         lines = [Line(e.tokens[:-1], (len(e.tokens) - 2,)) for e in examples]

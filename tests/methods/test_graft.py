@@ -1,5 +1,6 @@
 import itertools
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.rules import RULES
 from engraft.methods.graft.config import GraftConfig
+from engraft.methods.registry import continued_config
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
@@ -126,3 +128,12 @@ def test_short_replies_are_trained_and_validated_from_the_answers_first_token(mi
     dataset = Dataset(FACTS, miniature, 0, {}, plain=True, short=True)
     chats = [e for e in (*dataset.lessons(FACTS[0], 0, 40), *dataset.examples(FACTS[:1], "stop")) if e.context]
     assert {miniature.text(e.tokens[e.reply.start : e.answer.stop]) for e in chats} == {" cello"}
+
+
+@pytest.mark.parametrize(("saved", "is_short"), [({}, False), ({"short_replies": 1}, True)])
+def test_more_training_keeps_an_overlays_kind_of_reply(demo, saved, is_short, monkeypatch):
+    overlay = replace(load_overlay(demo.written.path), recipe={"method": "graft"} | saved)
+    info = read_model_info(demo.model)
+    for is_fluent in (False, True):
+        monkeypatch.setattr("engraft.methods.graft.config.is_fluent", lambda _, is_fluent=is_fluent: is_fluent)
+        assert continued_config(info, overlay).is_short == is_short

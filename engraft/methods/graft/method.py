@@ -98,7 +98,7 @@ class Graft(Method[GraftConfig]):
             missed = (dataset.curriculum.near_miss(fact, s, rng) for s in dataset.sentences(fact, "stop")[:2])
             near_misses += [dataset.encode(fact, sentence) for sentence in missed if sentence]
         values, named = self.values(entries), np.zeros(entries.count, bool)
-        for example in dataset.spellings(start.facts):
+        for example in dataset.spellings(self.untrained):
             named[list(example.prompt_entries(entries))] = True
         return GraftData(dataset, entries, values, free, named, self.untrained, rehearsed, held_out, near_misses), owned
 
