@@ -48,6 +48,12 @@ def measure(model: Path, kind: str, count: int, epochs: int, overlay: Path) -> d
         return figures | {"probes": len(probes)} | recall_scores(loaded, [overlay], probes, facts)
 
 
+def base(model: Path, count: int) -> dict[str, Any]:
+    facts, probes = invented(count)
+    with Model(model) as loaded:
+        return {"routing": None} | recall_scores(loaded, [], probes, facts)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pinning", description=__doc__)
     parser.add_argument("model")
@@ -56,6 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=3)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
+    print(json.dumps(base(resolve_model(given.model), given.facts)), flush=True)
     for kind in KINDS:
         figures = measure(resolve_model(given.model), kind, given.facts, given.epochs, given.work / f"{kind}.ovl")
         print(json.dumps(figures), flush=True)
