@@ -39,7 +39,7 @@ def default_config(model: ModelInfo, address: str | None, seed: int, method: str
 def continued_config(
     model: ModelInfo, overlay: Overlay, address: str | None = None, method: str | None = None
 ) -> TrainingConfig:
-    """Return the settings for more training of an overlay, with its address, sites, seed, method, effort and replies."""
+    """Return the settings to train an overlay further, with its address, sites, seed, method, effort and replies."""
     own = "key" if overlay.is_keyed or (not overlay.rows and overlay.recipe.get("address") == "key") else None
     gated = own and (address == "gated" or (address is None and method != "edit" and overlay.recipe.get("gated")))
     if (overlay.is_keyed and overlay.rows) or (address not in (None, own or "row") and not gated):
