@@ -13,7 +13,7 @@ from engraft.training.entries import Entries
 from engraft.training.examples import Example
 from engraft.training.placement import Values
 
-_LEAST_LESSONS = 128  # in an epoch: a few facts get more each
+_LEAST_LESSONS, _LEAST_IF_ALONE = 128, 256  # in an epoch: a few facts get more each, and most if none is rehearsed
 _FEWEST, _MOST = 0.4, 2.0  # lessons of a fact, as a share of the usual
 _MORE_IF_FAILING = 8
 
@@ -40,7 +40,8 @@ class GraftData:
         self, losses: Mapping[str, float], success: Mapping[str, float], config: GraftConfig, seed: int
     ) -> list[Example]:
         """Draw an epoch's lessons and guards. Facts with high `losses` or low `success`, by their ids, get more."""
-        usual, rng = max(config.lessons, _LEAST_LESSONS / len(self.facts)), random.Random(seed)
+        least = _LEAST_LESSONS if self.rehearsed else _LEAST_IF_ALONE
+        usual, rng = max(config.lessons, least / len(self.facts)), random.Random(seed)
         needs = np.sqrt([losses.get(fact.id, 1.0) + 1e-3 for fact in self.facts])
         counts = dict(zip(self.facts, usual * np.clip(needs / needs.mean(), _FEWEST, _MOST), strict=True))
         for fact in self.rehearsed:
