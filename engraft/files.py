@@ -1,17 +1,22 @@
-"""Where engraft keeps things, and how it writes a file so that a failure leaves no half of it."""
+"""Where engraft keeps things, and how it changes a file so that neither a failure nor another command harms it."""
 
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
 from engraft.errors import InputError
+from engraft.progress import Progress, Update, silent
 
 PathLike = str | os.PathLike[str]
+
+_HIDDEN = ".engraft-"
 
 
 def cache_folder() -> Path:
@@ -57,24 +62,78 @@ def make_folder(path: Path) -> None:
 
 
 @contextmanager
+def locked(path: Path, progress: Progress = silent) -> Iterator[None]:
+    """Hold a file for one read-change-write, after waiting for any other process or thread that holds it.
+
+    The file need not exist, and a thread may nest the lock. Readers take none, since `replacing` is atomic.
+    """
+    require_writable(path)
+    target = path.resolve()
+    name = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()[:16]  # a disk may ignore letter case
+    lock = FileLock(target.with_name(f"{_HIDDEN}{name}.lock"), is_singleton=True)
+    with _writing(path):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            progress(Update(None, note=f"Waiting for another command that is changing {path}."))
+            lock.acquire()
+    try:
+        yield
+    finally:
+        _release(lock)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder in `parent` that lasts for the block. Those that killed commands left there go first."""
+    for left in parent.glob(f"{_HIDDEN}*.tmp"):
+        with suppress(OSError), _owning(left):  # the Timeout of one that is in use is an OSError
+            pass
+    with _owning(folder := parent / f"{_HIDDEN}{secrets.token_hex(8)}.tmp"):
+        folder.mkdir()
+        yield folder
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` only if the block finishes.
+    """Yield a temporary path, which takes the place of `path` only if the block finishes.
 
     A link stays a link, and a file keeps its permissions.
     """
     target = path.resolve()
-    temporary = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
-    try:
-        yield temporary
+    with _writing(path), scratch_folder(target.parent) as folder:
+        yield (temporary := folder / "unfinished")
         with temporary.open("rb") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+
+
+@contextmanager
+def _owning(folder: Path) -> Iterator[None]:
+    """Hold a scratch folder's lock, which the system frees if the process dies, and then remove the folder."""
+    lock = FileLock(folder.with_suffix(".lock"))
+    lock.acquire(blocking=False)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        _release(lock)
+
+
+def _release(lock: BaseFileLock) -> None:
+    if lock.lock_counter == 1:
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()  # a waiter that then locks the unlinked file notices, and starts again
+    lock.release()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. Free space or choose another place."
         ) from error
-    finally:
-        if temporary.exists():
-            temporary.unlink()

@@ -1,13 +1,12 @@
 """Gets a model or an overlay as a file: from a path, from the hub, or by converting a checkpoint."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
 from engraft.errors import InputError
-from engraft.files import PathLike, cache_folder, replacing, require_room, require_writable
+from engraft.files import PathLike, cache_folder, replacing, require_room, require_writable, scratch_folder
 from engraft.loading.hub import commit_of, download, download_overlay, downloaded_gguf
 from engraft.model.info import SHARD, read_model_info
 from engraft.progress import Progress, Update, silent
@@ -90,9 +89,9 @@ def convert_checkpoint(
 ) -> None:
     source = engine_source(progress)
     _require_quantisation(quant)
-    with replacing(output) as temporary, tempfile.TemporaryDirectory(prefix=".engraft-", dir=output.parent) as folder:
+    with replacing(output) as temporary, scratch_folder(output.parent) as folder:
         progress(Update("Converting to GGUF"))
-        whole = Path(folder) / "whole.gguf"
+        whole = folder / "whole.gguf"
         convert(checkpoint, whole, source, name, pre_tokenizer)
         progress(Update(f"Quantising to {quant.upper()}"))
         quantise(whole, temporary, quant.upper())
