@@ -23,6 +23,7 @@ from .api.serve import chat as chat, serve as serve
 from .api.share import push_overlay as push_overlay, strip_overlay as strip_overlay
 from .api.suites import evaluate_suite as evaluate_suite, evaluate_tasks as evaluate_tasks
 from .api.trace import trace_text as trace_text
+from .api.upgrade import upgrade_overlay as upgrade_overlay
 from .api.write import Written as Written, forecast_write as forecast_write, write as write
 from .errors import EngineError as EngineError, EngraftError as EngraftError, InputError as InputError
 from .facts.changes import Changes as Changes

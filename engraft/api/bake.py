@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import struct
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from gguf import GGUFValueType
 
 from engraft.api.exchange import changed_rows
 from engraft.errors import InputError
@@ -16,11 +18,14 @@ from engraft.loading.origin import model_for
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import new_model_files, resolve_overlay
 from engraft.measure.recall import answer_probes
+from engraft.model.header import read_header
 from engraft.model.stored import find_table
 from engraft.overlay.format import load_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.quants import decode_rows, encode_rows, type_name
+
+_GGUF_START = struct.Struct("<4sIQQ")  # the magic, the version, and the numbers of tensors and of metadata values
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,20 @@ def bake(
 ) -> Baked:
     """Save a copy of the model with the overlay in its table, and score both on the devices, as `write` takes them.
 
-    Of a split model only the file with the table is rewritten. The others are hard links where that is possible.
-    Raises InputError if the overlay has keys, or the output exists.
+    The copy's metadata names the overlay, so that it is not applied a second time. Of a split model only the first
+    file and the one with the table are rewritten. The others are hard links where that is possible.
+    Raises InputError if the overlay has notes or keys, or the output exists.
     """
     resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
+    if loaded.notes:
+        raise InputError(
+            f"{path} holds notes, which are text that the engine gives the model to read, so they cannot be baked. "
+            "Use `engraft serve` or, if the model has a table, write the facts with --method graft."
+        )
     info = model_for(loaded, path, model, progress)
     table = find_table(info, "bake")
-    if loaded.is_keyed or not loaded.rows:
+    if loaded.keys or not loaded.rows:
         raise InputError(f"Only rows can be baked, and {path} has keys or nothing. Write it with --address row.")
     copies = dict(zip(info.shards, new_model_files(info.shards, Path(output)), strict=True))
 
@@ -68,16 +79,40 @@ def bake(
 
     with ExitStack() as stack:  # all of the files appear, or none
         temporaries = {shard: stack.enter_context(replacing(copy)) for shard, copy in copies.items()}
-        copied = [shard for shard in copies if shard == table.shard or not _linked(shard, temporaries[shard])]
+        copied = [
+            shard for shard in copies if shard in (info.path, table.shard) or not _linked(shard, temporaries[shard])
+        ]
         require_room(Path(output), sum(shard.stat().st_size for shard in copied))
         for done, shard in enumerate(copied):
             progress(Update("Copying the model", done, len(copied)))
-            shutil.copyfile(shard, temporaries[shard])
-        table.write_into(temporaries[table.shard], loaded.rows, stored)
+            _copy(shard, temporaries[shard], loaded.lineage if shard == info.path else ())
+        copy = temporaries[table.shard]
+        grown = copy.stat().st_size - table.shard.stat().st_size
+        replace(table, tensor=replace(table.tensor, start=table.tensor.start + grown)).write_into(
+            copy, loaded.rows, stored
+        )
 
     baked = copies[info.path]
     scores = [_exact(loaded, *run, resources) for run in ((info.path, [path]), (baked, []))]
     return Baked(baked, len(loaded.rows), type_name(type), rounding, *scores)
+
+
+def _copy(shard: Path, copy: Path, baked: Sequence[str]) -> None:
+    """Copy a GGUF file, with a mark for each of the `baked` overlays put before its metadata.
+
+    The gguf package cannot rewrite a file whose tensor types it lacks. So each mark's value is padded to the file's
+    alignment, and every other byte stays as it is.
+    """
+    alignment = read_header(shard).metadata.get("general.alignment", 32)
+    with shard.open("rb") as source, copy.open("wb") as target:
+        *start, values = _GGUF_START.unpack(source.read(_GGUF_START.size))
+        target.write(_GGUF_START.pack(*start, values + len(baked)))
+        for name in baked:
+            key = f"engraft.baked.{name}".encode()
+            mark = struct.pack(f"<Q{len(key)}sI", len(key), key, GGUFValueType.STRING)
+            padding = -(len(mark) + 8) % alignment
+            target.write(mark + struct.pack("<Q", padding) + b" " * padding)
+        shutil.copyfileobj(source, target, 1 << 24)
 
 
 def _linked(shard: Path, link: Path) -> bool:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.api.upgrade import upgraded
 from engraft.errors import InputError
-from engraft.files import PathLike, require_size, require_writable
-from engraft.loading.origin import describe_origin, model_for, moved, remember
+from engraft.files import PathLike, locked, require_size, require_writable
+from engraft.loading.origin import model_for, moved, origin_for, remember
 from engraft.loading.sources import resolve_model, resolve_overlay
 from engraft.model.info import ModelInfo, read_model_info
 from engraft.model.stored import StoredTable, find_table
@@ -16,8 +17,6 @@ from engraft.overlay import exchange
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.build import build_engine
-from engraft.runtime.model import Model
 from engraft.runtime.quants import decode_rows, row_bytes, type_name
 
 
@@ -43,8 +42,9 @@ def export_overlay(
             _require_our_own(output)
         exchange.save_safetensors(replace(loaded, origin=moved(loaded.origin, path, output)), output)
         return output
-    if loaded.is_keyed:
-        raise InputError(f"{path} has keys, and a .pleo file holds only rows of a table. Export it as .safetensors.")
+    if loaded.keys or loaded.notes:
+        held = "notes" if loaded.notes else "keys"
+        raise InputError(f"{path} has {held}, and a .pleo file holds only rows of a table. Export it as .safetensors.")
     table = find_table(model_for(loaded, path, model, progress), "export")
     exchange.save_pleo(np.array(loaded.rows), changed_rows(loaded, table), output)
     return output
@@ -61,24 +61,21 @@ def import_overlay(
     """Makes an overlay of a .safetensors file that engraft exported or, given their model, a .pleo or a .plepatch."""
     path, output = Path(file), Path(output)
     require_size(path, MAX_FILE_BYTES, "an overlay")
-    require_writable(output)
-    require_replaceable(output, force)
     with path.open("rb") as opened:
         holds_rows = opened.read(len(exchange.PLEO_MAGIC)) == exchange.PLEO_MAGIC
-    if not holds_rows:
-        loaded = exchange.load_safetensors(path)
-        save_overlay(replace(loaded, origin=moved(loaded.origin, path, output)), output)
-        return output
-    found = exchange.load_replacements(path)
-    if model is None:
-        raise InputError(f"{path} holds whole rows and does not name their model. Give it with --model.")
-    info = read_model_info(resolve_model(model, progress))
-    build_engine(tools=False, progress=progress)
-    with Model(info.path, trainable=True) as engine:
-        origin = describe_origin(model, info, engine, output)
-    deltas = _deltas(found, path, info, progress)
-    recipe = {"method": "import", "address": "row"}
-    save_overlay(Overlay(origin, rows=tuple(found.rows.tolist()), row_deltas=deltas, recipe=recipe), output)
+    with locked(output, progress):
+        require_replaceable(output, force)
+        if not holds_rows:
+            loaded = upgraded(exchange.load_safetensors(path), path, model, progress)
+            save_overlay(replace(loaded, origin=moved(loaded.origin, path, output)), output)
+            return output
+        found = exchange.load_replacements(path)
+        if model is None:
+            raise InputError(f"{path} holds whole rows and does not name their model. Give it with --model.")
+        info = read_model_info(resolve_model(model, progress))
+        origin, recipe = origin_for(model, info, output, progress), {"method": "import", "address": "row"}
+        deltas = _deltas(found, path, info, progress)
+        save_overlay(Overlay(origin, rows=tuple(found.rows.tolist()), row_deltas=deltas, recipe=recipe), output)
     remember(origin, info.path)
     return output
 

@@ -50,7 +50,8 @@ def _model(path: Path) -> dict[str, Any]:
             "heads": table.heads,
             "longest_ngram": table.longest_ngram,
         },
-        "addresses": ["row"] * bool(table) + ["key", "gated"],
+        "default_method": "graft" if table else "notes",
+        "addresses": ["row"] * bool(table) + ["key"],
         "sites": [TABLE_SITE] * bool(table) + [layer_site(layer) for layer in range(info.layers - 1)],
         "bytes": sum(shard.stat().st_size for shard in info.shards),
     }
@@ -64,11 +65,9 @@ def _overlay(path: Path, version: int) -> dict[str, Any]:
         "model": asdict(overlay.origin) | {"fingerprint": overlay.origin.fingerprint.label},
         "facts": len(overlay.facts),
         "subjects": list(dict.fromkeys(fact.subject for fact in overlay.facts)),
-        "sites": list(
-            dict.fromkeys([*overlay.key_deltas, *overlay.gated.sites, *([TABLE_SITE] if overlay.rows else [])])
-        ),
-        "keys": len(overlay.keys) + sum(map(len, overlay.gated.scopes)),
-        "gated_entries": len(overlay.gated.entries),
+        "sites": [*overlay.key_deltas, *([TABLE_SITE] if overlay.rows else [])],
+        "notes": len(overlay.notes),
+        "keys": len(overlay.keys),
         "rows": len(overlay.rows),
         "probes": len(overlay.probes),
         "recipe": overlay.recipe,

@@ -1,23 +1,22 @@
 """Changes to overlays that exist: following a facts file, removing facts, merging and comparing."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from engraft.api.facts import read_facts
 from engraft.api.reword import training_wordings
-from engraft.api.write import train_and_save, write
+from engraft.api.write import Sources, own_writer, read_as_notes, train_and_save, write
 from engraft.errors import InputError
-from engraft.facts.changes import Changes, compare_facts, contradictions
+from engraft.facts.changes import Changes, compare_facts, contradictions, document_of
 from engraft.facts.fact import Fact
-from engraft.files import PathLike, require_writable
-from engraft.loading.origin import find_model, moved
+from engraft.files import PathLike, locked
+from engraft.loading.origin import find_model, model_for, moved
 from engraft.loading.session import Resources, Session
-from engraft.loading.sources import HUB_PREFIX, resolve_overlay
-from engraft.methods.gated.config import gated_config
-from engraft.methods.gated.corrections import Corrections, correct, new_answers
-from engraft.methods.registry import continued_config
+from engraft.loading.sources import own_overlay, resolve_overlay
+from engraft.methods.notes import NOTES, write_notes
+from engraft.methods.registry import choose_method, continued_config, method_of
 from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
@@ -26,7 +25,10 @@ from engraft.progress import Progress, Update, silent
 
 @dataclass(frozen=True)
 class Revised:
-    """An overlay after a change. `weak` are those of the `trained` facts that failed most held-out sentences."""
+    """An overlay after a change. `weak` are those of the `trained` facts that failed most held-out sentences.
+
+    A note is not trained, and shows in `changes` alone.
+    """
 
     path: Path
     facts: tuple[Fact, ...]
@@ -38,7 +40,7 @@ class Revised:
 
 @dataclass(frozen=True)
 class Difference:
-    """What differs between two overlays. The numbers count entries: keys and rows."""
+    """What differs between two overlays. The numbers count entries: notes, keys and rows."""
 
     changes: Changes
     same_model: bool
@@ -48,7 +50,7 @@ class Difference:
 
 
 def sync(
-    facts: PathLike,
+    facts: Sources,
     overlay: PathLike,
     model: PathLike | None = None,
     *,
@@ -59,25 +61,34 @@ def sync(
     rpc: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Revised:
-    """Bring an overlay in line with a facts file, in place. One that does not exist yet is written for `model`.
+    """Bring an overlay in line with facts files or documents, in place, by the method and settings that it has.
 
-    With `dry_run` nothing changes. The other arguments, and the errors, are those of `write`.
+    One that does not exist yet is written for `model`. With `dry_run` nothing changes. The other arguments, and the
+    errors, are those of `write`.
     """
-    path, resources = _own_file(overlay), Resources.of(progress, threads, gpu_layers, rpc)
-    read = partial(read_facts, facts, writer=writer, model=model, threads=threads, progress=progress)
-    if not path.exists() and model is not None:
-        if dry_run:
-            return Revised(path, wanted := tuple(read()), Changes(added=wanted), wanted)
-        new = write(
-            facts, model, path, writer=writer, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
-        )
-        return Revised(path, new.facts, Changes(added=new.facts), new.facts, new.weak, new.causes)
-    wanted, old = tuple(read()), _with_facts(path)
-    answered = new_answers(old, changes := compare_facts(old.facts, wanted))
-    draft = restate(old, [replace(answered[fact], id=fact.id) if fact in answered else fact for fact in wanted])
-    if dry_run or wanted == old.facts:
-        return Revised(path, wanted, changes, tuple(f for f in wanted if f.id in draft.untrained or f in answered))
-    return _settle(draft, changes, path, path, model, resources, writer, {fact.id: fact for fact in answered})
+    path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc)
+
+    def read(method: str, writer: PathLike | None) -> tuple[Fact, ...]:
+        if method == NOTES:
+            return tuple(read_as_notes(facts, progress))
+        return tuple(read_facts(facts, writer=writer, model=model, threads=threads, progress=progress))
+
+    with nullcontext() if dry_run else locked(path, progress):
+        if not path.exists() and model is not None:
+            if dry_run:
+                wanted = read(method := choose_method(Session(model, resources).info, None, None, None), writer)
+                return Revised(path, wanted, Changes(added=wanted), () if method == NOTES else wanted)
+            new = write(
+                facts, model, path, writer=writer, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
+            )
+            trained = () if new.method == NOTES else new.facts
+            return Revised(path, new.facts, Changes(added=new.facts), trained, new.weak, new.causes)
+        old = _with_facts(path, model, progress)
+        wanted = read(method_of(old), writer := own_writer(old) if writer is None else writer)
+        draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
+        if dry_run or (wanted == old.facts and write_notes(draft).notes == old.notes):
+            return Revised(path, wanted, changes, _to_train(draft))
+        return _settle(draft, changes, path, path, model, resources, writer)
 
 
 def remove_facts(
@@ -93,22 +104,27 @@ def remove_facts(
 ) -> Revised:
     """Remove facts by id or by subject, in place unless `output` is given. Raises InputError for an unknown one.
 
-    Every entry that they trained is erased, and the facts that shared one are trained again.
+    A document's name is the subject of all its passages. The facts' notes and every entry that they trained are
+    erased, and the facts that shared an entry are trained again.
     """
     ids, subjects = ([names] if isinstance(names, str) else names for names in (ids, subjects))
-    path = _own_file(overlay) if output is None else resolve_overlay(overlay, progress)
-    old, output = _with_facts(path), path if output is None else Path(output)
-    require_replaceable(output, force or output.resolve() == path.resolve())
-    known_ids, known_subjects = {f.id for f in old.facts}, {f.subject.casefold() for f in old.facts}
-    unknown = [f"the id {id!r}" for id in ids if id not in known_ids]
-    unknown += [f"the subject {name!r}" for name in subjects if name.casefold() not in known_subjects]
-    if unknown or not (ids or subjects):
-        problem = f"No fact in {path} has {' or '.join(unknown)}" if unknown else "Give --fact ID or --subject NAME"
-        raise InputError(f"{problem}. `engraft overlay facts {path}` lists them.")
-    named = {name.casefold() for name in subjects}
-    draft = forget(old, {fact.id for fact in old.facts if fact.id in ids or fact.subject.casefold() in named})
-    changes = compare_facts(old.facts, draft.overlay.facts)
-    return _settle(draft, changes, path, output, model, Resources(progress, threads))
+    path = own_overlay(overlay) if output is None else resolve_overlay(overlay, progress)
+    with locked(output := path if output is None else Path(output), progress):
+        old = _with_facts(path, model, progress)
+        require_replaceable(output, force or output.resolve() == path.resolve())
+        names = {
+            fact.id: {fact.subject.casefold(), (document_of(fact) or fact.subject).casefold()} for fact in old.facts
+        }
+        known_subjects = set[str]().union(*names.values())
+        unknown = [f"the id {id!r}" for id in ids if id not in names]
+        unknown += [f"the subject {name!r}" for name in subjects if name.casefold() not in known_subjects]
+        if unknown or not (ids or subjects):
+            problem = f"No fact in {path} has {' or '.join(unknown)}" if unknown else "Give --fact ID or --subject NAME"
+            raise InputError(f"{problem}. `engraft overlay facts {path}` lists them.")
+        named = {name.casefold() for name in subjects}
+        draft = forget(old, {*ids, *(id for id, own in names.items() if own & named)})
+        changes = compare_facts(old.facts, draft.overlay.facts)
+        return _settle(draft, changes, path, output, model, Resources(progress, threads), own_writer(old))
 
 
 def merge_overlays(
@@ -130,20 +146,26 @@ def merge_overlays(
     if isinstance(overlays, str) or len(overlays) < 2:
         raise InputError("Merging takes two overlays or more. Give them all.")
     paths, output = [resolve_overlay(overlay, progress) for overlay in overlays], Path(output)
-    require_replaceable(output, force)
-    first, *others = loaded = [load_overlay(path) for path in paths]
-    if any(overlay.is_keyed for overlay in loaded) and any(overlay.rows for overlay in loaded):
-        raise InputError("Keys and rows cannot be trained together. Serve the overlays side by side instead.")
-    merged = Draft(first, frozenset())
-    for path, overlay in zip(paths[1:], others, strict=True):
-        if overlay.origin.fingerprint.label != first.origin.fingerprint.label:
-            raise InputError(f"{path} and {paths[0]} are for different models. Write their facts again for one.")
-        merged, clashes = combine(*_agreeing(merged, overlay, path, prefer))
-        if clashes and not (overlay.facts and first.facts):
-            note = f"{clashes} entries of {path} were summed with others, and facts without text cannot be retrained."
-            progress(Update(None, note=note))
-    changes = compare_facts(first.facts, merged.overlay.facts)
-    return _settle(merged, changes, paths[0], output, model, Resources(progress, threads))
+    with locked(output, progress):
+        require_replaceable(output, force)
+        first, *others = loaded = [load_overlay(path) for path in paths]
+        if any(overlay.keys for overlay in loaded) and any(overlay.rows for overlay in loaded):
+            raise InputError("Keys and rows cannot be trained together. Serve the overlays side by side instead.")
+        # Facts that shared entries are trained again as they were before, even if the first overlay has notes alone.
+        recipe = next((overlay for overlay in loaded if overlay.has_vectors), first).recipe
+        merged = Draft(replace(first, recipe=recipe), frozenset())
+        for path, overlay in zip(paths[1:], others, strict=True):
+            if overlay.origin.fingerprint.label != first.origin.fingerprint.label:
+                raise InputError(f"{path} and {paths[0]} are for different models. Write their facts again for one.")
+            merged, clashes = combine(*_agreeing(merged, overlay, path, prefer))
+            if clashes and not all(each.owners for each in loaded if each.has_vectors):
+                note = f"{clashes} entries of {path} were summed with others, as they are when served side by side."
+                progress(Update(None, note=note))
+        if model is not None:
+            for overlay, path in zip(loaded, paths, strict=True):
+                model_for(overlay, path, model, progress)
+        changes, resources = compare_facts(first.facts, merged.overlay.facts), Resources(progress, threads)
+        return _settle(merged, changes, paths[0], output, model, resources, own_writer(merged.overlay))
 
 
 def diff_overlays(old: PathLike, new: PathLike, *, progress: Progress = silent) -> Difference:
@@ -177,21 +199,19 @@ def _agreeing(earlier: Draft, later: Overlay, path: Path, prefer: str | None) ->
     return Draft(rest.overlay, rest.untrained | (earlier.untrained - losers)), Draft(later, frozenset())
 
 
-def _own_file(overlay: PathLike) -> Path:
-    if str(overlay).startswith(HUB_PREFIX):
-        raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
-    return Path(overlay)
-
-
-def _with_facts(path: Path) -> Overlay:
+def _with_facts(path: Path, model: PathLike | None, progress: Progress) -> Overlay:
+    """Load an overlay that lists its facts. A model that is given must fit it, even if nothing is to be trained."""
     overlay = load_overlay(path)
-    if not overlay.facts and (overlay.is_keyed or overlay.rows):
+    if overlay.has_vectors and not overlay.facts:
         raise InputError(f"{path} was stripped or imported, and does not say which facts it holds. Write them anew.")
+    if model is not None:
+        model_for(overlay, path, model, progress)
     return overlay
 
 
-def _untrained(draft: Draft) -> tuple[Fact, ...]:
-    return tuple(fact for fact in draft.overlay.facts if fact.id in draft.untrained)
+def _to_train(draft: Draft) -> tuple[Fact, ...]:
+    trains = method_of(draft.overlay) != NOTES
+    return tuple(fact for fact in draft.overlay.facts if trains and fact.id in draft.untrained)
 
 
 def _settle(
@@ -201,27 +221,18 @@ def _settle(
     output: Path,
     model: PathLike | None,
     resources: Resources,
-    writer: PathLike | None = None,
-    corrections: Corrections | None = None,
+    writer: PathLike | None,
 ) -> Revised:
-    """Make the corrections, train what is untrained and save the result. The draft was made from the file `source`."""
-    require_writable(output)
-    overlay = draft.overlay
-    if not (draft.untrained or corrections):
-        save_overlay(replace(overlay, origin=moved(overlay.origin, source, output)), output)
-        return Revised(output, overlay.facts, changes, ())
-    subjects = {fact.subject.casefold() for fact in _untrained(draft)}
-    related = [fact for fact in overlay.facts if fact.subject.casefold() in subjects]
+    """Write what is untrained by the overlay's method, and save the result. The draft was made from `source`."""
+    overlay, facts = draft.overlay, draft.overlay.facts
+    if not (trained := _to_train(draft)):
+        save_overlay(replace(write_notes(draft), origin=moved(overlay.origin, source, output)), output)
+        return Revised(output, facts, changes, ())
+    subjects = {fact.subject.casefold() for fact in trained}
+    related = [fact for fact in facts if fact.subject.casefold() in subjects and not fact.is_passage]
     # The writer goes first, so that the two models are never in memory together.
     info = Session(model or find_model(overlay.origin, source, resources.progress), resources).info
     wordings = training_wordings(related, writer, config := continued_config(info, overlay), info.path, resources)
     with Session.for_overlay(overlay, source, model, resources) as session:
-        results = []
-        if corrections:
-            overlay, result = correct(overlay, corrections, session, gated_config(info, config.seed))
-            results.append(result)
-        results.append(train_and_save(replace(draft, overlay=overlay), config, session, output, wordings))
-    every = overlay.facts
-    trained = tuple(fact for fact in every if fact.id in draft.untrained or fact.id in (corrections or ()))
-    causes = {id: cause for result in results for id, cause in result.causes(every).items()}
-    return Revised(output, every, changes, trained, tuple(fact for fact in every if fact.id in causes), causes)
+        result = train_and_save(draft, config, session, output, wordings)
+    return Revised(output, facts, changes, trained, result.weak(facts), result.causes(facts))

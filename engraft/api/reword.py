@@ -9,7 +9,6 @@ from engraft.api.facts import read_facts
 from engraft.augment.language import seems_foreign
 from engraft.augment.requests import Writer
 from engraft.augment.rewordings import (
-    FEW_QUESTIONS,
     QUESTIONS,
     STATEMENTS,
     Rewording,
@@ -22,7 +21,6 @@ from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats.saving import require_new_facts_file, save_records
 from engraft.loading.session import Resources
-from engraft.methods.gated.config import GatedConfig
 from engraft.progress import Progress, Update, silent
 from engraft.training.config import TrainingConfig
 
@@ -55,15 +53,13 @@ def training_wordings(
     """Return the facts with the wordings that the config's effort asks for, or nothing if no writer serves.
 
     A writer that was not named serves the graft, and edit in a thorough write. It cannot be hurried, so a write with a
-    time limit goes without. Gated entries by default get a few questions alone.
+    time limit goes without.
     """
     thorough = config.effort == "thorough"
     by_default = (thorough or config.method == "graft") and math.isinf(resources.deadline)
     wanted = by_default and config.effort != "quick" if writer is None else str(writer).lower() != NO_WRITER
     if facts and wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
-        whole = thorough or writer is not None or not isinstance(config, GatedConfig)
-        jobs = (QUESTIONS, STATEMENTS) if whole else (FEW_QUESTIONS,)
-        return reworded(facts, opened, resources.progress, jobs)
+        return reworded(facts, opened, resources.progress)
     if facts and seems_foreign(facts):
         resources.remark(
             'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'

@@ -5,21 +5,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from engraft.api.evaluate import evaluate
-from engraft.files import PathLike, require_writable
+from engraft.errors import InputError
+from engraft.files import PathLike, locked
 from engraft.loading.hub import upload
 from engraft.loading.sources import resolve_overlay
 from engraft.overlay.algebra import stripped
 from engraft.overlay.card import model_card
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
 
 
 def strip_overlay(overlay: PathLike, output: PathLike, *, force: bool = False, progress: Progress = silent) -> Path:
-    """Save a copy without the facts' text and probes. It answers as before, so its vectors still give them away."""
-    loaded, output = load_overlay(resolve_overlay(overlay, progress)), Path(output)
-    require_writable(output)
-    require_replaceable(output, force)
-    save_overlay(stripped(loaded), output)
+    """Save a copy without the facts' text and probes. It answers as before, so its vectors still give them away.
+
+    Raises InputError if it has notes.
+    """
+    path, output = resolve_overlay(overlay, progress), Path(output)
+    with locked(output, progress):
+        shared = _stripped(load_overlay(path), path)
+        require_replaceable(output, force)
+        save_overlay(shared, output)
     return output
 
 
@@ -40,9 +46,9 @@ def push_overlay(
     """
     path = resolve_overlay(overlay, progress)
     loaded, scores = load_overlay(path), None
+    shared = _stripped(loaded, path) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
     if loaded.probes or probes is not None:
         scores = evaluate(path, model, probes=probes, threads=threads, progress=progress).as_dict()
-    shared = stripped(loaded) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
     with tempfile.TemporaryDirectory() as folder:
         save_overlay(shared, Path(folder) / "overlay.ovl")
         progress(Update(f"Uploading to {repository}"))
@@ -52,3 +58,12 @@ def push_overlay(
             lambda name: model_card(shared, name, scores, own_probes=probes is None),
             public=public,
         )
+
+
+def _stripped(overlay: Overlay, path: Path) -> Overlay:
+    if overlay.notes:
+        raise InputError(
+            f"{path} holds notes, which are the facts' text, so it cannot be stripped. Remove the facts that must not "
+            "be shared, with `engraft overlay remove`."
+        )
+    return stripped(overlay)

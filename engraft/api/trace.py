@@ -10,7 +10,6 @@ from engraft.files import PathLike
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
 from engraft.overlay.format import load_overlay
-from engraft.overlay.scope import Scanner
 from engraft.progress import Progress, silent
 from engraft.runtime.chat import Prompter
 from engraft.training.entries import Entries, KeyEntries, RowEntries
@@ -28,8 +27,6 @@ def trace_text(
 ) -> list[dict[str, Any]]:
     """For each token of the text: its `text`, how many `entries` it reads, and the ids of the `facts` that own them.
 
-    A token reads the gated entries of every subject in scope there, whether or not their gates would open.
-
     No layer is run, so the model goes onto a device only if `gpu_layers` or `rpc` asks. Raises as `write` does.
     """
     resources = Resources.of(progress, threads, gpu_layers if rpc else gpu_layers or 0, rpc)
@@ -37,13 +34,6 @@ def trace_text(
     with Session.for_overlay(loaded, path, model, resources) as session:
         info, engine, tokens = session.info, session.model, Prompter(session.model).tokens(text)
         traced: list[dict[str, Any]] = [{"text": engine.text([token]), "entries": 0, "facts": []} for token in tokens]
-        views = Scanner([loaded.gated.marks, *loaded.gated.scopes], lambda token: engine.spelling([token])).views(
-            tokens
-        )
-    for token, view in zip(traced, views, strict=True):
-        read = {number for number, entry in enumerate(loaded.gated.entries) if entry.needs[0] in view.subjects}
-        owning = (id for id, ownership in loaded.owners.items() if not read.isdisjoint(ownership.entries))
-        token.update(entries=len(read), facts=sorted(owning))
     kinds: list[Entries] = [KeyEntries(loaded.keys)]
     if loaded.rows and info.table:
         kinds.append(RowEntries(np.sort(loaded.rows), info.table))

@@ -1,5 +1,7 @@
-"""From a facts file to an overlay file."""
+"""From a user's facts and documents to an overlay file."""
 
+import os
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -7,24 +9,30 @@ from pathlib import Path
 
 from engraft.api.facts import read_facts
 from engraft.api.reword import training_wordings
+from engraft.augment.writers import NO_WRITER
 from engraft.errors import InputError
-from engraft.facts.changes import superseding
+from engraft.facts.changes import document_of, superseding
 from engraft.facts.fact import Fact
-from engraft.files import PathLike, require_writable
-from engraft.loading.origin import check_overlay, remember
+from engraft.files import PathLike, locked
+from engraft.formats.kinds import files_in
+from engraft.formats.passages import holds_facts, read_passages
+from engraft.loading.origin import model_for, origin_for, remember
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
-from engraft.methods.registry import METHODS, continued_config, default_config
-from engraft.overlay.algebra import Draft, restate
+from engraft.methods.notes import NOTES, passage_fact, write_notes
+from engraft.methods.registry import METHODS, choose_method, continued_config, default_config, own_settings
+from engraft.overlay.algebra import Draft, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
-from engraft.progress import Progress, silent
+from engraft.progress import Progress, Update, silent
 from engraft.runtime.host import own_memory
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.config import EFFORTS, TrainingConfig
 from engraft.training.forecast import Forecast, forecast
 from engraft.training.frequency import Counts, counts_file, load_counts
 from engraft.training.validation import ValidationResult
+
+Sources = PathLike | Sequence[PathLike]
 
 _LONG_RUN = 1 << 29  # facts times the model's bytes, from which a write is forecast first
 
@@ -34,25 +42,25 @@ class Written:
     """The overlay that `write` saved. `held_out_success` steered the stopping, so take scores from `evaluate`.
 
     `weak` holds the facts that failed most of their held-out sentences, and `causes` says by their ids why.
-    `kinds` has the held-out success in each kind of conversation, where the method tries those.
+    Notes are not trained, so they have no held-out success and none is weak.
     """
 
     path: Path
     facts: tuple[Fact, ...]
-    held_out_success: float
-    weak: tuple[Fact, ...]
+    held_out_success: float | None
+    weak: tuple[Fact, ...] = ()
     causes: dict[str, str] = field(default_factory=dict, hash=False)
-    kinds: dict[str, float] = field(default_factory=dict, hash=False)
+    method: str = NOTES
 
 
 def write(
-    facts: PathLike,
+    facts: Sources,
     model: PathLike,
     output: PathLike = "out.ovl",
     *,
     method: str | None = None,
     address: str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     onto: PathLike | None = None,
     writer: PathLike | None = None,
     effort: str | None = None,
@@ -65,46 +73,62 @@ def write(
     force: bool = False,
     progress: Progress = silent,
 ) -> Written:
-    """Write the facts of a file into an overlay for `model`, which is a path or hf:owner/repo:quant.
+    """Write facts files, documents or folders into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
-    `method` is "graft" or "edit"; by default that of `onto`, or else graft.
-    `address` is "row", "key" or "gated"; by default rows where the model has a table. With `onto`, the result also
-    holds that overlay's facts, except those that a new one replaces.
-    An overlay that exists at `output` is replaced only with
-    `force` or if it is `onto`, and any other file never.
+    `method` is "graft", "notes" or "edit": by default that of `onto`, or else graft where the model has a table and
+    notes where it has none. With `onto`, the result also holds that overlay's facts, except those that a new one
+    replaces. An overlay that exists at `output` is replaced only with `force` or if it is `onto`, and any other file
+    never.
+
+    The rest is for the methods that train, and by default is as `onto` was written. `address` is "row" or "key".
     `writer` is a model, or the address of an OpenAI-compatible server, that reads documents and adds wordings to train
-    on; "none" does without. By default it is fetched on first use. `effort` is "quick", "normal" or "thorough".
+    on; "none" does without. `effort` is "quick", "normal" or "thorough".
     `settings` replace the method's defaults, by the names under "recipe" in `inspect`, such as "max_epochs".
     `gpu_layers` go onto the GPUs and the `rpc` servers, each a host:port; by default as many as fit.
     `max_memory` is in bytes, beside the mapped model. After `max_time` seconds the best overlay so far is saved.
 
     Raises InputError for a file or an argument that is wrong, and EngineError if the engine fails.
     """
-    resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time)
-    output, understood = Path(output), read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
-    earlier = None if onto is None else resolve_overlay(onto, progress)
-    require_writable(output)
-    require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
-    start = None if earlier is None else load_overlay(earlier)
-    with Session(model, resources) as session:
-        config = _config(session, start, method, address, seed, effort).changed(settings or {})
-        # The writer goes first, so that the two models are never in memory together.
-        wordings = training_wordings(_with_siblings(understood, start), writer, config, session.info.path, resources)
-        draft = _draft(understood, session, start or Overlay(session.origin(output)), earlier)
-        result = train_and_save(draft, config, session, output, wordings)
+    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time), Path(output)
+    _check_arguments(facts, seed, effort)
+    with locked(output, progress):
+        earlier = None if onto is None else resolve_overlay(onto, progress)
+        require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
+        with Session(model, resources) as session:
+            start = _starting_point(earlier, session)
+            method = choose_method(session.info, start, method, address)
+            if method == NOTES:
+                _check_untrained(writer, settings, progress)
+                new = read_as_notes(facts, progress)
+                save_notes(_draft(new, start, session, output), session, output)
+                return Written(output, tuple(new), None)
+            config = _config(session, start, method, address).changed(settings or {})
+            config = replace(config, seed=config.seed if seed is None else seed, effort=effort or config.effort)
+            writer = own_writer(start) if writer is None and start else writer
+            # The writer goes first, so that the two models are never in memory together.
+            new = read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
+            wordings = training_wordings(_with_siblings(new, start), writer, config, session.info.path, resources)
+            draft = _draft(new, start, session, output)
+            choices = {
+                "settings": {**own_settings(draft.overlay, method), **(settings or {})},
+                "writer": NO_WRITER if _is_none(writer) else None,
+            }
+            result = train_and_save(draft, config, session, output, wordings, choices)
     if resources.time_is_up:
         resources.remark("The time is up, and the best overlay so far was saved.")
     every = draft.overlay.facts
-    return Written(output, tuple(understood), result.success, result.weak(every), result.causes(every), result.by_kind)
+    return Written(output, tuple(new), result.success, result.weak(every), result.causes(every), method)
 
 
 def forecast_write(
-    facts: PathLike,
+    facts: Sources,
     model: PathLike,
     *,
     method: str | None = None,
     address: str | None = None,
     onto: PathLike | None = None,
+    writer: PathLike | None = None,
+    effort: str | None = None,
     threads: int | None = None,
     gpu_layers: int | None = None,
     rpc: str | Sequence[str] = (),
@@ -112,22 +136,70 @@ def forecast_write(
     progress: Progress = silent,
 ) -> Forecast:
     """Estimate the time and memory of `write`, from one trial step. It takes and raises what `write` does."""
-    resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory)
-    understood = read_facts(facts, model=model, threads=threads, progress=progress)
-    earlier = None if onto is None else resolve_overlay(onto, progress)
-    start = None if earlier is None else load_overlay(earlier)
+    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory), Path("out.ovl")
+    _check_arguments(facts, None, effort)
     with Session(model, resources) as session:
-        config = _config(session, start, method, address, 0)
-        draft = _draft(understood, session, start or Overlay(session.origin(Path("out.ovl"))), earlier)
-        if not draft.untrained:
+        started = time.perf_counter()
+        start = _starting_point(None if onto is None else resolve_overlay(onto, progress), session)
+        method = choose_method(session.info, start, method, address)
+        if method == NOTES:
+            write_notes(draft := _draft(read_as_notes(facts, progress), start, session, output))
+            return Forecast(len(draft.untrained), own_memory(), time.perf_counter() - started, False)
+        config, writer = _config(session, start, method, address), writer or (start and own_writer(start))
+        new = read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
+        if not (draft := _draft(new, start, session, output)).untrained:
             return Forecast(0, own_memory(), 0.0, False)
-        return forecast(METHODS[type(config)](draft, session, config, Counts(), {}))
+        config = replace(config, effort=effort or config.effort)
+        return forecast(METHODS[type(config)](_without_notes(draft), session, config, Counts(), {}))
+
+
+def read_as_notes(sources: Sources, progress: Progress = silent) -> list[Fact]:
+    """Return the facts of facts files, and then the passages of documents in their own words. No writer is needed.
+
+    A passage's source names its document from the given file or folder on, so it holds no path of this machine.
+    """
+    facts_files, passages, problems = list[Path](), dict[str, Fact](), list[str]()
+    for given in _paths(sources):
+        for file in files_in(given, progress):
+            name = file.relative_to(given.parent).as_posix()
+            try:
+                if file != given and not file.stat().st_size:
+                    progress(Update(None, note=f"{file} is empty."))
+                elif holds_facts(file):
+                    facts_files.append(file)
+                else:
+                    for passage in read_passages(file, progress):
+                        source = name + passage.source.removeprefix(str(file))
+                        fact = passage_fact(passage.in_context, (name, *passage.headings)[-1], source)
+                        passages.setdefault(fact.id, fact)
+            except InputError as error:
+                problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
+    if passages and not facts_files:
+        return list(passages.values())
+    facts = read_facts(facts_files or sources, progress=progress)  # which also says what an empty folder lacks
+    return list({fact.id: fact for fact in (*facts, *passages.values())}.values())
+
+
+def save_notes(draft: Draft, session: Session, output: Path) -> None:
+    """Save a draft with notes for its untrained facts."""
+    save_overlay(overlay := replace(write_notes(draft), recipe={"method": NOTES}), output)
+    remember(overlay.origin, session.info.path)
 
 
 def train_and_save(
-    draft: Draft, config: TrainingConfig, session: Session, output: Path, wordings: Mapping[Fact, Fact]
+    draft: Draft,
+    config: TrainingConfig,
+    session: Session,
+    output: Path,
+    wordings: Mapping[Fact, Fact],
+    choices: Mapping[str, object] | None = None,
 ) -> ValidationResult:
-    """Train a draft's untrained facts, and save the overlay. `wordings` has some facts with a writer's sentences."""
+    """Train a draft's untrained facts, and save the overlay. `wordings` has some facts with a writer's sentences.
+
+    The user's `choices`, by default those of the draft, are saved in the recipe for later changes.
+    """
     overlay, result, checkpoint = draft.overlay, ValidationResult({}, 1.0, 0.0), None
     origin, resources = session.origin(output), session.resources
     if draft.untrained:
@@ -135,10 +207,12 @@ def train_and_save(
             resources.remark(f"Using the n-gram counts in {path}")
         inputs = version("engraft-overlay"), origin.fingerprint, config, overlay.facts, sorted(draft.untrained)
         checkpoint = Checkpoint(output, (*inputs, counts.tokens, wordings), resources.progress)
-        method = METHODS[type(config)](draft, session, config, counts, wordings)
+        method = METHODS[type(config)](_without_notes(draft), session, config, counts, wordings)
         if resources.memory is not None or len(draft.untrained) * session.info.size[1] > _LONG_RUN:
             resources.remark(str(forecast(method)))
-        overlay, result = method.run(checkpoint)
+        trained, result = method.run(checkpoint)
+        kept = {name: value for name in ("settings", "writer") if (value := (choices or overlay.recipe).get(name))}
+        overlay = replace(trained, facts=overlay.facts, notes=overlay.notes, recipe=trained.recipe | kept)
     save_overlay(replace(overlay, origin=origin), output)
     if checkpoint:
         checkpoint.discard()
@@ -146,35 +220,67 @@ def train_and_save(
     return result
 
 
-def _config(
-    session: Session,
-    start: Overlay | None,
-    method: str | None,
-    address: str | None,
-    seed: int,
-    effort: str | None = None,
-) -> TrainingConfig:
-    if seed < 0:
+def own_writer(overlay: Overlay) -> str | None:
+    """Return "none" if an overlay was written so. No other writer is kept, as a shared file must not choose one."""
+    return NO_WRITER if overlay.recipe.get("writer") == NO_WRITER else None
+
+
+def _is_none(writer: PathLike | None) -> bool:
+    return writer is not None and str(writer).lower() == NO_WRITER
+
+
+def _paths(sources: Sources) -> list[Path]:
+    return [Path(name) for name in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+
+
+def _check_arguments(sources: Sources, seed: int | None, effort: str | None) -> None:
+    """Refuse what can be told before a model is downloaded."""
+    if missing := [path for path in _paths(sources) if not path.exists()]:
+        raise InputError(f"Cannot read {missing[0]}: No such file or directory. Check the path.")
+    if seed is not None and seed < 0:
         raise InputError(f"The seed is {seed}. Choose 0 or more.")
     if effort not in (None, *EFFORTS):
         raise InputError(f"There is no effort {effort!r}. Choose quick, normal or thorough.")
+
+
+def _check_untrained(writer: PathLike | None, settings: Mapping[str, float] | None, progress: Progress) -> None:
+    if settings:
+        raise InputError("Notes are not trained, and so have no settings. Leave them out, or give --method graft.")
+    if writer is not None and not _is_none(writer):
+        progress(Update(None, note="Notes keep your own words, so the writer is not used."))
+
+
+def _starting_point(earlier: Path | None, session: Session) -> Overlay | None:
+    if earlier is None:
+        return None
+    model_for(start := load_overlay(earlier), earlier, session.info.path, session.resources.progress)
+    return start
+
+
+def _config(session: Session, start: Overlay | None, method: str, address: str | None) -> TrainingConfig:
     if start is None:
-        config = default_config(session.info, address, seed, method)
-    else:
-        config = continued_config(session.info, start, address, method)
-    return replace(config, seed=seed, effort=effort or config.effort)
+        return default_config(session.info, address, 0, method)
+    return continued_config(session.info, start, address, method)
 
 
 def _with_siblings(facts: Sequence[Fact], start: Overlay | None) -> list[Fact]:
     """The facts, and those of the same subjects that stay in the overlay, which are trained again with them."""
     kept, subjects = superseding(start.facts if start else (), facts)[0], {fact.subject.casefold() for fact in facts}
-    return [*(fact for fact in kept if fact.subject.casefold() in subjects), *facts]
+    return [*(fact for fact in kept if fact.subject.casefold() in subjects and not fact.is_passage), *facts]
 
 
-def _draft(facts: Sequence[Fact], session: Session, start: Overlay, earlier: Path | None) -> Draft:
-    if earlier:
-        check_overlay(session.model, earlier, session.resources.progress)
-    kept, replaced = superseding(start.facts, facts)
+def _without_notes(draft: Draft) -> Draft:
+    """What a method that trains is to see. The probes stay, and so come through it."""
+    rest = forget(draft.overlay, {note.id for note in draft.overlay.notes})
+    return Draft(replace(rest.overlay, probes=draft.overlay.probes), draft.untrained)
+
+
+def _draft(facts: Sequence[Fact], start: Overlay | None, session: Session, output: Path) -> Draft:
+    origin = origin_for(session.name, session.info, output, session.resources.progress)
+    kept, replaced = superseding(start.facts if start else (), facts)
     for fact in replaced:
-        session.resources.remark(f"Replacing {fact.id}: {fact.subject}, {fact.cue}: {fact.answer}")
-    return restate(start, [*kept, *facts])
+        what = f"the passage of {fact.source}" if document_of(fact) else f"{fact.id}: {fact.subject}, {fact.cue}"
+        session.resources.remark(f"Replacing {what}: {fact.answer}")
+    for name in sorted(filter(None, set(map(document_of, kept)) & set(map(document_of, facts)))):
+        session.resources.remark(f"An earlier {name} with other text stays. `engraft sync` keeps the latest alone.")
+    return restate(replace(start, origin=origin) if start else Overlay(origin), [*kept, *facts])

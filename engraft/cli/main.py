@@ -70,11 +70,13 @@ def write(
     facts: FactsFile,
     model: Model,
     output: Output = Path("out.ovl"),
-    method: Annotated[str | None, typer.Option(help="graft (the default) or edit.")] = None,
-    address: Annotated[
-        str | None, typer.Option(help="row, key or gated. By default rows, if there is a table.")
+    method: Annotated[
+        str | None, typer.Option(help="graft, notes or edit. By default graft if the model has a table, else notes.")
     ] = None,
-    seed: int = 0,
+    address: Annotated[
+        str | None, typer.Option(help="Where trained vectors go: row or key. By default rows, if there is a table.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Of training. By default 0, or that of --onto.")] = None,
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     writer: Rewriter = None,
     effort: Annotated[str | None, typer.Option(help="quick, normal (the default) or thorough.")] = None,
@@ -89,16 +91,16 @@ def write(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write facts into an overlay."""
+    """Write facts or documents into an overlay."""
     memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
     shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "threads": threads, "rpc": rpc}
     shared |= {"gpu_layers": gpu_layers, "max_memory": None if memory is None else int(memory)}
+    shared |= {"writer": writer, "effort": effort}
     if dry_run:
         expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)
         return
-    shared |= {"seed": seed, "writer": writer, "effort": effort, "max_time": seconds, "force": force}
-    written = with_progress(engraft.write, facts, model, output, **shared)
+    written = with_progress(engraft.write, facts, model, output, seed=seed, max_time=seconds, force=force, **shared)
     results.say_written(written, as_json)
 
 
@@ -114,7 +116,7 @@ def sync(
     rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
-    """Bring an overlay in line with an edited facts file."""
+    """Bring an overlay in line with an edited facts file or document."""
     devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
     revised = with_progress(engraft.sync, facts, overlay, model, dry_run=dry_run, writer=writer, **devices)
     results.say_revised(revised, as_json, dry_run=dry_run)

@@ -18,7 +18,7 @@ MODEL_HELP = "A GGUF file, the first file of a split, or hf:owner/repo:quant."
 OVERLAY_HELP = "An .ovl file, or hf:owner/repo."
 WRITER_HELP = "An instruct model, or the address of an OpenAI-compatible server, as in http://host:port/v1#model."
 
-FactsFile = Annotated[Path, typer.Argument(help="JSON lines, a JSON array, CSV, TSV or XLSX.", readable=False)]
+FactsFile = Annotated[Path, typer.Argument(help="A facts file, a table, a document or a folder.", readable=False)]
 OverlayArgument = Annotated[str, typer.Argument(help=OVERLAY_HELP)]
 OverlayOption = Annotated[str, typer.Option("--overlay", help=OVERLAY_HELP)]
 Model = Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)]

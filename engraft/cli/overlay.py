@@ -8,7 +8,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import remark, say, say_json, with_progress
+from engraft.cli.display import count_facts, remark, say, say_json, with_progress
 from engraft.cli.options import (
     MODEL_HELP,
     AsJson,
@@ -52,7 +52,9 @@ def merge(
 def remove(
     overlay: OverlayArgument,
     ids: Annotated[list[str] | None, typer.Option("--fact", help="A fact's id. May be repeated.")] = None,
-    subjects: Annotated[list[str] | None, typer.Option("--subject", help="All facts of this subject.")] = None,
+    subjects: Annotated[
+        list[str] | None, typer.Option("--subject", help="All facts of this subject or document.")
+    ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, the overlay itself.")] = None,
     model: FoundModel = None,
     force: Force = False,
@@ -113,6 +115,15 @@ def import_(
 ) -> None:
     """Make an overlay of another tool's file."""
     say(with_progress(engraft.import_overlay, file, output, model, force=force))
+
+
+@app.command()
+def upgrade(overlay: OverlayArgument, model: FoundModel = None) -> None:
+    """Turn an older overlay's gated entries into notes, in place."""
+    if with_progress(engraft.upgrade_overlay, overlay, model):
+        say(f"Upgraded {overlay}. It holds {count_facts(len(engraft.overlay_facts(overlay)))}.")
+    else:
+        say(f"{overlay} needs no upgrade.")
 
 
 @app.command()

@@ -20,7 +20,21 @@ def say_facts(facts: Sequence[Fact], as_json: bool) -> None:
     if as_json:
         say_json(list(map(vars, facts)))
     else:
-        say_table(("id", "subject", "about", "answer"), [(f.id, f.subject, f.cue, f.answer) for f in facts])
+        say_table(("id", "subject", "about", "answer"), [(f.id, f.subject, _about(f), _answer(f)) for f in facts])
+
+
+def _about(fact: Fact) -> str:
+    return fact.source or "" if fact.is_passage else fact.cue
+
+
+def _answer(fact: Fact) -> str:
+    return " / ".join(fact.answer.splitlines()) if fact.is_passage else fact.answer
+
+
+def _counted(facts: Sequence[Fact]) -> str:
+    passages = sum(fact.is_passage for fact in facts)
+    counts = [count_facts(len(facts) - passages)] * (passages < len(facts) or not facts)
+    return " and ".join(counts + [f"{passages} passage{'s' * (passages != 1)}"] * bool(passages))
 
 
 def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
@@ -31,10 +45,9 @@ def say_written(written: Written, as_json: bool = False) -> None:
     if as_json:
         say_json(vars(written) | {"facts": len(written.facts), "weak": [fact.id for fact in written.weak]})
         return
-    say(f"Wrote {count_facts(len(written.facts))} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB).")
+    how = ", as notes" * (written.method == "notes")
+    say(f"Wrote {_counted(written.facts)} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB){how}.")
     _say_weak(written)
-    if weak := [f"{kind} ({share:.0%})" for kind, share in written.kinds.items() if share < 0.7]:
-        say(f"These kinds of conversation often failed when they were tried: {', '.join(weak)}.")
 
 
 def _say_weak(result: Written | Revised) -> None:
@@ -55,12 +68,12 @@ def _changes_json(changes: Changes) -> dict[str, Any]:
 
 def _say_changes(changes: Changes) -> None:
     def corrected(old: Fact, new: Fact) -> str:
-        return f"{new.answer} (reworded)" if old.answer == new.answer else f"{old.answer} -> {new.answer}"
+        return f"{_answer(new)} (reworded)" if old.answer == new.answer else f"{_answer(old)} -> {_answer(new)}"
 
-    rows = [("added", fact, fact.answer) for fact in changes.added]
+    rows = [("added", fact, _answer(fact)) for fact in changes.added]
     rows += [("changed", new, corrected(old, new)) for old, new in changes.changed]
-    rows += [("deleted", fact, fact.answer) for fact in changes.deleted]
-    say_table(("",) * 5, [(what, fact.id, fact.subject, fact.cue, answer) for what, fact, answer in rows])
+    rows += [("deleted", fact, _answer(fact)) for fact in changes.deleted]
+    say_table(("",) * 5, [(what, fact.id, fact.subject, _about(fact), answer) for what, fact, answer in rows])
     counts = (len(changes.added), len(changes.changed), len(changes.deleted), len(changes.kept))
     say("{} added, {} changed, {} deleted, {} unchanged.".format(*counts))
 
@@ -72,7 +85,10 @@ def say_revised(revised: Revised, as_json: bool, *, dry_run: bool = False) -> No
         return
     _say_changes(revised.changes)
     trained = count_facts(len(revised.trained))
-    say(f"This would train {trained}." if dry_run else f"Trained {trained}. {revised.path} holds {len(revised.facts)}.")
+    if dry_run:
+        say(f"This would train {trained}." if revised.trained else "This would train nothing.")
+    else:
+        say(f"Trained {trained}. " * bool(revised.trained) + f"{revised.path} holds {_counted(revised.facts)}.")
     _say_weak(revised)
 
 

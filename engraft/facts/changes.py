@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from engraft.facts.fact import Fact, find_phrase
 
@@ -20,7 +21,7 @@ class Changes:
 def topic(fact: Fact) -> tuple[str, str]:
     """The subject, and what is asked about it. A fact keeps its topic when its answer is corrected."""
     cue = fact.cue
-    if not (fact.relation or fact.prompt or fact.question):
+    if not (fact.relation or fact.prompt or fact.question or fact.is_passage):
         for start, end in reversed(find_phrase(fact.answer, cue)):
             cue = f"{cue[:start]}___{cue[end:]}"
     return fact.subject.casefold(), cue.casefold()
@@ -28,7 +29,7 @@ def topic(fact: Fact) -> tuple[str, str]:
 
 def compare_facts(old: Sequence[Fact], new: Sequence[Fact]) -> Changes:
     """Facts are paired by their content, then by their topic, and then by their id within a subject, so that
-    renumbering a file changes nothing."""
+    renumbering a file changes nothing. Passages that are left are paired by their place."""
     left, right = list(old), list(new)
 
     def pair(by: Callable[[Fact], Hashable]) -> list[tuple[Fact, Fact]]:
@@ -42,6 +43,7 @@ def compare_facts(old: Sequence[Fact], new: Sequence[Fact]) -> Changes:
 
     kept = pair(lambda fact: fact) + pair(lambda fact: replace(fact, id=""))
     changed = pair(topic) + pair(lambda fact: (fact.id, fact.subject))
+    changed += pair(lambda fact: (fact.subject, fact.source) if fact.is_passage else fact)
     return Changes(tuple(right), tuple(changed), tuple(left), tuple(kept))
 
 
@@ -56,10 +58,33 @@ def contradictions(first: Sequence[Fact], second: Sequence[Fact]) -> list[tuple[
 
 
 def superseding(old: Sequence[Fact], new: Sequence[Fact]) -> tuple[list[Fact], list[Fact]]:
-    """The old facts that stay, and those that a new one changes by having their id or being about the same thing."""
-    ids, same = {fact.id for fact in new}, set(new)
-    gone = {fact for fact in old if fact.id in ids} | {fact for fact, _ in _about_the_same(old, new)}
+    """Return the old facts that stay, and those that the new ones change.
+
+    A fact is changed by one with its id or about the same thing, and a passage by a new edition of its document.
+    """
+    ids, same, revised = {fact.id for fact in new}, set(new), _revised_documents(old, new)
+    gone = {fact for fact in old if fact.id in ids or document_of(fact) in revised}
+    gone |= {fact for fact, _ in _about_the_same(old, new)}
     return [fact for fact in old if fact not in gone], [fact for fact in old if fact in gone and fact not in same]
+
+
+def document_of(fact: Fact) -> str | None:
+    """Return the name of the document that a passage comes from."""
+    return (fact.source.rpartition(", ")[0] or fact.source) if fact.is_passage and fact.source else None
+
+
+def _revised_documents(old: Sequence[Fact], new: Sequence[Fact]) -> set[str]:
+    """A name alone does not make a new edition, as unrelated files share names. Half of the wording must stay too."""
+
+    def wording(facts: Sequence[Fact]) -> dict[str, set[tuple[str, str]]]:
+        pairs = defaultdict(set)
+        for fact in facts:
+            if name := document_of(fact):
+                pairs[name].update(pairwise(fact.answer.split()))
+        return pairs
+
+    was, now = wording(old), wording(new)
+    return {name for name in was.keys() & now.keys() if 2 * len(was[name] & now[name]) >= len(was[name]) > 0}
 
 
 def _about_the_same(first: Sequence[Fact], second: Sequence[Fact]) -> list[tuple[Fact, Fact]]:

@@ -16,6 +16,8 @@ class Fact:
 
     A fact from a document has the `passage` that states it and that passage's `source`, such as "staff.md, line 3".
     They take no part in comparisons, so a fact that moves to another line stays the same fact.
+
+    A passage that is kept in its own words is a fact whose `statement` and `answer` are both its whole text.
     """
 
     id: str
@@ -34,6 +36,11 @@ class Fact:
     def cue(self) -> str:
         """The shortest text that says what the answer answers."""
         return self.relation or self.prompt or self.question or self.statement or self.sentences[0]
+
+    @property
+    def is_passage(self) -> bool:
+        """Whether it is a piece of a document as it stands, with no part singled out as an answer."""
+        return self.statement == self.answer
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,13 @@ def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path
     return Origin(info.name, info.architecture, info.quantisation, info.licence, fingerprint, path, hub)
 
 
+def origin_for(name: PathLike, info: ModelInfo, overlay: Path, progress: Progress) -> Origin:
+    """Describe a model that is not loaded yet. It is only mapped, which takes no time."""
+    build_engine(tools=False, progress=progress)
+    with Model(info.path, trainable=True) as model:
+        return describe_origin(name, info, model, overlay)
+
+
 def moved(origin: Origin, source: Path, destination: Path) -> Origin:
     """Correct the model's relative path, for an overlay that is read from one file and saved as another."""
     return replace(origin, path=origin.path and _relative(_beside(source, origin.path), destination))

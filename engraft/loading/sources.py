@@ -129,6 +129,13 @@ def pinned_name(model: PathLike, file: Path) -> str:
     return f"{HUB_PREFIX}{repository.partition('@')[0]}@{commit}{colon}{quant}" if commit else str(model)
 
 
+def own_overlay(overlay: PathLike) -> Path:
+    """The file of an overlay that is to be changed in place. Raises InputError for one on the hub."""
+    if str(overlay).startswith(HUB_PREFIX):
+        raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
+    return Path(overlay)
+
+
 def resolve_overlay(overlay: PathLike, progress: Progress = silent) -> Path:
     """The file behind an overlay's name, which is a path, hf:owner/repo or hf:owner/repo:file.ovl."""
     if not str(overlay).startswith(HUB_PREFIX):

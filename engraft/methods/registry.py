@@ -1,59 +1,72 @@
-"""The list of methods, and the choice among them."""
+"""The three methods, and the choice of one and of its settings."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from engraft.errors import InputError
 from engraft.methods.edit.config import EditConfig, edit_config
 from engraft.methods.edit.method import Edit
-from engraft.methods.gated.config import GatedConfig, gated_config
-from engraft.methods.gated.method import GatedGraft
 from engraft.methods.graft.config import GraftConfig, graft_config
 from engraft.methods.graft.method import Graft
+from engraft.methods.notes import NOTES
 from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Overlay
 from engraft.training.config import EFFORTS, Address, TrainingConfig
 from engraft.training.method import Method
 
-METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit, GatedConfig: GatedGraft}
+METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit}  # those that train
+
+
+def method_of(overlay: Overlay) -> str:
+    """Return the method of an overlay's latest write, which later changes use too."""
+    method = overlay.recipe.get("method")
+    return NOTES if method == NOTES or overlay.recipe.get("gated") else "edit" if method == "edit" else "graft"
+
+
+def choose_method(model: ModelInfo, onto: Overlay | None, method: str | None, address: str | None) -> str:
+    """Return the method for a write. Raises InputError for an unknown one, or an address that it cannot have."""
+    if method not in (None, "graft", NOTES, "edit"):
+        raise InputError(f"There is no method {method!r}. Choose graft, notes or edit.")
+    if address not in (None, "row", "key"):
+        raise InputError(f"There is no address {address!r}. Choose row or key, or give --method notes in its place.")
+    if method == NOTES and address:
+        raise InputError("--address says where trained vectors go, and notes have none. Leave it out.")
+    usual = method_of(onto) if onto else "graft" if model.table else NOTES
+    return method or ("graft" if usual == NOTES and address else usual)
 
 
 def default_config(model: ModelInfo, address: str | None, seed: int, method: str | None = None) -> TrainingConfig:
-    """Return a method's settings for a model. Raises InputError for a method or an address that it cannot have."""
-    if method not in (None, "graft", "edit"):
-        raise InputError(f"There is no method {method!r}. Choose graft or edit.")
-    if address not in (None, "row", "key", "gated"):
-        raise InputError(f"There is no address {address!r}. Choose row, key or gated.")
-    if (method, address) == ("edit", "gated"):
-        raise InputError("Only the graft writes gated entries. Leave out --method or --address.")
+    """Return the settings of edit, or else of the graft. Raises InputError for an address that the model lacks."""
     if not model.table and address == "row":
         raise InputError(f"{model.path} has no n-gram table, and so no rows. Use --address key.")
-    if (not model.table or address == "gated") and model.layers < 2:
-        raise InputError(f"{model.path} has one layer, and so no place for a key's vector. Use a larger model.")
+    if not model.table and model.layers < 2:
+        raise InputError(f"{model.path} has one layer, and so no place for a key's vector. Use --method notes.")
     chosen: Address = "row" if model.table and address != "key" else "key"
-    if method == "edit":
-        return edit_config(model, chosen, seed)
-    return graft_config(model, chosen, seed) if model.table and address != "gated" else gated_config(model, seed)
+    return (edit_config if method == "edit" else graft_config)(model, chosen, seed)
 
 
 def continued_config(
     model: ModelInfo, overlay: Overlay, address: str | None = None, method: str | None = None
 ) -> TrainingConfig:
-    """Return the settings to train an overlay further, with its address, sites, seed, method, effort and replies."""
-    own = "key" if overlay.is_keyed or (not overlay.rows and overlay.recipe.get("address") == "key") else None
-    gated = own and (address == "gated" or (address is None and method != "edit" and overlay.recipe.get("gated")))
-    if (overlay.is_keyed and overlay.rows) or (address not in (None, own or "row") and not gated):
+    """Return the settings to train an overlay further: those that it was written with."""
+    recipe, method = overlay.recipe, method or method_of(overlay)
+    own = "key" if overlay.keys else "row" if overlay.rows else None
+    if (overlay.keys and overlay.rows) or (own and address not in (None, own)):
         raise InputError("Keys and rows cannot be trained together. Leave --address out, or write a new overlay.")
-    seed = overlay.recipe.get("seed")
-    method = method or ("edit" if overlay.recipe.get("method") == "edit" and not gated else None)
+    seed = recipe.get("seed")
     config = default_config(
-        model, "gated" if gated else own, seed if isinstance(seed, int) and seed >= 0 else 0, method
+        model, own or address or recipe.get("address"), seed if isinstance(seed, int) and seed >= 0 else 0, method
     )
-    if (effort := overlay.recipe.get("effort")) in EFFORTS:
+    if (effort := recipe.get("effort")) in EFFORTS:
         config = replace(config, effort=effort)
-    if isinstance(config, GatedConfig):
-        return config
-    if isinstance(config, GraftConfig) and overlay.recipe.get("method") == "graft":
-        config = replace(config, short_replies=int(bool(overlay.recipe.get("short_replies"))))
+    if isinstance(config, GraftConfig) and recipe.get("method") == "graft":
+        config = replace(config, short_replies=int(bool(recipe.get("short_replies"))))
     from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))
-    return replace(config, sites=tuple(from_below) or config.sites)
+    return replace(config, sites=tuple(from_below) or config.sites).changed(own_settings(overlay, method))
+
+
+def own_settings(overlay: Overlay, method: str) -> Mapping[str, float]:
+    """Return the settings that the user gave an overlay, unless they were for another method."""
+    settings = overlay.recipe.get("settings")
+    return settings if isinstance(settings, dict) and method_of(overlay) == method else {}

@@ -11,8 +11,7 @@ import numpy as np
 
 from engraft.facts.changes import compare_facts, overwrites
 from engraft.facts.fact import Fact
-from engraft.overlay.gated import Entry, Gated, Key
-from engraft.overlay.overlay import Overlay, Ownership
+from engraft.overlay.overlay import Key, Overlay, Ownership
 
 Values = dict[str, np.ndarray]  # by site, one vector
 
@@ -26,14 +25,12 @@ class Draft:
 
 
 def forget(overlay: Overlay, ids: Collection[str]) -> Draft:
-    """Without these facts, and without any entry that they trained."""
+    """Without these facts, their notes, and any entry that they trained."""
     gone = [overlay.owners.get(fact, Ownership()) for fact in ids]
     slots, rows = {slot for owned in gone for slot in owned.slots}, {row for owned in gone for row in owned.rows}
     kept_slots = sorted(set(overlay.keys.values()) - slots)
     renumbered = {slot: number for number, slot in enumerate(kept_slots)}
     kept_rows = [number for number, row in enumerate(overlay.rows) if row not in rows]
-    entries = {entry for owned in gone for entry in owned.entries}
-    kept_entries = {old: new for new, old in enumerate(sorted(set(range(len(overlay.gated.entries))) - entries))}
     owners = {fact: owned for fact, owned in overlay.owners.items() if fact not in ids}
     result = replace(
         overlay,
@@ -46,22 +43,20 @@ def forget(overlay: Overlay, ids: Collection[str]) -> Draft:
             fact: Ownership(
                 tuple(renumbered[slot] for slot in owned.slots if slot in renumbered),
                 tuple(row for row in owned.rows if row not in rows),
-                tuple(kept_entries[entry] for entry in owned.entries if entry in kept_entries),
             )
             for fact, owned in owners.items()
         },
         probes=tuple(probe for probe in overlay.probes if probe.id not in ids),
-        gated=overlay.gated.holding(overlay.gated.entries[entry] for entry in kept_entries),
+        notes=tuple(note for note in overlay.notes if note.id not in ids),
     )
-    sharing = (id for id, owned in owners.items() if not entries.isdisjoint(owned.entries))
-    return Draft(result, frozenset((*_owning(owners, slots, rows), *sharing)))
+    return Draft(result, frozenset(_owning(owners, slots, rows)))
 
 
 def restate(overlay: Overlay, facts: Sequence[Fact]) -> Draft:
     """With `facts` in place of its own."""
     changes = compare_facts(overlay.facts, facts)
-    gated = {id for id, owned in overlay.owners.items() if owned.entries}  # they hold an answer's very tokens
-    erased = [*changes.deleted, *(old for old, new in changes.changed if old.id in gated or not overwrites(old, new))]
+    noted = {note.id for note in overlay.notes}
+    erased = [*changes.deleted, *(old for old, new in changes.changed if old.id in noted or not overwrites(old, new))]
     rest = forget(overlay, {fact.id for fact in erased})
     ids = {old.id: new.id for old, new in (*changes.kept, *changes.changed)}
     trained = {new.id for old, new in changes.kept if old.id not in rest.untrained}
@@ -93,7 +88,6 @@ def combine(first: Draft, second: Draft) -> tuple[Draft, int]:
     rows_a, rows_b = _by_row(a), _by_row(b)
     row_sums = {row: _summed(rows_a.get(row, {}), rows_b.get(row, {})) for row in sorted(rows_a | rows_b)}
 
-    entries = {entry: number for number, entry in enumerate(dict.fromkeys((*a.gated.entries, *b.gated.entries)))}
     owners: dict[str, Ownership] = {}
     for side, overlay in enumerate((a, b)):
         successors: dict[int | None, list[int]] = {}
@@ -102,10 +96,7 @@ def combine(first: Draft, second: Draft) -> tuple[Draft, int]:
         for id, owned in overlay.owners.items():
             so_far = owners.get(id, Ownership())
             own_slots = {*so_far.slots, *(slot for old in owned.slots for slot in successors.get(old, ()))}
-            own_entries = {*so_far.entries, *(entries[overlay.gated.entries[old]] for old in owned.entries)}
-            owners[id] = Ownership(
-                *(tuple(sorted(own)) for own in (own_slots, {*so_far.rows, *owned.rows}, own_entries))
-            )
+            owners[id] = Ownership(tuple(sorted(own_slots)), tuple(sorted({*so_far.rows, *owned.rows})))
 
     result = replace(
         a,
@@ -116,29 +107,25 @@ def combine(first: Draft, second: Draft) -> tuple[Draft, int]:
         facts=(*a.facts, *(fact for fact in b.facts if fact.id not in known)),
         owners=owners,
         probes=(*a.probes, *(probe for probe in b.probes if probe.id not in known)),
-        gated=Gated(
-            tuple(entries),
-            a.gated.marks | b.gated.marks,
-            a.gated.ending or b.gated.ending,
-            {**b.gated.values, **a.gated.values},
-        ),
+        notes=tuple(dict.fromkeys((*a.notes, *(note for note in b.notes if note.id not in known)))),
+        lineage=tuple(dict.fromkeys((*a.lineage, *b.lineage))),
     )
     clashing_slots = {slot for slot, (_, clash) in enumerate(key_sums) if clash}
     clashing_rows = {row for row, (_, clash) in row_sums.items() if clash}
     untrained = {*first.untrained, *map(ids.__getitem__, second.untrained)}
-    untrained.update(_owning(owners, clashing_slots, clashing_rows), _split_subjects(a, b))
+    untrained.update(_owning(owners, clashing_slots, clashing_rows))
     return Draft(result, frozenset(untrained)), len(clashing_slots) + len(clashing_rows)
 
 
 def stripped(overlay: Overlay) -> Overlay:
-    """The entries alone: no text of the facts, and no path on this machine."""
+    """Without the list of facts, the probes and any path on this machine."""
     return replace(overlay, origin=replace(overlay.origin, path=""), facts=(), owners={}, probes=())
 
 
-def entry_values(overlay: Overlay) -> dict[Key | int | Entry, Values]:
-    """What each key, each row and each gated entry adds."""
-    gated = {entry: {str(t): overlay.gated.values[t] for t in entry.tokens} for entry in overlay.gated.entries}
-    return {key: _at_slot(overlay, slot) for key, slot in overlay.keys.items()} | _by_row(overlay) | gated
+def entry_values(overlay: Overlay) -> dict[Key | int | str, Values]:
+    """What each key and each row adds. A note stands by its text, and adds no vector."""
+    notes: dict[str, Values] = {note.text: {} for note in overlay.notes}
+    return {key: _at_slot(overlay, slot) for key, slot in overlay.keys.items()} | _by_row(overlay) | notes
 
 
 def alike(first: Values, second: Values) -> bool:
@@ -149,23 +136,13 @@ def _owning(owners: Mapping[str, Ownership], slots: set[int], rows: set[int]) ->
     return (id for id, owned in owners.items() if not (slots.isdisjoint(owned.slots) and rows.isdisjoint(owned.rows)))
 
 
-def _split_subjects(*overlays: Overlay) -> Iterator[str]:
-    """The facts of subjects that have other gated entries in each overlay. A subject's gates are fitted together."""
-    held: list[dict[str, set[Entry]]] = [{} for _ in overlays]
-    for own, overlay in zip(held, overlays, strict=True):
-        for fact in overlay.facts:
-            numbers = overlay.owners.get(fact.id, Ownership()).entries
-            own.setdefault(fact.subject.casefold(), set()).update(overlay.gated.entries[n] for n in numbers)
-    split = {subject for subject in held[0].keys() & held[1].keys() if held[0][subject] != held[1][subject]}
-    return (fact.id for overlay in overlays for fact in overlay.facts if fact.subject.casefold() in split)
-
-
 def _renamed(overlay: Overlay, ids: Mapping[str, str]) -> Overlay:
     return replace(
         overlay,
         facts=tuple(replace(fact, id=ids[fact.id]) for fact in overlay.facts),
         owners={ids[fact]: owned for fact, owned in overlay.owners.items()},
         probes=tuple(replace(probe, id=ids.get(probe.id or "")) for probe in overlay.probes),
+        notes=tuple(replace(note, id=ids.get(note.id, "")) for note in overlay.notes),
     )
 
 

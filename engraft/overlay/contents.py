@@ -3,9 +3,10 @@
 import json
 import types
 import typing
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,12 +15,10 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, Probe, is_whole
-from engraft.overlay.gated import Key
-from engraft.overlay.gated_tensors import gated_from, gated_tensors, is_gated
-from engraft.overlay.overlay import Fingerprint, Origin, Overlay, Ownership
+from engraft.overlay.overlay import Fingerprint, Key, Note, Origin, Overlay, Ownership
 from engraft.overlay.tensors import ADDRESSES, DELTAS, checked, require, unpadded
 
-VERSION = 2
+VERSION = 3
 VERSIONS = range(1, VERSION + 1)
 
 _HASHES = ("shape", "tokenizer", "addressing", "norms")
@@ -30,6 +29,11 @@ _PRIVATE = ("passage", "source")  # they would put whole paragraphs and local pa
 _KEY_DELTAS = "key_deltas."
 
 Part = TypeVar("Part")
+Contents = tuple[Mapping[str, Any], Mapping[str, np.ndarray]]  # a file's metadata and tensors
+
+
+class _GatedError(Exception):
+    """The overlay holds gated entries, which only `engraft overlay upgrade` reads."""
 
 
 def metadata_of(overlay: Overlay) -> dict[str, Any]:
@@ -40,10 +44,19 @@ def metadata_of(overlay: Overlay) -> dict[str, Any]:
         [asdict(probe) for probe in overlay.probes],
         overlay.recipe,
     )
+    keys = [(key, number) for number, note in enumerate(overlay.notes) for key in note.keys]
+    lists = {
+        "notes.texts": [note.text for note in overlay.notes],
+        "notes.ids": [note.id for note in overlay.notes],
+        "notes.sources": [note.source for note in overlay.notes],
+        "notes.keys": [key for key, _ in keys],
+        "notes.key_notes": [number for _, number in keys],
+        "lineage": list(_lineage(overlay)),
+    }
     return {
         "general.architecture": origin.architecture,
         "general.type": "engram_overlay",
-        "engraft.version": VERSION,
+        "engraft.version": VERSION if overlay.notes else 2,  # which engines that know no notes can run too
         **{f"engraft.fingerprint.{name}": getattr(origin.fingerprint, name) for name in _HASHES},
         "engraft.fingerprint.sample": [float(value) for value in origin.fingerprint.sample],
         **{f"engraft.model.{name}": getattr(origin, name) for name in _ORIGIN_TEXTS},
@@ -51,11 +64,12 @@ def metadata_of(overlay: Overlay) -> dict[str, Any]:
             f"engraft.{name}": json.dumps(document, ensure_ascii=False, separators=(",", ":"))
             for name, document in zip(_DOCUMENTS, documents, strict=True)
         },
+        **{f"engraft.{name}": values for name, values in lists.items() if values},
     }
 
 
 def tensors_of(overlay: Overlay) -> dict[str, np.ndarray]:
-    tensors = gated_tensors(overlay.gated)
+    tensors = {}
     if overlay.keys:
         longest = max(map(len, overlay.keys))
         tensors["keys"] = np.array([(-1,) * (longest - len(key)) + key for key in overlay.keys], np.int32)
@@ -70,35 +84,72 @@ def tensors_of(overlay: Overlay) -> dict[str, np.ndarray]:
 def reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
+    except _GatedError:
+        raise InputError(
+            f"{path} holds gated entries, which engraft no longer runs. Turn them into notes, with every fact kept: "
+            f"`engraft overlay upgrade {path} --model MODEL`."
+        ) from None
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {problem}. Copy or write it again.") from None
 
 
+def is_gated(tensors: Mapping[str, np.ndarray]) -> bool:
+    """Return whether these are the tensors of an overlay with gated entries."""
+    return "entries" in tensors
+
+
 def assemble(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> Overlay:
-    """What it raises, `reporting_damage` reports."""
+    """Return the overlay that a file's contents describe. What it raises, `reporting_damage` reports."""
+    if is_gated(tensors):
+        raise _GatedError
     facts, owners, probes, recipe = documents = [json.loads(metadata[f"engraft.{name}"]) for name in _DOCUMENTS]
     json.dumps(documents, ensure_ascii=False).encode()  # an escape can spell half a character
+    notes = _notes(metadata)
+    sources = {note.id: note.source for note in notes if note.source}
     overlay = Overlay(
         _origin(metadata),
-        facts=tuple(_part(Fact, fact) for fact in facts),
+        facts=tuple(_part(Fact, fact | {"source": sources.get(fact["id"])}) for fact in facts),
         owners={fact: _part(Ownership, owned) for fact, owned in owners.items()},
         probes=tuple(_part(Probe, probe) for probe in probes),
         recipe=dict(recipe),
+        notes=notes,
+        lineage=tuple(_list(metadata, "lineage", str)),
         **_entries(tensors),
     )
     ids, slots, rows = {fact.id for fact in overlay.facts}, set(overlay.keys.values()), set(overlay.rows)
-    gated = set(range(len(overlay.gated.entries)))
     require(len(ids) == len(overlay.facts) and all(map(is_whole, overlay.facts)), "a fact is malformed")
     require(all(p.prompt and p.answers and all(p.answers) for p in overlay.probes), "a probe is malformed")
     require(
-        all(
-            id in ids and slots >= set(own.slots) and rows >= set(own.rows) and gated >= set(own.entries)
-            for id, own in overlay.owners.items()
-        ),
+        all(id in ids and slots >= set(own.slots) and rows >= set(own.rows) for id, own in overlay.owners.items()),
         "its entries do not match their owners",
     )
-    return overlay
+    return replace(overlay, lineage=_lineage(overlay))
+
+
+def _lineage(overlay: Overlay) -> tuple[str, ...]:
+    """Rows that descend from no others are named by their own checksum."""
+    if not overlay.rows:
+        return ()
+    return overlay.lineage or (f"{zlib.adler32(overlay.row_deltas.tobytes()):08x}",)
+
+
+def _notes(metadata: Mapping[str, Any]) -> tuple[Note, ...]:
+    texts, ids, sources, keys = (_list(metadata, f"notes.{name}", str) for name in ("texts", "ids", "sources", "keys"))
+    key_notes = _list(metadata, "notes.key_notes", int)
+    require(all(text and b"\0" not in text.encode() for text in (*texts, *keys)), "a note or its key is malformed")
+    require(len(texts) == len(ids) == len(sources), "its notes do not match their ids and sources")
+    require(len(keys) == len(key_notes) and all(0 <= n < len(texts) for n in key_notes), "a key has no note")
+    own: list[list[str]] = [[] for _ in texts]
+    for key, number in zip(keys, key_notes, strict=True):
+        own[number].append(key)
+    return tuple(map(Note, texts, map(tuple, own), sources, ids))
+
+
+def _list(metadata: Mapping[str, Any], name: str, kind: type[Part]) -> list[Part]:
+    values = metadata.get(f"engraft.{name}", [])
+    require(isinstance(values, list) and all(type(value) is kind for value in values), f"{name!r} has the wrong type")
+    return list(values)
 
 
 def _origin(metadata: Mapping[str, Any]) -> Origin:
@@ -117,9 +168,9 @@ def _origin(metadata: Mapping[str, Any]) -> Origin:
 
 
 def _entries(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    entries: dict[str, Any] = {"gated": gated_from(tensors)}
+    entries: dict[str, Any] = {}
     at_sites = [name for name in tensors if name.startswith(_KEY_DELTAS)]
-    unknown = set(tensors) - {"keys", "key_slots", "rows", "row_deltas", *at_sites, *filter(is_gated, tensors)}
+    unknown = set(tensors) - {"keys", "key_slots", "rows", "row_deltas", *at_sites}
     require(not unknown, f"it holds the unknown tensors {sorted(unknown)}")
     if at_sites or {"keys", "key_slots"} & set(tensors):
         deltas = {name.removeprefix(_KEY_DELTAS): checked(tensors, name, 2, DELTAS) for name in at_sites}

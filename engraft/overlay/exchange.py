@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from engraft.errors import InputError
 from engraft.files import replacing
-from engraft.overlay.contents import VERSIONS, assemble, metadata_of, reporting_damage, tensors_of
+from engraft.overlay.contents import VERSIONS, Contents, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import Overlay
 from engraft.overlay.tensors import require
 
@@ -43,14 +43,14 @@ def save_safetensors(overlay: Overlay, path: Path) -> None:
         temporary.write_bytes(safetensors.numpy.save(tensors_of(overlay), metadata))
 
 
-def load_safetensors(path: Path) -> Overlay:
+def load_safetensors(path: Path) -> Contents:
     with reporting_damage(path):
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = json.loads((file.metadata() or {}).get("engraft", "{}"))
                 if metadata.get("engraft.version") not in VERSIONS:
                     raise InputError(f"{path} holds no overlay that this engraft exported. Import a .pleo of it.")
-                return assemble(metadata, {name: file.get_tensor(name) for name in file.offset_keys()})
+                return metadata, {name: file.get_tensor(name) for name in file.offset_keys()}
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is no .pleo, .plepatch or safetensors file ({error}). Give one.") from None
 

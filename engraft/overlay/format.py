@@ -11,7 +11,7 @@ import numpy as np
 from engraft.errors import InputError
 from engraft.files import replacing, require_size
 from engraft.model.header import Header, read_header
-from engraft.overlay.contents import VERSION, VERSIONS, assemble, metadata_of, reporting_damage, tensors_of
+from engraft.overlay.contents import VERSION, VERSIONS, Contents, assemble, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.overlay.tensors import ADDRESSES, checked, require
 
@@ -42,12 +42,19 @@ def save_overlay(overlay: Overlay, path: Path) -> None:
         try:
             if temporary.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path} would be larger than 8 GiB. Split the facts among several overlays.")
-            _overlay(seal(temporary), temporary)
+            assemble(*_contents(seal(temporary), temporary))
         except ValueError as problem:
             raise InputError(f"{path} was not written, because {problem}. Try another seed.") from None
 
 
 def load_overlay(path: Path) -> Overlay:
+    """Return the overlay in a file. Raises InputError if it is none, is damaged or needs `engraft overlay upgrade`."""
+    with reporting_damage(path):
+        return assemble(*load_contents(path))
+
+
+def load_contents(path: Path) -> Contents:
+    """Return an overlay file's metadata and tensors, once its checksum has been checked."""
     header = read_header(path)
     version = header.metadata.get("engraft.version")
     if version is None:
@@ -56,7 +63,7 @@ def load_overlay(path: Path) -> Overlay:
         raise InputError(f"{path} has format version {version}, and this reads up to {VERSION}. Upgrade engraft.")
     require_size(path, MAX_FILE_BYTES, "an overlay")
     with reporting_damage(path):
-        return _overlay(header, path)
+        return _contents(header, path)
 
 
 def require_replaceable(output: Path, force: bool) -> None:
@@ -93,7 +100,7 @@ def _add(writer: Any, name: str, value: Any) -> None:
     (writer.add_uint32 if name == "engraft.version" else adders[type(value)])(name, value)
 
 
-def _overlay(header: Header, path: Path) -> Overlay:
+def _contents(header: Header, path: Path) -> Contents:
     tensors, room = {}, path.stat().st_size
     for name, tensor in header.tensors.items():
         if tensor.type not in _DTYPES or len(tensor.shape) > 2 or not all(tensor.shape):
@@ -102,9 +109,8 @@ def _overlay(header: Header, path: Path) -> Overlay:
         tensors[name], room = values.reshape(tensor.shape), room - values.nbytes
         if room < 0:
             raise ValueError("its tensors overlap")
-    if header.metadata["engraft.version"] == 1:
-        return assemble(header.metadata, tensors)
-    stored = checked(tensors, _CHECKSUM, 1, ADDRESSES).view("<u4").tolist()
-    overlay = assemble(header.metadata, {name: values for name, values in tensors.items() if name != _CHECKSUM})
-    require(stored == [_checksum(path, header.tensors[_CHECKSUM].start)], "its checksum does not match")
-    return overlay
+    if header.metadata["engraft.version"] > 1:
+        stored = checked(tensors, _CHECKSUM, 1, ADDRESSES).view("<u4").tolist()
+        require(stored == [_checksum(path, header.tensors[_CHECKSUM].start)], "its checksum does not match")
+        del tensors[_CHECKSUM]
+    return header.metadata, tensors

@@ -1,4 +1,4 @@
-"""An overlay in memory: deltas, their addresses, and where they came from."""
+"""An overlay in memory: notes, deltas with their addresses, and where they came from."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from engraft.facts.fact import Fact, Probe
-from engraft.overlay.gated import Gated, Key
 
+Key = tuple[int, ...]  # an n-gram of token ids
+
+MAX_KEY_LENGTH = 16
 MAX_FILE_BYTES = 8 << 30
 
 
@@ -42,17 +44,33 @@ class Origin:
 
 @dataclass(frozen=True)
 class Ownership:
-    """What holds a fact: slots of the keys, rows of the table, and gated entries by their numbers."""
+    """What holds a fact: slots of the keys, and rows of the table."""
 
     slots: tuple[int, ...] = ()
     rows: tuple[int, ...] = ()
     entries: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class Note:
+    """Text that the model reads when a conversation calls for it. `keys` are the names that open it, as typed.
+
+    `id` is that of its fact, and `source` says where a passage stands in its document.
+    """
+
+    text: str
+    keys: tuple[str, ...] = ()
+    source: str = ""
+    id: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Overlay:
     """`keys` gives each key's slot, which several spellings of a name may share; `key_deltas` is [slots, width] by
-    site. `row_deltas` is [len(rows), row width]. Deltas are F16 or F32. `owners` goes by the facts' ids."""
+    site. `row_deltas` is [len(rows), row width]. Deltas are F16 or F32. `owners` goes by the facts' ids.
+
+    `notes` stand oldest first. `lineage` names the overlays that its rows descend from, which a baked model refuses.
+    """
 
     origin: Origin
     keys: dict[Key, int] = field(default_factory=dict)
@@ -63,9 +81,10 @@ class Overlay:
     owners: dict[str, Ownership] = field(default_factory=dict)
     probes: tuple[Probe, ...] = ()
     recipe: dict[str, Any] = field(default_factory=dict)
-    gated: Gated = field(default_factory=Gated)
+    notes: tuple[Note, ...] = ()
+    lineage: tuple[str, ...] = ()
 
     @property
-    def is_keyed(self) -> bool:
-        """Whether exact n-grams address any of it, so that only the patched engine can apply it."""
-        return bool(self.keys or self.gated.entries)
+    def has_vectors(self) -> bool:
+        """Whether any of it was trained."""
+        return bool(self.keys or self.rows)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from engraft.overlay.gated import MAX_KEY_LENGTH, Key
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Key
 
 ADDRESSES, DELTAS = ("int32",), ("float16", "float32")
 

@@ -15,8 +15,7 @@ import numpy as np
 
 from engraft.model.info import TABLE_SITE
 from engraft.model.table import Table
-from engraft.overlay.gated import MAX_KEY_LENGTH, Key
-from engraft.overlay.overlay import Overlay, Ownership
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
 from engraft.training.examples import Example
 from engraft.training.frequency import Counts
 from engraft.training.placement import Lookup, Reads

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from engraft.facts.fact import Fact, Probe
 from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay
-from engraft.overlay.gated import MAX_KEY_LENGTH
-from engraft.overlay.overlay import Fingerprint, Origin, Overlay, Ownership
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Note, Origin, Overlay, Ownership
 from engraft.runtime.context import Context
 from tests.overlays import feed
 
@@ -29,7 +28,7 @@ def test_an_overlay_comes_back_as_it_was_saved(tmp_path):
         st.sampled_from([np.float16, np.float32]),
     )
     def check(keys, rows, text, dtype):
-        rng = np.random.default_rng(0)
+        rng, note = np.random.default_rng(0), text.replace("\0", "")
         saved = Overlay(
             ORIGIN,
             keys,
@@ -40,10 +39,12 @@ def test_an_overlay_comes_back_as_it_was_saved(tmp_path):
             {text: Ownership(tuple(set(keys.values())), tuple(rows))},
             (Probe(text, (text,), True, text),),
             {"seed": 3},
+            (Note(f"+{note}", tuple(f"+{note}" for _ in keys), "a.md, line 1", text), Note("Bo.")) * (len(rows) % 2),
+            ("0a1b2c3d",) * bool(rows),
         )
         save_overlay(saved, tmp_path / "o.ovl")
         loaded = load_overlay(tmp_path / "o.ovl")
-        np.testing.assert_equal(*(vars(overlay) | {"gated": vars(overlay.gated)} for overlay in (loaded, saved)))
+        np.testing.assert_equal(vars(loaded), vars(saved))
 
     check()
 

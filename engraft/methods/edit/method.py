@@ -15,8 +15,7 @@ from engraft.methods.edit.joint import JointSteps, joint_config
 from engraft.methods.edit.names import Names, Pattern, TargetLookup
 from engraft.methods.edit.solve import penalty, solve
 from engraft.methods.edit.targets import TargetTask
-from engraft.overlay.gated import Key
-from engraft.overlay.overlay import Overlay
+from engraft.overlay.overlay import Key, Overlay
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.dataset import naming_the_subject
 from engraft.training.entries import Entries

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from engraft.model.table import Table
-from engraft.overlay.gated import MAX_KEY_LENGTH, Key
-from engraft.overlay.overlay import Overlay
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay
 from engraft.training.entries import Entries, KeyEntries, RowEntries, allocate_slots
 from engraft.training.examples import Example
 from engraft.training.placement import Reads

@@ -16,8 +16,7 @@ from engraft.methods.graft.task import GraftTask
 from engraft.methods.graft.trainer import GraftTrainer
 from engraft.model.info import layer_site
 from engraft.model.table import Table
-from engraft.overlay.gated import Key
-from engraft.overlay.overlay import Overlay, Ownership
+from engraft.overlay.overlay import Key, Overlay, Ownership
 from engraft.progress import Update, silent
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.dataset import naming_the_subject

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from engraft.facts.fact import Fact
 from engraft.model.table import Table
-from engraft.overlay.gated import Key
+from engraft.overlay.overlay import Key
 from engraft.training.examples import Example
 
 _BESIDE_ITS_END = 0.4  # the worth of an n-gram whose own end is read there too

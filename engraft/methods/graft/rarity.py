@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from engraft.augment.bank import relations, wordings
 from engraft.autodiff.gradient import Differentiator
-from engraft.overlay.gated import Key
+from engraft.overlay.overlay import Key
 from engraft.runtime.batch import Line
 
 
