@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from engraft.autodiff.kernels import weighted
 from engraft.runtime.tensor import Tensor
@@ -34,6 +35,12 @@ class Targets:
         probabilities = np.zeros(tokens.shape, np.float32)
         probabilities[:, 0] = 1
         return cls(tokens, probabilities, np.asarray(weights, np.float32))
+
+    @classmethod
+    def like(cls, logits: np.ndarray, weights: np.ndarray) -> Self:
+        """Each output should give the distribution of these logits [outputs, vocabulary]."""
+        tokens = np.argpartition(logits, -NAMED, axis=1)[:, -NAMED:].astype(np.int32)
+        return cls(tokens, np.take_along_axis(softmax(logits, 1), tokens, 1), np.asarray(weights, np.float32))
 
     def losses(self, given: np.ndarray) -> np.ndarray:
         """Each output's weighted loss, from the probabilities [outputs, NAMED] that the model gave the named tokens."""

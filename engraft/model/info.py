@@ -103,8 +103,7 @@ def _quantisation(file_type: Any) -> str:
 
 
 def _table(architecture: object, own: dict[str, Any]) -> Table | None:
-    """A llama model has one only as the benchmarks' stand-in."""
-    if architecture not in ("qwen4exp", "deepseek41", "llama") or not own.get("ple.layers"):
+    if architecture not in ("qwen4exp", "deepseek41") or not own.get("ple.layers"):
         return None
     mapped = architecture == "deepseek41"
     longest, per_length = own["ple.ngram_size"], own["ple.heads_per_ngram"]
