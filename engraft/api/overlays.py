@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from engraft.api.facts import read_facts
 from engraft.api.reword import training_wordings
-from engraft.api.write import Sources, own_writer, read_as_notes, train_and_save, write
+from engraft.api.write import Sources, own_writer, read_for, train_and_save, write
 from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions, document_of
 from engraft.facts.fact import Fact
@@ -54,6 +55,7 @@ def sync(
     overlay: PathLike,
     model: PathLike | None = None,
     *,
+    method: str | None = None,
     dry_run: bool = False,
     writer: PathLike | None = None,
     threads: int | None = None,
@@ -63,28 +65,26 @@ def sync(
 ) -> Revised:
     """Bring an overlay in line with facts files or documents, in place, by the method and settings that it has.
 
-    One that does not exist yet is written for `model`. With `dry_run` nothing changes. The other arguments, and the
+    One that does not exist yet is written for `model`, by `method`. With `dry_run` nothing changes. The other arguments, and the
     errors, are those of `write`.
     """
     path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc)
-
-    def read(method: str, writer: PathLike | None) -> tuple[Fact, ...]:
-        if method == NOTES:
-            return tuple(read_as_notes(facts, progress))
-        return tuple(read_facts(facts, writer=writer, model=model, threads=threads, progress=progress))
-
+    read = partial(read_for, sources=facts, model=model, threads=threads, progress=progress)
     with nullcontext() if dry_run else locked(path, progress):
         if not path.exists() and model is not None:
             if dry_run:
-                wanted = read(method := choose_method(Session(model, resources).info, None, None, None), writer)
+                method = choose_method(Session(model, resources).info, None, method, None)
+                wanted = tuple(read(method, writer=writer))
                 return Revised(path, wanted, Changes(added=wanted), () if method == NOTES else wanted)
-            new = write(
-                facts, model, path, writer=writer, threads=threads, gpu_layers=gpu_layers, rpc=rpc, progress=progress
-            )
+            devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
+            new = write(facts, model, path, method=method, writer=writer, progress=progress, **devices)
             trained = () if new.method == NOTES else new.facts
             return Revised(path, new.facts, Changes(added=new.facts), trained, new.weak, new.causes)
         old = _with_facts(path, model, progress)
-        wanted = read(method_of(old), writer := own_writer(old) if writer is None else writer)
+        if method not in (None, method_of(old)):
+            raise InputError(f"{path} was written by {method_of(old)}. To change that, write it anew with --force.")
+        writer = own_writer(old) if writer is None else writer
+        wanted = tuple(read(method_of(old), writer=writer))
         draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
         if dry_run or (wanted == old.facts and write_notes(draft).notes == old.notes):
             return Revised(path, wanted, changes, _to_train(draft))

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 from engraft.api.facts import read_facts
 from engraft.api.reword import training_wordings
 from engraft.augment.writers import NO_WRITER
 from engraft.errors import InputError
 from engraft.facts.changes import document_of, superseding
-from engraft.facts.fact import Fact
+from engraft.facts.fact import Fact, is_whole
 from engraft.files import PathLike, locked
 from engraft.formats.kinds import files_in
 from engraft.formats.passages import holds_facts, read_passages
@@ -32,7 +33,7 @@ from engraft.training.forecast import Forecast, forecast
 from engraft.training.frequency import Counts, counts_file, load_counts
 from engraft.training.validation import ValidationResult
 
-Sources = PathLike | Sequence[PathLike]
+Sources = PathLike | Sequence[PathLike] | Sequence[Fact]
 
 _LONG_RUN = 1 << 29  # facts times the model's bytes, from which a write is forecast first
 
@@ -73,7 +74,7 @@ def write(
     force: bool = False,
     progress: Progress = silent,
 ) -> Written:
-    """Write facts files, documents or folders into an overlay for `model`, which is a path or hf:owner/repo:quant.
+    """Write files, folders or `Fact`s into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
     `method` is "graft", "notes" or "edit": by default that of `onto`, or else graft where the model has a table and
     notes where it has none. With `onto`, the result also holds that overlay's facts, except those that a new one
@@ -99,14 +100,16 @@ def write(
             method = choose_method(session.info, start, method, address)
             if method == NOTES:
                 _check_untrained(writer, settings, progress)
-                new = read_as_notes(facts, progress)
-                save_notes(_draft(new, start, session, output), session, output)
+                new = read_for(NOTES, facts, progress=progress)
+                overlay = replace(write_notes(_draft(new, start, session, output)), recipe={"method": NOTES})
+                save_overlay(overlay, output)
+                remember(overlay.origin, session.info.path)
                 return Written(output, tuple(new), None)
             config = _config(session, start, method, address).changed(settings or {})
             config = replace(config, seed=config.seed if seed is None else seed, effort=effort or config.effort)
             writer = own_writer(start) if writer is None and start else writer
             # The writer goes first, so that the two models are never in memory together.
-            new = read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
+            new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
             wordings = training_wordings(_with_siblings(new, start), writer, config, session.info.path, resources)
             draft = _draft(new, start, session, output)
             choices = {
@@ -143,17 +146,39 @@ def forecast_write(
         start = _starting_point(None if onto is None else resolve_overlay(onto, progress), session)
         method = choose_method(session.info, start, method, address)
         if method == NOTES:
-            write_notes(draft := _draft(read_as_notes(facts, progress), start, session, output))
+            write_notes(draft := _draft(read_for(NOTES, facts, progress=progress), start, session, output))
             return Forecast(len(draft.untrained), own_memory(), time.perf_counter() - started, False)
         config, writer = _config(session, start, method, address), writer or (start and own_writer(start))
-        new = read_facts(facts, writer=writer, model=model, threads=threads, progress=progress)
+        new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
         if not (draft := _draft(new, start, session, output)).untrained:
             return Forecast(0, own_memory(), 0.0, False)
         config = replace(config, effort=effort or config.effort)
         return forecast(METHODS[type(config)](_without_notes(draft), session, config, Counts(), {}))
 
 
-def read_as_notes(sources: Sources, progress: Progress = silent) -> list[Fact]:
+def read_for(
+    method: str,
+    sources: Sources,
+    *,
+    writer: PathLike | None = None,
+    model: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> list[Fact]:
+    """Return the facts that a method is to write. Notes take a document as it stands, and the others need a writer."""
+    if paths := _paths(sources):
+        if method == NOTES:
+            return read_as_notes(paths, progress)
+        return read_facts(paths, writer=writer, model=model, threads=threads, progress=progress)
+    facts, ids = cast(Sequence[Fact], sources), set()
+    for fact in facts:
+        if fact.id in ids or not is_whole(fact):
+            raise InputError(f"The fact {fact.id!r} is incomplete, or shares its id. Mend it, as in a facts file.")
+        ids.add(fact.id)
+    return list(facts)
+
+
+def read_as_notes(sources: PathLike | Sequence[PathLike], progress: Progress = silent) -> list[Fact]:
     """Return the facts of facts files, and then the passages of documents in their own words. No writer is needed.
 
     A passage's source names its document from the given file or folder on, so it holds no path of this machine.
@@ -180,12 +205,6 @@ def read_as_notes(sources: Sources, progress: Progress = silent) -> list[Fact]:
         return list(passages.values())
     facts = read_facts(facts_files or sources, progress=progress)  # which also says what an empty folder lacks
     return list({fact.id: fact for fact in (*facts, *passages.values())}.values())
-
-
-def save_notes(draft: Draft, session: Session, output: Path) -> None:
-    """Save a draft with notes for its untrained facts."""
-    save_overlay(overlay := replace(write_notes(draft), recipe={"method": NOTES}), output)
-    remember(overlay.origin, session.info.path)
 
 
 def train_and_save(
@@ -230,7 +249,8 @@ def _is_none(writer: PathLike | None) -> bool:
 
 
 def _paths(sources: Sources) -> list[Path]:
-    return [Path(name) for name in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
+    names = [sources] if isinstance(sources, str | os.PathLike) else sources
+    return [Path(name) for name in names if not isinstance(name, Fact)]
 
 
 def _check_arguments(sources: Sources, seed: int | None, effort: str | None) -> None:

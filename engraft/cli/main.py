@@ -109,6 +109,7 @@ def sync(
     facts: FactsFile,
     overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
     model: FoundModel = None,
+    method: Annotated[str | None, typer.Option(help="For an overlay that does not exist yet.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and stop.")] = False,
     writer: Rewriter = None,
     threads: Threads = None,
@@ -118,7 +119,9 @@ def sync(
 ) -> None:
     """Bring an overlay in line with an edited facts file or document."""
     devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
-    revised = with_progress(engraft.sync, facts, overlay, model, dry_run=dry_run, writer=writer, **devices)
+    revised = with_progress(
+        engraft.sync, facts, overlay, model, method=method, dry_run=dry_run, writer=writer, **devices
+    )
     results.say_revised(revised, as_json, dry_run=dry_run)
 
 

@@ -5,8 +5,10 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from engraft.errors import InputError
 from engraft.model.info import SHARD, shards_of
@@ -61,6 +63,7 @@ def download(name: str, quantisation: str, before_converting: Callable[[int], No
     snapshot = _home(repository) / "snapshots" / commit
     missing = [file for file in wanted if not (snapshot / file).is_file()]
     with _explained(repository):
+        _remove_abandoned(repository)
         _require_room(repository, sum(sizes[file] for file in missing))
         for file in missing:
             hub.hf_hub_download(repository, file, revision=commit)
@@ -88,6 +91,7 @@ def download_overlay(repository: str, file: str) -> Path:
             f"{repository} has {'several overlays' if chosen else 'no overlay ' + file}".strip() + f". {cure}."
         )
     with _explained(repository):
+        _remove_abandoned(repository)
         return Path(hub.hf_hub_download(repository, chosen[0]))
 
 
@@ -137,10 +141,20 @@ def _listing(snapshot: Path) -> dict[str, int]:
     }
 
 
-def _require_room(repository: str, size: int) -> None:
-    """What an interrupted download left counts as fetched."""
+def _remove_abandoned(repository: str) -> None:
+    """The hub's client starts a file afresh in each run, and leaves the part that a killed run had fetched.
+
+    It holds a file's lock while it downloads, so a part whose lock is free belongs to nobody.
+    """
     home = _home(repository)
-    size -= sum(path.stat().st_size for path in home.glob("blobs/*.incomplete"))
+    for part in home.glob("blobs/*.incomplete"):
+        lock = home.parent / ".locks" / home.name / f"{part.name.partition('.')[0]}.lock"
+        with suppress(OSError), FileLock(lock, blocking=False):
+            part.unlink()
+
+
+def _require_room(repository: str, size: int) -> None:
+    home = _home(repository)
     free = shutil.disk_usage(next(folder for folder in (home, *home.parents) if folder.exists())).free
     if free < size:
         raise InputError(
