@@ -8,15 +8,15 @@ PACKAGE = Path(engraft.__file__).parent
 
 # A part imports from itself and from lower floors alone. Each folder of methods/ is a part of its own.
 FLOORS = [
-    {"errors"},
-    {"files", "progress"},
+    {"errors", "progress"},
+    {"files"},
     {"facts", "model", "runtime"},
     {"formats", "overlay", "routing", "web"},
     {"autodiff"},
     {"loading"},
     {"augment"},
     {"extraction", "measure", "training"},
-    {"memory", "methods.edit", "methods.gated", "methods.graft"},
+    {"memory", "methods.edit", "methods.graft"},
     {"methods"},
     {"api"},
     {"__init__"},

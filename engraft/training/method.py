@@ -68,8 +68,6 @@ class Method(ABC, Generic[Config]):
             fact.id: entries.ownership(sorted(own | entries.owned(start.owners.get(fact.id))))
             for fact, own in owned.items()
         }
-        for id in owners.keys() & start.owners.keys():
-            owners[id] = replace(owners[id], entries=start.owners[id].entries)
         probes = [probe for probe in start.probes if probe.id not in owners]
         probes += [sentence.as_probe(fact) for fact in owned for sentence in self.dataset.sentences(fact, "probe")]
         recipe = self.config.as_dict() | outcome | {"counted_tokens": self.counts.tokens}
