@@ -17,6 +17,7 @@ class Repository:
     gated: bool = False
     mirrored: bool = False  # its record names a later commit than its files, which are listed for main alone
     breaks_off: bool = False  # downloads end half way, and cannot be resumed
+    stalls: threading.Event | None = None  # downloads wait for it half way
 
     @property
     def commit(self):
@@ -57,6 +58,9 @@ class Handler(BaseHTTPRequestHandler):
             if repository.breaks_off and "Range" in self.headers:
                 return self.reply({}, 400)
             content = repository.files[rest.split("/", 2)[2]]
+            if (stall := repository.stalls) and self.command == "GET":
+                self.reply(content, 200, [("X-Repo-Commit", repository.commit)], 0.5)
+                return stall.wait(60)
             return self.reply(content, 200, [("X-Repo-Commit", repository.commit)], 0.5 if repository.breaks_off else 1)
         if action == "tree" and repository.mirrored and not rest.startswith("/main"):
             return self.reply({}, 404)

@@ -3,14 +3,21 @@
 import os
 import resource
 import shutil
+import signal
+import subprocess
+import sys
 import tracemalloc
+from contextlib import ExitStack
 
 import pytest
 
 import engraft
+from engraft.api.demo import DEMO_FILES
+from engraft.files import locked
 from engraft.overlay.format import load_overlay
 from engraft.runtime.context import Context
 from tests import commands
+from tests.overlays import save_facts
 
 
 def sparse(path, size):
@@ -57,6 +64,47 @@ def test_a_disk_that_fills_up_leaves_the_old_overlay(demo, tmp_path):
     )
     commands.assert_refused(result, f"Cannot write {path}", "Free space")
     assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, demo.written.path.read_bytes())]
+
+
+def test_eight_commands_at_once_on_one_overlay_lose_no_change(tmp_path):
+    model, path = DEMO_FILES / "model.gguf", tmp_path / "o.ovl"
+    facts = [engraft.Fact(f"f{n}", f"Person {n}", "red", "colour") for n in range(8)]
+    engraft.write(facts[:4], model, path, method="notes")
+    changes = [["overlay", "remove", path, "--subject", fact.subject] for fact in facts[:4]]
+    changes += [["write", save_facts(tmp_path / f.id, [f]), "-m", model, "--onto", path, "-o", path] for f in facts[4:]]
+    with ExitStack() as stack:
+        with locked(path):  # so that all eight start their change at the same moment
+            running = [subprocess.Popen([*commands.ENGRAFT, *change], stderr=subprocess.PIPE) for change in changes]
+            for process in map(stack.enter_context, running):
+                assert b"Waiting for another command" in process.stderr.readline()
+        assert [process.wait() for process in running] == [0] * 8
+    assert set(engraft.overlay_facts(path)) == set(facts[4:])
+    assert not list(tmp_path.glob(".*"))
+
+
+INTERRUPTED_IMPORT = """
+import runpy, signal, sys
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == sys.argv[2]:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                if name == "numpy":  # as its extension does
+                    raise ImportError(name)
+                raise
+sys.meta_path.insert(0, Interrupting())
+runpy.run_module("engraft", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy"])
+def test_ctrl_c_during_the_imports_prints_no_traceback(module):
+    result = commands.run(
+        *(sys.executable, "-c", INTERRUPTED_IMPORT, "inspect", module),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (result.returncode, result.stderr) == (130, "")
 
 
 def test_a_read_only_folder_is_refused_before_any_work(demo, tmp_path, monkeypatch):

@@ -65,8 +65,8 @@ def sync(
 ) -> Revised:
     """Bring an overlay in line with facts files or documents, in place, by the method and settings that it has.
 
-    One that does not exist yet is written for `model`, by `method`. With `dry_run` nothing changes. The other arguments, and the
-    errors, are those of `write`.
+    One that does not exist yet is written for `model`, by `method`. With `dry_run` nothing changes. The other
+    arguments, and the errors, are those of `write`.
     """
     path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc)
     read = partial(read_for, sources=facts, model=model, threads=threads, progress=progress)

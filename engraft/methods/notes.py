@@ -1,6 +1,7 @@
 """The notes method: a fact or a passage is stored as text for the model to read, and nothing is trained."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ def write_notes(draft: Draft) -> Overlay:
         noted |= rest.untrained
     ids = {fact.id for fact in whole.facts}
     unlisted = [note for note in whole.notes if note.id not in ids]
-    notes = (*unlisted, *(note_of(fact) for fact in whole.facts if fact.id in noted))
+    notes = (*unlisted, *(note_of(fact) for fact in _with_all_aliases(whole.facts) if fact.id in noted))
     return replace(rest.overlay, facts=whole.facts, probes=whole.probes, notes=notes)
 
 
@@ -42,6 +43,14 @@ def passage_fact(text: str, subject: str, source: str | None = None, aliases: Se
     """Return the fact that keeps a text in its own words. Its id comes from them, so it survives edits around it."""
     id = hashlib.sha256(f"{subject}\n{text}".encode()).hexdigest()[:10]
     return Fact(id, subject, text, statement=text, aliases=tuple(aliases), source=source)
+
+
+def _with_all_aliases(facts: Sequence[Fact]) -> list[Fact]:
+    """An alias names the subject, whichever of its facts gave it."""
+    aliases = defaultdict[str, dict[str, None]](dict)
+    for fact in facts:
+        aliases[fact.subject.casefold()].update(dict.fromkeys(fact.aliases))
+    return [replace(fact, aliases=tuple(aliases[fact.subject.casefold()])) for fact in facts]
 
 
 def _text(fact: Fact) -> str:

@@ -131,7 +131,7 @@ def test_export_never_replaces_a_model_and_a_pleo_takes_no_keys(demo, tmp_path):
         engraft.export_overlay(tmp_path / "keys.ovl", tmp_path / "o.pleo")
 
 
-def test_a_baked_split_model_answers_with_no_overlay_and_only_the_tables_file_is_new(demo, tmp_path):
+def test_a_baked_split_model_answers_with_no_overlay_and_only_two_files_are_new(demo, tmp_path):
     rewrite(demo.model, tmp_path / "m.gguf", split_max_tensors=40)
     shards = sorted(tmp_path.iterdir())
     before = [shard.read_bytes() for shard in shards]
@@ -145,12 +145,26 @@ def test_a_baked_split_model_answers_with_no_overlay_and_only_the_tables_file_is
     assert baked["baked_exact"] > 0.9
     assert [shard.read_bytes() for shard in shards] == before
     linked = [copy.samefile(shard) for copy, shard in zip(copies, shards, strict=True)]
-    assert linked == [TABLE.encode() not in data for data in before]
-    assert linked.count(False) == 1 < len(linked)
+    assert linked == [False, *(TABLE.encode() not in data for data in before[1:])]
+    assert any(linked)
 
     shards[1].unlink()
     with pytest.raises(engraft.InputError, match=f"lacks {shards[1].name}"):
         engraft.inspect(shards[0])
+
+
+def test_a_baked_model_refuses_its_overlay_and_that_overlays_descendants_but_takes_another(demo, tmp_path):
+    first, second = tmp_path / "first.ovl", tmp_path / "second.ovl"
+    make_overlay(demo.model, first, rows=[3, 8])
+    make_overlay(demo.model, second, rows=[9], seed=1)
+    once = engraft.bake(first, tmp_path / "once.gguf").path
+    twice = engraft.bake(second, tmp_path / "twice.gguf", once).path
+    merged = engraft.merge_overlays([second, first], tmp_path / "merged.ovl").path
+    for overlay, model in ((first, once), (merged, once), (first, twice), (second, twice)):
+        with pytest.raises(engraft.InputError, match="twice"):
+            engraft.bake(overlay, tmp_path / "again.gguf", model)
+    changed = (stored_table(twice).data != stored_table(demo.model).data).any(axis=1)
+    assert np.flatnonzero(changed).tolist() == [3, 8, 9]
 
 
 def test_an_fp8_table_is_baked_under_its_scale(small, tmp_path):

@@ -148,6 +148,37 @@ def test_a_stripped_overlay_holds_no_text_answers_the_same_and_cannot_be_synced(
         engraft.sync(demo.model.with_name("facts.jsonl"), path)
 
 
+def test_sync_and_onto_keep_the_settings_that_an_overlay_was_written_with(demo, tmp_path, monkeypatch):
+    path, chosen = tmp_path / "o.ovl", {"max_epochs": 1, "rate": 0.125}
+    engraft.write(ORLA[:1], demo.model, path, settings=chosen, seed=7, effort="normal", writer="none")
+    monkeypatch.setenv("ENGRAFT_WRITER", str(tmp_path / "absent.gguf"))  # which a change must not go looking for
+    engraft.sync(ORLA, path)
+    engraft.write([replace(MILO, id="m")], demo.model, path, onto=path)
+    assert engraft.inspect(path)["recipe"].items() >= (chosen | {"seed": 7, "effort": "normal"}).items()
+
+
+def test_a_change_that_trains_nothing_still_checks_the_model(keyed, small, tmp_path):
+    path = shutil.copy(keyed[0], tmp_path / "o.ovl")
+    with pytest.raises(engraft.InputError, match="another model"):
+        engraft.sync(save_facts(tmp_path / "f.jsonl", ORLA[:1]), path, small("qwen4exp")[1])
+    assert path.read_bytes() == keyed[0].read_bytes()
+
+
+def test_notes_and_rows_share_an_overlay_and_each_keeps_its_own_facts(demo, tmp_path):
+    noted = engraft.write([MILO], demo.model, tmp_path / "notes.ovl", method="notes").path
+    path = engraft.merge_overlays([noted, demo.written.path], tmp_path / "o.ovl").path
+    difference = engraft.diff_overlays(demo.written.path, path)
+    assert (difference.changes.added, difference.entries_added, difference.entries_changed) == ((MILO,), 1, 0)
+    engraft.write(ORLA[1:], demo.model, path, onto=path, settings={"max_epochs": 1})
+    both = load_overlay(path)
+    assert ([note.id for note in both.notes], both.facts[0], "b" in both.owners) == (["a"], MILO, True)
+
+    engraft.write([replace(ORLA[1], answer="oboe")], demo.model, path, onto=path, method="notes")
+    after = load_overlay(path)
+    assert set(after.rows).isdisjoint(both.owners["b"].rows)
+    assert sorted([*after.owners, *(note.id for note in after.notes)]) == sorted(fact.id for fact in both.facts)
+
+
 def test_what_cannot_be_done_is_refused_with_its_cause(demo, copy, keyed, small, tmp_path):
     make_overlay(small("qwen4exp")[1], tmp_path / "foreign.ovl", rows=[3])
     cases = {

@@ -51,8 +51,7 @@ def test_facts_of_every_shape_are_written_and_come_back(folder, address):
     )
 
 
-def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(folder, small):
-    shutil.copy(small("granitemoe")[1], folder / "x.gguf")
+def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(folder):
     (folder / "facts.jsonl").write_text(json.dumps(FACTS[0]))
 
     def write(*flags):

@@ -1,6 +1,9 @@
 """Models and overlays, to and from a stand-in for the hub."""
 
 import json
+import subprocess
+import threading
+import time
 
 import pytest
 
@@ -76,6 +79,21 @@ def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_lea
     tiny.breaks_off = False
     assert get().returncode == 0
     assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+
+
+def test_the_part_that_a_killed_download_left_is_removed_by_the_next(demo, hub, repositories, tmp_path):
+    tiny, command = repositories["owner/tiny"], ["model", "get", "owner/tiny", "-o", tmp_path / "m.gguf"]
+    tiny.stalls = stall = threading.Event()
+    with subprocess.Popen([*ENGRAFT, *command], env=hub) as process:
+        while not list(tmp_path.glob("hub/**/*.incomplete")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.kill()
+    tiny.stalls = None
+    stall.set()
+    assert engraft(*command, env=hub).returncode == 0
+    assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
+    assert not list(tmp_path.glob("hub/**/*.incomplete"))
 
 
 def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, hub, repositories):

@@ -63,12 +63,15 @@ def test_an_overlay_holds_no_absolute_path(demo):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_file_of_each_format_version_opens_whole_and_gives_the_same_logits(miniature, version):
-    path, kept = KEPT / f"v{version}.ovl", np.load(KEPT / f"v{version}.npz")
+    path, kept = KEPT / f"v{version}.ovl", np.load(KEPT / "logits.npz")
     overlay = load_overlay(path)
     assert overlay.facts == (Fact("home", "Orla Venn", "Tromsø", "home town", aliases=("our CFO",)),)
     assert overlay.probes == (Probe("Where did Orla Venn grow up?", ("Tromsø",), True, "home"),)
     assert overlay.owners == {"home": Ownership((0, 1), overlay.rows)}
     assert (len(overlay.keys), len(overlay.rows), overlay.recipe) == (2, 4, {"method": "random"})
+    assert overlay.notes == (Note("Orla Venn (our CFO), home town: Tromsø", ("Orla Venn", "our CFO"), "", "home"),) * (
+        version > 2
+    )
     with Context(miniature, exact=True) as context:
         base = feed(context, kept["tokens"].tolist())[-1]
         context.set_overlays([path])
