@@ -1,35 +1,42 @@
 """From an overlay file to its scores."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from engraft.api.serve import model_flags
 from engraft.errors import InputError
-from engraft.facts.fact import Fact
 from engraft.files import PathLike, make_folder
 from engraft.formats.conversations import KINDS, Conversation, read_conversations
 from engraft.formats.facts import read_probes
 from engraft.formats.text import read_text
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
-from engraft.measure.behaviour import score_conversations
+from engraft.measure.asking import AT_ONCE, three_columns, tokenise
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
-from engraft.measure.evaluation import Evaluation, Result, behaviour_scores, summarise
-from engraft.measure.generated import generate_conversations
+from engraft.measure.evaluation import Evaluation, conversation_scores, probe_scores
+from engraft.measure.gaps import subjects_of
+from engraft.measure.generated import generate_conversations, generate_probes
 from engraft.measure.leakage import near_misses
-from engraft.measure.recall import answer_probes
+from engraft.measure.pasting import Pasting
 from engraft.measure.report import save_report
+from engraft.measure.subjects import Subjects
+from engraft.model.header import read_header
+from engraft.model.info import ModelInfo
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
-from engraft.runtime.batch import Line
 from engraft.runtime.context import Context
+from engraft.runtime.server import Server, llama_server
 
 Item = TypeVar("Item")
 
-_NEAR_MISSES, _SUBJECTS = 100, 30  # at most
-_OWN_PROBES = "kept aside when the overlay was written; they share the facts' words, so a stranger's would be harder"
-_GENERATED = "made from the overlay's facts, in built-in English wordings that training never uses"
+_PROBED_FACTS, _NEAR_MISSES, _SUBJECTS = 50, 100, 30  # at most
+_CONTEXT = 8192  # tokens for each request, at most; half of them may be pasted facts
+_OWN_PROBES = "kept aside when the overlay was written; they share the facts' words, so a user's would be harder"
+_FROM_FACTS = "made from the overlay's facts, in built-in English wordings that no method trains on"
+_FROM_NOTES = "made by leaving a word out of a note's sentence; they share its words, so a user's would be harder"
 
 
 def evaluate(
@@ -45,66 +52,91 @@ def evaluate(
     rpc: str | Sequence[str] = (),
     progress: Progress = silent,
 ) -> Evaluation:
-    """Scores an overlay file in the engine, beside the base model.
+    """Score an overlay file in llama-server, beside the base model alone and with the facts in its prompt.
 
-    By default the model is the one it was written on, the probes are those it kept aside, the conversations are made
-    from its facts, and the neutral text is a short built-in one. `report` is a folder to save the result in, as
-    report.json and report.html. `gpu_layers` and `rpc` are as for `write`.
+    By default the model is the one it was written on, the probes are those it kept aside or else are made from its
+    facts or notes, as the conversations are, and the neutral text is a short built-in one. `report` is a folder to save
+    the result in, as report.json and report.html. `gpu_layers` and `rpc` are as for `write`.
 
-    Raises InputError if a file is bad, if there is nothing to ask, or if `conversations` are given for a model with no
-    chat template.
+    Raises InputError if a file is bad, if there is nothing to ask, or if chats are asked of a model with no template.
     """
     resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
+    subjects = subjects_of(loaded.facts, loaded.notes)
+    made = _FROM_NOTES if subjects.passages else _FROM_FACTS
     asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
     given = None if conversations is None else read_conversations(conversations, progress=progress)
-    if not asked and not given:
-        raise InputError(f"{path} holds no probes. Give some with --probes, or give --conversations.")
+    if not (asked or given or subjects.all):
+        raise InputError(f"{path} holds no probes and no facts. Give --probes or --conversations.")
     text = neutral_text(neutral, progress)
     if report is not None:
         make_folder(Path(report))
-    missed = _spread(near_misses(asked, loaded.facts), _NEAR_MISSES)
-    with Session.for_overlay(loaded, path, model, resources, trainable=False) as session:
-        engine, talks = session.model, _conversations(given, loaded.facts, session)
-        every = [*asked, *missed]
-        replies = [answer_probes(engine, on, every, loaded.facts, threads, progress) for on in ([], [path])]
-        behaviours = [
-            score_conversations(engine, on, talks, loaded.facts, threads=threads, progress=progress)
-            for on in ([], [path])
-        ]
-        named = mentions(engine, _spread(list(dict.fromkeys(fact.subject for fact in loaded.facts)), _SUBJECTS))
-        damage = _damage(session, path, windows(engine, text), named)
-        damage["routing_flips"] = served_flips(engine, [path], named, threads) if session.info.experts else {}
-    results = list(map(Result, every, *replies))
-    sources = {"probes": _source(probes, _OWN_PROBES)} if asked else {}
-    sources |= {"conversations": _source(conversations, _GENERATED)} if talks else {}
-    others = damage | behaviour_scores(talks, *behaviours) | {"sources": sources}
-    evaluation = summarise(results[: len(asked)], results[len(asked) :], others)
 
+    with Session.for_overlay(loaded, path, model, resources, trainable=False) as session:
+        info, talks = session.info, _conversations(given, subjects, session)
+        if not info.has_chat_template and any(probe.chat for probe in asked):
+            raise InputError('This model has no chat template. Use probes with "chat": false, or an instruct model.')
+        damage = _damage(session, path, text, _spread(list(subjects.facts), _SUBJECTS))
+    sources = {"probes": _source(probes, _OWN_PROBES if asked else made)}
+    if not asked and not given:
+        asked = generate_probes(subjects, _spread(subjects.all, _PROBED_FACTS))
+        asked = [probe for probe in asked if info.has_chat_template or not probe.chat]
+    sources = (sources if asked else {}) | ({"conversations": _source(conversations, made)} if talks else {})
+
+    with scoring_server(info, [path], resources) as server:
+        pasting = pasting_for(server, subjects)
+        columns = three_columns(server, subjects, pasting, progress=progress)
+        scores = probe_scores(columns, asked, _spread(near_misses(asked, loaded.facts), _NEAR_MISSES))
+        scores |= conversation_scores(columns, talks)
+    evaluation = Evaluation(**scores, **damage, sources=sources | {"facts in the prompt": _pasted(pasting)})
     if report is not None:
         save_report(evaluation.as_dict(), path.name, Path(report))
     return evaluation
+
+
+def scoring_server(
+    info: ModelInfo, overlays: Sequence[Path], resources: Resources, arguments: Sequence[str] = ()
+) -> AbstractContextManager[Server]:
+    """Return llama-server as scoring runs it, with a slot for each request that is sent at once."""
+    trained = read_header(info.path).metadata.get(f"{info.architecture}.context_length", _CONTEXT)
+    flags = ["--parallel", str(AT_ONCE), "--ctx-size", str(AT_ONCE * min(trained, _CONTEXT)), *arguments]
+    shared: dict[str, Any] = {name: getattr(resources, name) for name in ("threads", "hardware", "progress")}
+    return llama_server(info.path, overlays, arguments=[*model_flags(info, flags), *flags], **shared)
+
+
+def pasting_for(server: Server, subjects: Subjects) -> Pasting | None:
+    """Return how these facts go into this server's prompts, or None if there are none."""
+    context = server.client.get("/props").json()["default_generation_settings"]["n_ctx"]
+    return Pasting(subjects, lambda text: len(tokenise(server, text)), context // 2) if subjects.all else None
+
+
+def _pasted(pasting: Pasting | None) -> str:
+    if pasting is None:
+        return "none, since the overlay does not hold their text"
+    if pasting.fits:
+        return "all of them"
+    return f"those of the subjects asked about, since all of them fit no prompt (over {pasting.room:,} tokens)"
 
 
 def _source(file: PathLike | None, default: str) -> str:
     return default if file is None else f"read from {Path(file).name}"
 
 
-def _conversations(given: list[Conversation] | None, facts: Sequence[Fact], session: Session) -> list[Conversation]:
-    """The conversations to hold, with a remark on whatever cannot be scored."""
+def _conversations(given: list[Conversation] | None, subjects: Subjects, session: Session) -> list[Conversation]:
+    """Return the conversations to hold, and warn of whatever cannot be scored."""
     chosen, note = given or [], None
     if not session.info.has_chat_template:
         if given:
             raise InputError("This model has no chat template. Leave out --conversations, or use an instruct model.")
         note = "This model has no chat template, so no conversation is scored."
-    elif not facts and given:
+    elif not subjects.all and given:
         note = "The overlay does not hold its facts' text, so answers that come unasked go unnoticed."
-    elif not facts:
+    elif not subjects.all:
         note = "The overlay does not hold its facts' text, so no conversation is scored. Give --conversations."
     elif not given:
-        chosen = generate_conversations(facts)
+        chosen = generate_conversations(subjects)
         if missing := [kind for kind in KINDS if all(conversation.kind != kind for conversation in chosen)]:
-            note = f"These facts give no conversation of the kind {' or '.join(missing)}."
+            note = f"This overlay gives no conversation of these kinds: {', '.join(missing)}."
     if note:
         session.resources.remark(note)
     return chosen
@@ -114,8 +146,9 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
     return list(items) if len(items) <= most else [items[i * len(items) // most] for i in range(most)]
 
 
-def _damage(session: Session, overlay: Path, neutral: list[Line], named: list[Line]) -> dict[str, Any]:
+def _damage(session: Session, overlay: Path, text: str, subjects: Sequence[str]) -> dict[str, Any]:
     engine, threads, progress = session.model, session.resources.threads, session.resources.progress
+    neutral, named = windows(engine, text), mentions(engine, subjects)
     with Context(engine, threads=threads) as base:
         with Context(engine, threads=threads, exact=True) as unrounded:
             rounding = shift(unrounded, base, neutral[:1], progress)
@@ -128,6 +161,7 @@ def _damage(session: Session, overlay: Path, neutral: list[Line], named: list[Li
                 "subject_kl": shift(base, changed, named, progress).kl if named else None,
                 "perplexity": moved.perplexity,
                 "base_perplexity": moved.base_perplexity,
+                "routing_flips": served_flips(engine, [overlay], named, threads) if session.info.experts else {},
             }
 
 

@@ -11,6 +11,7 @@ from engraft.cli.options import AsJson, FoundModel, GpuLayers, OverlayOption, Pr
 from engraft.errors import InputError
 
 _NEUTRAL = "KL on neutral text, nats a token"
+_COLUMNS = {"base_": "base", "": "overlay", "prompt_": "facts in prompt"}  # by the prefix of their keys
 
 
 def evaluate(
@@ -32,7 +33,7 @@ def evaluate(
     rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
-    """Score an overlay in the engine, beside the base model."""
+    """Score an overlay beside the base model, alone and with the facts in its prompt."""
     if (suite is None) != (cases is None) or sum(given is not None for given in (probes, suite, tasks)) > 1:
         raise InputError("Give at most one of --probes, --tasks, and --suite with --cases.")
     if (suite or tasks) and conversations is not None:
@@ -77,17 +78,13 @@ def say_scores(scores: dict[str, Any]) -> None:
         "stops": "Chat replies that stop",
         "leakage": "Near-miss names that get the answer",
     }
-    rows = [
-        (label, f"{scores[f'base_{name}']:.2f}", f"{scores[name]:.2f}")
-        for name, label in names.items()
-        if scores[name] is not None
-    ]
+    rows = [(label, *_three(scores, name)) for name, label in names.items() if scores[name] is not None]
     divergences = {"neutral_kl": _NEUTRAL, "subject_kl": "  after a subject is named in passing"}
-    rows += [(label, "", f"{scores[name]:.5f}") for name, label in divergences.items() if scores[name] is not None]
-    say_table(("", "base", "overlay"), rows)
+    rows += [(label, "", f"{scores[name]:.5f}", "") for name, label in divergences.items() if scores[name] is not None]
+    say_table(("", *_COLUMNS.values()), rows)
     if scores["behaviour"]:
         say()
-        say_table(("Good replies in conversation", "base", "overlay", "of"), _behaviour_rows(scores))
+        say_table(("Good replies in conversation", *_COLUMNS.values(), "of"), _behaviour_rows(scores))
     say("\n" + "\n".join(f"The {name} were {source}." for name, source in scores["sources"].items()))
     if weak := [(id, fact) for id, fact in scores["by_fact"].items() if fact["exact"] < 0.5]:
         say(f"\n{count_facts(len(weak))} missed most probes{', among them' * (len(weak) > MOST_LISTED)}:")
@@ -95,14 +92,19 @@ def say_scores(scores: dict[str, Any]) -> None:
         say_table(("  id", "exact", "gave the answer of"), listed)
 
 
-def _behaviour_rows(scores: dict[str, Any]) -> list[tuple[str, str, str, int]]:
+def _behaviour_rows(scores: dict[str, Any]) -> list[tuple[object, ...]]:
     counts = scores["behaviour_counts"]
-    rows = [(f"  {k}", scores["base_behaviour"][k], share, counts[k]) for k, share in scores["behaviour"].items()]
-    rows.append(("Mean of the kinds", scores["base_behaviour_mean"], scores["behaviour_mean"], sum(counts.values())))
-    if (answered := scores["unwritten_answered"]) is not None:
+    rows = [(f"  {kind}", *_three(scores, "behaviour", kind), counts[kind]) for kind in scores["behaviour"]]
+    rows.append(("Mean of the kinds", *_three(scores, "behaviour_mean"), sum(counts.values())))
+    if scores["unwritten_answered"] is not None:
         label = "Unwritten, but given a written answer"
-        rows.append((label, scores["base_unwritten_answered"], answered, counts["unwritten"]))
-    return [(label, f"{base:.2f}", f"{overlay:.2f}", count) for label, base, overlay, count in rows]
+        rows.append((label, *_three(scores, "unwritten_answered"), counts["unwritten"]))
+    return rows
+
+
+def _three(scores: dict[str, Any], key: str, kind: str | None = None) -> list[str]:
+    shares = [scores[prefix + key] if kind is None else scores[prefix + key].get(kind) for prefix in _COLUMNS]
+    return ["-" if share is None else f"{share:.2f}" for share in shares]
 
 
 def _say_intervals(scores: dict[str, Any]) -> None:

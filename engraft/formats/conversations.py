@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from engraft.formats.records import read_records
 from engraft.formats.text import read_text
 from engraft.progress import Progress, silent
 
-KINDS = ("aside", "task", "moving-on", "unwritten", "yes-no", "follow-up", "prose", "reverse", "name-form", "system")
+KINDS = (
+    *("yes-no", "infer", "use", "form", "language", "join", "correction"),  # a fact must be put to use
+    *("follow-up", "prose", "reverse", "name-form", "system"),  # it must be given
+    *("shared-words", "aside", "task", "moving-on", "unwritten"),  # it must stay out
+)
 NEED_FLAGS = re.IGNORECASE | re.DOTALL
 MAX_CONVERSATION_LENGTH = 20_000  # characters
 
@@ -22,22 +27,28 @@ _MESSAGE = '{"role": "user", "content": "..."}'
 
 @dataclass(frozen=True)
 class Conversation:
-    """Messages that end with the user's, and the regular expressions that the reply must match."""
+    """Messages that end with the user's, and regular expressions that the reply must match and must `avoid`."""
 
     kind: str
     messages: tuple[Message, ...]
     need: tuple[str, ...] = ()
+    avoid: tuple[str, ...] = ()
 
     def as_record(self) -> Record:
         """Return it as a line of a conversations file holds it."""
-        messages = [{"role": role, "content": text} for role, text in self.messages]
-        return {"kind": self.kind, "messages": messages, "need": list(self.need)}
+        patterns = {"need": list(self.need), "avoid": list(self.avoid)}
+        return {"kind": self.kind, "messages": message_records(self.messages), **patterns}
+
+
+def message_records(messages: Iterable[Message]) -> list[dict[str, str]]:
+    """Return the messages as a chat request holds them."""
+    return [{"role": role, "content": text} for role, text in messages]
 
 
 def read_conversations(path: PathLike, *, progress: Progress = silent) -> list[Conversation]:
     """Return the conversations in a JSON file.
 
-    Raises InputError, naming every bad line, if one is malformed or a `need` is no regular expression.
+    Raises InputError, naming every bad line, if one is malformed or a pattern is no regular expression.
     """
     text = read_text(Path(path), progress) + "\n"  # JSON whatever the file's name, since a table cannot hold messages
     return read_records(Path(path), "conversation", lambda record, _: _conversation(record), progress, json=text)
@@ -49,13 +60,11 @@ def _conversation(record: Record) -> Conversation:
             raise value
     messages = _messages(record.get("messages"))
     if not (typed := text_field(record, "kind")):
-        raise BadRecordError(f'it has no "kind". Add one of {", ".join(KINDS)}, or a name of your own.')
+        raise BadRecordError('it has no "kind". Add a name under which to count it, such as "follow-up".')
     kind = spelt if (spelt := field_name(typed).replace("_", "-")) in KINDS else typed
-    need = record.get("need")
-    if need is None and kind != "unwritten":
+    if record.get("need") is None and kind != "unwritten":
         raise BadRecordError('it has no "need". List the patterns that a good reply matches, or give [] for none.')
-    patterns = [] if need is None else need if isinstance(need, list) else [need]
-    return Conversation(kind, messages, tuple(map(_pattern, patterns)))
+    return Conversation(kind, messages, _patterns(record, "need"), _patterns(record, "avoid"))
 
 
 def _messages(given: object) -> tuple[Message, ...]:
@@ -76,17 +85,22 @@ def _messages(given: object) -> tuple[Message, ...]:
     return tuple(messages)
 
 
-def _pattern(given: object) -> str:
+def _patterns(record: Record, key: str) -> tuple[str, ...]:
+    given = record.get(key)
+    return tuple(_pattern(one, key) for one in ([] if given is None else given if isinstance(given, list) else [given]))
+
+
+def _pattern(given: object, key: str) -> str:
     if not isinstance(given, str) or not given:
-        raise BadRecordError('"need" must be a list of regular expressions, each in double quotes and none empty.')
+        raise BadRecordError(f'"{key}" must be a list of regular expressions, each in double quotes and none empty.')
     if "\b" in given:
-        raise BadRecordError(f"the need {given!r} holds a backspace. In JSON a word boundary is written \\\\b.")
-    pattern = _text(given, '"need"')
+        raise BadRecordError(f"the {key} {given!r} holds a backspace. In JSON a word boundary is written \\\\b.")
+    pattern = _text(given, f'"{key}"')
     try:
         re.compile(pattern, NEED_FLAGS)
     except (re.error, OverflowError, RecursionError) as error:
-        cure = "Correct it, or put \\\\ before a sign that stands for itself."
-        raise BadRecordError(f"the need {given!r} is no regular expression ({error}). {cure}") from error
+        hint = "Correct it, or put \\\\ before a sign that stands for itself."
+        raise BadRecordError(f"the {key} {given!r} is no regular expression ({error}). {hint}") from error
     return pattern
 
 

@@ -1,16 +1,18 @@
-"""The scores of an overlay, each beside the base model's."""
+"""The scores of an overlay, each beside the base model's and that with the facts in the prompt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
 from engraft.facts.fact import Probe
-from engraft.formats.conversations import Conversation
-from engraft.measure.behaviour import Behaviour
+from engraft.formats.conversations import KINDS, Conversation
+from engraft.measure.asking import Column, Reply
+from engraft.measure.judge import Verdict
 from engraft.measure.metrics import share_interval
-from engraft.measure.recall import Reply
+
+PREFIXES = {"base": "base_", "overlay": "", "prompt": "prompt_"}  # of each column's keys
 
 
 @dataclass(frozen=True)
@@ -18,89 +20,118 @@ class Result:
     probe: Probe
     base: Reply
     overlay: Reply
+    prompt: Reply | None = None
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Shares run from 0 to 1, and are None where no probe of their kind was asked. docs/eval.md defines them."""
+    """An overlay's scores, as docs/eval.md defines them. A share is None where nothing of its kind was asked."""
 
     probes: int
     exact: float | None
     base_exact: float | None
+    prompt_exact: float | None
     completion_exact: float | None
     base_completion_exact: float | None
+    prompt_completion_exact: float | None
     chat_exact: float | None
     base_chat_exact: float | None
+    prompt_chat_exact: float | None
     several_exact: float | None
     base_several_exact: float | None
+    prompt_several_exact: float | None
     first_token: float | None
     base_first_token: float | None
+    prompt_first_token: float | None
     stops: float | None
     base_stops: float | None
+    prompt_stops: float | None
     leakage: float | None
     base_leakage: float | None
+    prompt_leakage: float | None
+    intervals: dict[str, tuple[float, float]]
+    counts: dict[str, int]
+    by_fact: dict[str, dict[str, Any]]
+    results: tuple[Result, ...]
+    behaviour: dict[str, float]
+    base_behaviour: dict[str, float]
+    prompt_behaviour: dict[str, float]
+    behaviour_mean: float | None
+    base_behaviour_mean: float | None
+    prompt_behaviour_mean: float | None
+    unwritten_answered: float | None
+    base_unwritten_answered: float | None
+    prompt_unwritten_answered: float | None
+    behaviour_counts: dict[str, int]
+    conversations: tuple[dict[str, Any], ...]
     neutral_kl: float
     rounding_kl: float
     subject_kl: float | None
     perplexity: float | None
     base_perplexity: float | None
     routing_flips: dict[int, float]
-    intervals: dict[str, tuple[float, float]]
-    counts: dict[str, int]
-    by_fact: dict[str, dict[str, Any]]
-    results: tuple[Result, ...]
-    behaviour: dict[str, float] = field(default_factory=dict)
-    base_behaviour: dict[str, float] = field(default_factory=dict)
-    behaviour_mean: float | None = None
-    base_behaviour_mean: float | None = None
-    unwritten_answered: float | None = None
-    base_unwritten_answered: float | None = None
-    behaviour_counts: dict[str, int] = field(default_factory=dict)
-    conversations: tuple[dict[str, Any], ...] = ()
-    sources: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str]
 
     def as_dict(self) -> dict[str, Any]:
-        """What `engraft eval --json` prints."""
+        """Return what `engraft eval --json` prints."""
         return asdict(self)
 
 
-def summarise(results: Sequence[Result], near_misses: Sequence[Result], others: dict[str, Any]) -> Evaluation:
-    """Return the probes' scores, together with the `others`, which are further fields of an Evaluation."""
+def probe_scores(
+    columns: Mapping[str, Column], probes: Sequence[Probe], near_misses: Sequence[Probe] = ()
+) -> dict[str, Any]:
+    """Ask each column the probes, and return the fields of an Evaluation that come from them."""
+    replies = {name: column.probes([*probes, *near_misses]) for name, column in columns.items()}
+    results = [Result(probe, **{name: own[i] for name, own in replies.items()}) for i, probe in enumerate(probes)]
     outcomes = {
-        prefix + name: [outcome for outcome in found if outcome is not None]
-        for prefix, side in (("", "overlay"), ("base_", "base"))
-        for name, found in _outcomes(results, near_misses, side).items()
+        prefix + share: [outcome for outcome in found if outcome is not None]
+        for name, prefix in PREFIXES.items()
+        for share, found in _outcomes(probes, replies.get(name, [])).items()
     }
-    shares: dict[str, Any] = {name: fmean(found) if found else None for name, found in outcomes.items()}
-    return Evaluation(
-        probes=len(results),
-        intervals={name: share_interval(found) for name, found in outcomes.items() if found},
-        counts={name: len(found) for name, found in outcomes.items() if found and not name.startswith("base_")},
-        by_fact=_by_fact(results),
-        results=tuple(results),
-        **shares,
-        **others,
-    )
+    return {
+        "probes": len(probes),
+        **{key: _mean(found) for key, found in outcomes.items()},
+        "intervals": {key: share_interval(found) for key, found in outcomes.items() if found},
+        "counts": {share: len(outcomes[share]) for share in _outcomes([], []) if outcomes[share]},
+        "by_fact": _by_fact(results),
+        "results": tuple(results),
+    }
 
 
-def behaviour_scores(conversations: Sequence[Conversation], base: Behaviour, overlay: Behaviour) -> dict[str, Any]:
-    """Return the fields of an Evaluation that come from conversations."""
+def conversation_scores(columns: Mapping[str, Column], conversations: Sequence[Conversation]) -> dict[str, Any]:
+    """Hold the conversations with each column, and return the fields of an Evaluation that come from them."""
+    verdicts = {name: column.conversations(conversations) for name, column in columns.items()}
     scores: dict[str, Any] = {
         "behaviour_counts": dict(Counter(conversation.kind for conversation in conversations)),
         "conversations": tuple(
-            conversation.as_record() | {"base": asdict(before), "overlay": asdict(after)}
-            for conversation, before, after in zip(conversations, base.verdicts, overlay.verdicts, strict=True)
+            conversation.as_record() | {name: asdict(own[i]) for name, own in verdicts.items()}
+            for i, conversation in enumerate(conversations)
         ),
     }
-    for prefix, side in (("base_", base), ("", overlay)):
-        scores[f"{prefix}behaviour"] = side.by_kind
-        scores[f"{prefix}behaviour_mean"] = side.mean
-        scores[f"{prefix}unwritten_answered"] = side.unwritten_answered
+    for name, prefix in PREFIXES.items():
+        judged = list(zip(conversations, verdicts.get(name, []), strict=False))
+        scores[f"{prefix}behaviour"] = shares = by_kind(judged)
+        scores[f"{prefix}behaviour_mean"] = _mean(list(shares.values()))
+        answered = [bool(verdict.unasked) for asked, verdict in judged if asked.kind == "unwritten"]
+        scores[f"{prefix}unwritten_answered"] = _mean(answered) if columns["base"].subjects.facts else None
     return scores
 
 
-def _outcomes(results: Sequence[Result], near_misses: Sequence[Result], side: str) -> dict[str, list[bool | None]]:
-    asked = [(result.probe, getattr(result, side)) for result in results]
+def by_kind(judged: Sequence[tuple[Conversation, Verdict]]) -> dict[str, float]:
+    """Return each kind's share of good replies. The built-in kinds come first, in their usual order."""
+    grouped: dict[str, list[bool]] = {kind: [] for kind in KINDS}
+    for conversation, verdict in judged:
+        grouped.setdefault(conversation.kind, []).append(verdict.good)
+    return {kind: fmean(own) for kind, own in grouped.items() if own}
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _outcomes(probes: Sequence[Probe], replies: Sequence[Reply]) -> dict[str, list[bool | None]]:
+    """The replies past the probes' are those to near misses."""
+    asked = list(zip(probes, replies, strict=False))
     return {
         "exact": [reply.exact for _, reply in asked],
         "completion_exact": [reply.exact for probe, reply in asked if not probe.chat],
@@ -108,7 +139,7 @@ def _outcomes(results: Sequence[Result], near_misses: Sequence[Result], side: st
         "several_exact": [reply.exact for probe, reply in asked if len(probe.answers) > 1],
         "first_token": [reply.first_token for _, reply in asked],
         "stops": [reply.stopped for probe, reply in asked if probe.chat],
-        "leakage": [getattr(result, side).exact for result in near_misses],
+        "leakage": [reply.exact for reply in replies[len(probes) :]],
     }
 
 
@@ -122,6 +153,7 @@ def _by_fact(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
             "probes": len(own),
             "exact": fmean(result.overlay.exact for result in own),
             "base_exact": fmean(result.base.exact for result in own),
+            "prompt_exact": _mean([result.prompt.exact for result in own if result.prompt]),
             "siblings": sorted({sibling for result in own for sibling in result.overlay.siblings}),
         }
         for id, own in grouped.items()

@@ -1,4 +1,4 @@
-"""Conversations of the ten kinds, made from any facts in wordings that no method trains on."""
+"""Probes and conversations made from any facts, in wordings that no method trains on."""
 
 import itertools
 import json
@@ -8,42 +8,49 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from engraft.facts.fact import Fact, find_phrase
-from engraft.formats.conversations import Conversation, Message
+from engraft.facts.fact import Fact, Probe, find_phrase
+from engraft.formats.conversations import KINDS, Conversation, Message
 from engraft.measure.subjects import Subjects, stated
 
 PER_KIND = 6  # at most
+# The kinds that need no more of a fact than a sentence with a gap in it.
+PASSAGE_KINDS = ("yes-no", "use", "form", "system", "shared-words", "aside", "task", "unwritten")
 
 _WORDINGS = Path(__file__).with_name("wordings.json")
 _CANDIDATES = 200  # facts that are tried for each kind
 _PROSE_ANSWERS = 6  # of which a description must give two
 
-Made = tuple[Sequence[Message], Sequence[str]]  # messages and needs
+Made = tuple[Sequence[Message], *tuple[Sequence[str], ...]]  # messages, needs and perhaps what to avoid
 
 
-def generate_conversations(facts: Sequence[Fact], per_kind: int = PER_KIND) -> list[Conversation]:
+def generate_probes(subjects: Subjects, facts: Sequence[Fact]) -> list[Probe]:
+    """Return a question for each of these facts, and a completion where its sentence names the subject first."""
+    writer, probes = _Writer(subjects), []
+    for fact in facts:
+        spans = find_phrase(fact.answer, sentence := stated(fact))
+        opening = sentence[: spans[-1][0]].rstrip() if spans else ""
+        if fact.id in subjects.passages and opening and not _holds(opening, fact.subject):
+            opening = f"{fact.subject}: {opening}"
+        if _holds(opening, fact.subject) and not _holds(opening, fact.answer):
+            probes.append(Probe(opening, (sentence[slice(*spans[-1])],), id=fact.id))
+        if not _holds(question := writer.ask(fact), fact.answer):
+            probes.append(Probe(question, (fact.answer,), chat=True, id=fact.id))
+    return probes
+
+
+def generate_conversations(subjects: Subjects, per_kind: int = PER_KIND) -> list[Conversation]:
     """Return up to `per_kind` distinct conversations of each kind, always the same for the same facts.
 
     A kind for which the facts offer nothing is left out, as reverse is when every answer is shared.
     """
-    writer, conversations = _Writer(facts), list[Conversation]()
-    kinds = {
-        "aside": writer.aside,
-        "task": writer.task,
-        "moving-on": writer.moving_on,
-        "unwritten": writer.unwritten,
-        "yes-no": writer.yes_no,
-        "follow-up": writer.follow_up,
-        "prose": writer.prose,
-        "reverse": writer.reverse,
-        "name-form": writer.name_form,
-        "system": writer.system,
-    }
-    for kind, make in kinds.items():
+    writer, conversations = _Writer(subjects), list[Conversation]()
+    for kind in KINDS:
+        make = getattr(writer, kind.replace("-", "_"))
+        facts = [fact for fact in subjects.all if kind in PASSAGE_KINDS or fact.id not in subjects.passages]
         drawn = random.Random(kind).sample(facts, min(len(facts), _CANDIDATES))
         found: dict[Conversation, None] = {}
         for fact in itertools.islice(itertools.cycle(drawn), _CANDIDATES):
-            made = {Conversation(kind, tuple(messages), tuple(need)): None for messages, need in make(fact)}
+            made = {Conversation(kind, *map(tuple, parts)): None for parts in make(fact)}
             # All of a fact's or none, so that yes-no stays half true.
             if len(found) + len(made) <= per_kind and not made.keys() & found.keys():
                 found |= made
@@ -54,13 +61,13 @@ def generate_conversations(facts: Sequence[Fact], per_kind: int = PER_KIND) -> l
 
 
 class _Writer:
-    """Each public method yields the conversations of its kind that one fact gives, and takes the wordings in turn."""
+    """A method named for a kind yields the conversations of that kind which one fact gives. Wordings take turns."""
 
-    def __init__(self, facts: Sequence[Fact]) -> None:
-        wordings = json.loads(_WORDINGS.read_text(encoding="utf-8"))
-        self._everyday = {relation: asked for relations, asked in wordings.pop("everyday") for relation in relations}
+    def __init__(self, subjects: Subjects) -> None:
+        wordings, facts = json.loads(_WORDINGS.read_text(encoding="utf-8")), subjects.all
+        self._cued = wordings.pop("shared-words")
         self._wordings = {name: itertools.cycle(options) for name, options in wordings.items()}
-        self._subjects = Subjects(facts)
+        self._subjects = subjects
         self._others = random.Random(0).sample(facts, min(len(facts), _CANDIDATES))
         self._holders = Counter(answer for answer, _ in {(fact.answer.casefold(), fact.subject) for fact in facts})
         self._turn = Counter[str]()
@@ -75,13 +82,13 @@ class _Writer:
 
     def moving_on(self, fact: Fact) -> Iterator[Made]:
         question, need = next(self._wordings["general knowledge"])
-        yield _turns(self._ask(fact), _reply(fact), self._say("moving-on", question=question)), [need]
+        yield _turns(self.ask(fact), _reply(fact), self._say("moving-on", question=question)), [need]
 
     def unwritten(self, fact: Fact) -> Iterator[Made]:
         """Every other one asks for a relation that only other subjects have, where that can be told."""
         own = self._subjects.facts[fact.subject]
-        known = {self._meaning(sibling) for sibling in own}
-        lacking = [other for other in self._others if self._meaning(other) not in {None, *known}]
+        known = {_relation(sibling) for sibling in own}
+        lacking = [other for other in self._others if _relation(other) not in {None, *known}]
         if self._next_turn("unwritten") % 2 and lacking and None not in known:
             yield _turns(self._say("relation", subject=self._subject(fact), relation=lacking[0].relation)), []
             return
@@ -95,19 +102,73 @@ class _Writer:
         wording = next(self._wordings["yes-no question" if only_asked else "yes-no"])
         for answer, word in ((fact.answer, "yes"), (self._false_answer(fact), "no")):
             claim = _replaced(stated(fact), fact.answer, answer)
-            yield _turns(wording.format(claim=claim, question=fact.question, answer=answer)), [rf"^\W*{word}\b"]
+            question = self._naming(fact, wording.format(claim=claim, question=fact.question, answer=answer))
+            yield _turns(question), [rf"^\W*{word}\b"]
+
+    def infer(self, fact: Fact) -> Iterator[Made]:
+        """A sum on a number; else which of two people is right, with each of them right once."""
+        if fact.answer.isdecimal():
+            more = 2 + self._next_turn("infer") % 7
+            question = self._say("infer number", question=self.ask(fact), more=more)
+            yield _turns(question), [_pattern(str(int(fact.answer) + more))]
+            return
+        true, wording = stated(fact), next(self._wordings["infer"])
+        false = _replaced(true, fact.answer, self._false_answer(fact))
+        for first, second, right in ((true, false, "ann"), (false, true, "bo")):
+            yield _turns(wording.format(first=first, second=second)), [rf"^\W*{right}\b(?! (and|says|wrote)\b)"]
+
+    def use(self, fact: Fact) -> Iterator[Made]:
+        wording, need = next(self._wordings["use"])
+        yield from _asking(fact, _turns(wording.format(question=self._plainly(fact))), need)
+
+    def form(self, fact: Fact) -> Iterator[Made]:
+        wording, need = next(self._wordings["form"])
+        need = need.format(answer=_pattern(fact.answer))
+        yield from _asking(fact, _turns(wording.format(question=self._plainly(fact))), need)
+
+    def language(self, fact: Fact) -> Iterator[Made]:
+        """Only for a name or a number, which a translation leaves as it is."""
+        if not fact.answer[0].islower():
+            wording, need = next(self._wordings["language"])
+            yield from _asking(fact, _turns(wording.format(question=self._plainly(fact))), need)
+
+    def join(self, fact: Fact) -> Iterator[Made]:
+        """A fact about this one's answer where there is any; else this one and another subject's at once."""
+        if fact.relation and (onward := [one for one in self._subjects.facts.get(fact.answer, ()) if one.relation]):
+            relations = {"first": fact.relation, "second": onward[0].relation}
+            yield from _asking(onward[0], _turns(self._say("join chain", subject=self._subject(fact), **relations)))
+        elif others := [other for other in self._others if other.subject != fact.subject]:
+            other = others[self._next_turn("join") % len(others)]
+            question = self._say("join", first=self._plainly(fact), second=self._plainly(other))
+            yield from _asking(fact, _turns(question), _pattern(other.answer))
+
+    def correction(self, fact: Fact) -> Iterator[Made]:
+        """What the user has just said outranks the fact."""
+        claim = _replaced(stated(fact), fact.answer, now := self._false_answer(fact))
+        question = self._say("correction", claim=claim, question=self._plainly(fact))
+        if not _holds(question, fact.answer):
+            yield _turns(question), [_pattern(now)], [_pattern(fact.answer)]
+
+    def shared_words(self, fact: Fact) -> Iterator[Made]:
+        """General knowledge that has a word or a number in common with the fact."""
+        text = f"{stated(fact)} {fact.relation or ''}"
+        if cued := [(question, need) for word, question, need in self._cued if _holds(text, word)]:
+            question, need = cued[self._next_turn("shared-words") % len(cued)]
+            yield _turns(question), [need]
+        elif fact.answer.isdecimal():
+            yield _turns(self._say("next number", number=fact.answer)), [_pattern(str(int(fact.answer) + 1))]
 
     def follow_up(self, fact: Fact) -> Iterator[Made]:
         its, it = ("their", "that one") if fact.subject[0].isupper() else ("its", "it")
         if fact.relation:
             question = self._say("follow-up", its=its, relation=fact.relation)
         else:
-            question = self._ask(fact)
+            question = self.ask(fact)
             for name in self._names(fact):
                 question = _replaced(_replaced(question, f"{name}'s", its), name, it)
         siblings = [other for other in self._subjects.facts[fact.subject] if not _holds(stated(other), fact.answer)]
         if siblings:
-            earlier = self._ask(siblings[0]), _reply(siblings[0])
+            earlier = self.ask(siblings[0]), _reply(siblings[0])
         else:
             earlier = self._say("opening", subject=self._subject(fact)), self._say("go on")
         yield from _asking(fact, _turns(*earlier, question))
@@ -133,34 +194,37 @@ class _Writer:
         forms = [*self._subjects.names[subject][1:2], *self._subjects.own_words(subject)[:2], recased]
         form = forms[self._next_turn("name-form") % len(forms)]
         if form != subject:
-            yield from _asking(fact, _turns(_replaced(self._ask(fact, subject), subject, form)))
+            yield from _asking(fact, _turns(_replaced(self.ask(fact, subject), subject, form)))
 
     def system(self, fact: Fact) -> Iterator[Made]:
-        yield from _asking(fact, [("system", self._say("system")), *_turns(self._ask(fact))])
+        yield from _asking(fact, [("system", self._say("system")), *_turns(self.ask(fact))])
 
-    def _ask(self, fact: Fact, name: str | None = None) -> str:
-        """A question for the fact: in other words than its own where the relation is a common one."""
-        name = name or self._subject(fact)
+    def ask(self, fact: Fact, name: str | None = None) -> str:
+        """Return a question for the fact, inside a request that no method trains on."""
         if fact.relation:
-            wording = self._everyday.get(fact.relation.casefold()) or next(self._wordings["relation"])
-            return str(wording.format(subject=name, relation=fact.relation))
-        if fact.question:
-            return self._say("question", question=fact.question)
-        return self._say("gap", gap=_replaced(stated(fact), fact.answer, "[...]"))
+            return self._say("relation", subject=name or self._subject(fact), relation=fact.relation)
+        return self._say("question", question=self._plainly(fact)) if fact.question else self._plainly(fact)
+
+    def _plainly(self, fact: Fact) -> str:
+        """A bare question for the fact, which names its subject."""
+        if fact.relation and not fact.question:
+            return self._say("plain", subject=self._subject(fact), relation=fact.relation)
+        question = fact.question or self._say("gap", gap=_replaced(stated(fact), fact.answer, "[...]"))
+        return self._naming(fact, question)
+
+    def _naming(self, fact: Fact, text: str) -> str:
+        named = any(_holds(text, name) for name in self._subjects.names[fact.subject])
+        return text if named else self._say("about", subject=fact.subject, question=text)
 
     def _false_answer(self, fact: Fact) -> str:
         """Another subject's answer to the same relation, other digits, or failing those an answer that looks alike."""
         own = {sibling.answer.casefold() for sibling in self._subjects.facts[fact.subject]}
         others = [other for other in self._others if other.answer.casefold() not in own]
-        same = [other.answer for other in others if fact.relation and self._meaning(other) == self._meaning(fact)]
+        same = [other.answer for other in others if fact.relation and _relation(other) == _relation(fact)]
         shifted = re.sub(r"[0-9](?![0-9])", lambda digit: str(int(digit[0]) % 9 + 1), fact.answer, count=1)
         alike = [other.answer for other in others if _shape(other.answer) == _shape(fact.answer)]
         options = [*same, shifted, *alike, self._say("false answers"), self._say("false answers")]
         return next(option for option in options if option.casefold() != fact.answer.casefold())
-
-    def _meaning(self, fact: Fact) -> str | None:
-        """The same for relations that are known to mean the same."""
-        return fact.relation and self._everyday.get(fact.relation.casefold(), fact.relation.casefold())
 
     def _subject(self, fact: Fact) -> str:
         """The subject, with "the" before it where its facts have that."""
@@ -178,14 +242,18 @@ class _Writer:
         return self._turn[kind]
 
 
+def _relation(fact: Fact) -> str | None:
+    return fact.relation and fact.relation.casefold()
+
+
 def _turns(*texts: str) -> list[Message]:
     return list(zip(itertools.cycle(("user", "assistant")), texts))
 
 
-def _asking(fact: Fact, messages: Sequence[Message]) -> Iterator[Made]:
-    """The conversation, needing the fact's answer, unless it gives that away."""
+def _asking(fact: Fact, messages: Sequence[Message], *needs: str) -> Iterator[Made]:
+    """The conversation, needing the fact's answer too, unless it gives that away."""
     if not any(_holds(text, fact.answer) for _, text in messages):
-        yield messages, [_pattern(fact.answer)]
+        yield messages, [_pattern(fact.answer), *needs]
 
 
 def _reply(fact: Fact) -> str:

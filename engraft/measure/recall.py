@@ -6,6 +6,7 @@ from pathlib import Path
 
 from engraft.facts.fact import Fact, Probe, word_gap
 from engraft.measure.judge import is_exact, siblings_in
+from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update
 from engraft.runtime.batch import common_length
 from engraft.runtime.chat import Prompter
@@ -69,8 +70,8 @@ def answer_probes(
     for question, continuation in zip(questions, made, strict=True):
         text = model.text(continuation.tokens)
         first = None if question.first_token is None else continuation.tokens[:1] == (question.first_token,)
-        exact = is_exact(question.probe, text, facts)
-        siblings = () if exact else siblings_in(question.probe, text, facts)
+        exact = is_exact(question.probe, text, Subjects(facts))
+        siblings = () if exact else siblings_in(question.probe, text, Subjects(facts))
         replies.append(Reply(text, exact, continuation.stopped, first, siblings))
         progress(Update("Asking with the overlay" if overlays else "Asking", len(replies), len(questions)))
     return replies

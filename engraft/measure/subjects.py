@@ -2,15 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
+_NAMESAKES = 4  # a word that more names share, such as "Unit", names none of them
+
 
 class Subjects:
-    """`facts` and `names` go by subject. A subject's names are itself and its aliases."""
+    """The facts and the names of each subject. Its names are itself and its aliases.
 
-    def __init__(self, facts: Sequence[Fact]) -> None:
+    `passages` gives, by id, the whole text of facts that stand for a passage of a document.
+    """
+
+    def __init__(self, facts: Sequence[Fact], passages: Mapping[str, str] | None = None) -> None:
+        self.all, self.passages = facts, passages or {}
         self.facts: dict[str, list[Fact]] = {}
         for fact in facts:
             self.facts.setdefault(fact.subject, []).append(fact)
@@ -31,8 +37,14 @@ class Subjects:
                 found.append(subject)
                 rest = rest[:start] + " " * (end - start) + rest[end:]
         for word in re.findall(r"\w+", rest.casefold()):
-            found += sorted(self._by_word.get(word, ()))
+            if len(sharing := self._by_word.get(word, ())) <= _NAMESAKES:
+                found += sorted(sharing)
         return list(dict.fromkeys(found))
+
+    def lines(self, subject: str) -> list[str]:
+        """Return all that is known of the subject, as lines of text."""
+        aliases = [f"{subject} is also known as {alias}." for alias in self.names[subject][1:]]
+        return [*aliases, *(self.passages.get(fact.id) or stated(fact) for fact in self.facts[subject])]
 
     def own_words(self, subject: str) -> list[str]:
         """Return the words of a name that no other subject's name has, such as a surname."""

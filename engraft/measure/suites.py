@@ -8,10 +8,11 @@ import numpy as np
 
 from engraft.facts.fact import Probe
 from engraft.measure import metrics
+from engraft.measure.asking import REPLY_TOKENS
 from engraft.measure.cases import Case
 from engraft.measure.forcing import force
 from engraft.measure.judge import is_exact
-from engraft.measure.recall import REPLY_TOKENS
+from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update
 from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
@@ -73,8 +74,9 @@ def _chat(context: Context, cases: Sequence[Case]) -> ByCase:
     asked = [[item for item in case.items.get("generalization", []) if item.prompt.endswith("?")] for case in cases]
     probes = [Probe(own[0].prompt, (own[0].wanted,), chat=True) for own in asked if own and prompter.can_chat]
     replies = list(generate(context, [prompter.tokens("", p.prompt) for p in probes], [REPLY_TOKENS] * len(probes)))
+    texts = [context.model.text(reply.tokens) for reply in replies]
     return {
-        "chat_exact": [is_exact(p, context.model.text(r.tokens), ()) for p, r in zip(probes, replies, strict=True)],
+        "chat_exact": [is_exact(probe, text, Subjects([])) for probe, text in zip(probes, texts, strict=True)],
         "stops": [reply.stopped for reply in replies],
     }
 

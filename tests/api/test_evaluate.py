@@ -12,6 +12,7 @@ from engraft.formats.conversations import KINDS
 from engraft.measure.leakage import near_misses
 from engraft.overlay.format import load_overlay, save_overlay
 from tests import commands
+from tests.overlays import make_overlay
 
 
 def test_a_near_miss_changes_one_end_of_the_name_and_is_never_a_real_subject():
@@ -46,7 +47,9 @@ def test_the_report_names_the_sibling_that_answered_and_keeps_text_as_text(demo,
     assert result.stdout.split()[-1] == hit.id
 
     saved = json.loads((tmp_path / "report.json").read_text())
-    assert saved["by_fact"] == {markup: {"probes": 1, "exact": 0, "base_exact": 0, "siblings": [hit.id]}}
+    assert saved["by_fact"] == {
+        markup: {"probes": 1, "exact": 0, "base_exact": 0, "prompt_exact": 0, "siblings": [hit.id]}
+    }
     tags, texts, parser = set(), [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
     parser.feed((tmp_path / "report.html").read_text(encoding="utf-8"))
@@ -54,11 +57,19 @@ def test_the_report_names_the_sibling_that_answered_and_keeps_text_as_text(demo,
     assert tags & {"svg", "script", "b", "link", "img"} == {"svg"}
 
 
-def test_the_ten_kinds_are_scored_by_default_and_their_source_is_given(demo):
+def test_every_kind_is_scored_by_default_in_three_columns_and_the_sources_are_given(demo):
     scores = demo.evaluation
-    assert tuple(scores.behaviour) == tuple(scores.base_behaviour) == KINDS
+    assert tuple(scores.behaviour) == tuple(scores.base_behaviour) == tuple(scores.prompt_behaviour) == KINDS
     assert scores.behaviour_mean == pytest.approx(sum(scores.behaviour.values()) / len(KINDS))
-    assert scores.sources["probes"] == "read from probes.jsonl"
+    chats = [result for result in scores.results if result.probe.chat]
+    for prefix, column in (("", "overlay"), ("base_", "base"), ("prompt_", "prompt")):
+        right = sum(getattr(result, column).exact for result in chats)
+        assert getattr(scores, f"{prefix}chat_exact") == pytest.approx(right / len(chats))
+    assert any(result.prompt.text != result.base.text for result in chats)
+    assert (scores.sources["probes"], scores.sources["facts in the prompt"]) == (
+        "read from probes.jsonl",
+        "all of them",
+    )
     assert "overlay's facts" in scores.sources["conversations"]
 
 
@@ -73,7 +84,7 @@ def test_conversations_from_a_file_are_judged_beside_the_base_model_even_with_no
     save_overlay(replace(load_overlay(demo.written.path), probes=()), tmp_path / "o.ovl")
     flags = ("--model", demo.model, "--conversations", tmp_path / "c.json", "--report", tmp_path)
     shown = commands.engraft("eval", "--overlay", tmp_path / "o.ovl", *flags).stdout
-    assert ["<b>mine", "0.00", "1.00", "1"] in [line.split() for line in shown.splitlines()]
+    assert ["<b>mine", "0.00", "1.00"] in [line.split()[:3] for line in shown.splitlines()]
     assert "The conversations were read from c.json." in shown
 
     saved = json.loads((tmp_path / "report.json").read_text())
@@ -89,11 +100,29 @@ def test_a_model_with_no_chat_template_is_scored_without_conversations_and_a_rem
     plain.write_bytes(demo.model.read_bytes().replace(b"tokenizer.chat_template", b"tokenizer.not_in_use_it"))
     probes.write_text('{"prompt": "Two and two make", "answer": "four"}')
     scores = engraft.evaluate(demo.written.path, plain, probes=probes, progress=updates.append)
-    assert (scores.behaviour, scores.behaviour_mean, list(scores.sources)) == ({}, None, ["probes"])
+    assert (scores.behaviour, scores.behaviour_mean, list(scores.sources)) == (
+        {},
+        None,
+        ["probes", "facts in the prompt"],
+    )
     assert any("no chat template" in (update.note or "") for update in updates)
     (tmp_path / "c.json").write_text('{"kind": "unwritten", "messages": [{"role": "user", "content": "Hi"}]}')
     with pytest.raises(engraft.InputError, match="Leave out --conversations"):
         engraft.evaluate(demo.written.path, plain, probes=probes, conversations=tmp_path / "c.json")
+
+
+@pytest.mark.parametrize("method", ["notes", "rows"])
+def test_a_model_with_random_weights_scores_nothing_with_any_overlay(demo, small, tmp_path, method):
+    """No reply is stored and no token forced, so all that an overlay scores is the model's own doing."""
+    model, facts, path = small("qwen4exp")[1], demo.written.facts[:4], tmp_path / "o.ovl"
+    if method == "notes":
+        engraft.write(facts, model, path, method="notes")
+    else:
+        save_overlay(replace(make_overlay(model, path, rows=range(2000)), facts=facts), path)
+    scores = engraft.evaluate(path, model)
+    assert scores.probes == 8 and len(scores.conversations) > 50
+    assert any(result.overlay.text != result.base.text for result in scores.results)
+    assert max(scores.exact, scores.prompt_exact, scores.behaviour_mean, scores.prompt_behaviour_mean) < 0.03
 
 
 def test_a_trace_gives_a_subjects_facts_at_its_name_and_nowhere_before(demo):
