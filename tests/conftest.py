@@ -3,7 +3,6 @@ import pickle
 import shutil
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -69,12 +68,6 @@ def corrected(demo, tmp_path_factory):
     answer = next(relation.values[5] for relation in RELATIONS if relation.name == first.relation)
     changed = replace(first, answer=answer, statement=first.statement.replace(first.answer, answer))
     return engraft.sync(save_facts(folder / "f.jsonl", [changed, *rest]), shutil.copy(demo.written.path, folder))
-
-
-@pytest.fixture(scope="session")
-def reader():
-    """Of format 1, for the miniature: `engraft memory train --profiles 14 --embedder none`."""
-    return Path(__file__).parent / "memory" / "kept" / "v1.reader"
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.files import PathLike
+from engraft.formats.passages import Passage, read_passages
 from engraft.memory.embedder import Embedder
 from engraft.memory.embedders import DEFAULT_EMBEDDER, embedder_name, open_embedder
-from engraft.memory.notes import cut_notes, read_notes
 from engraft.memory.recall import fill_meanings
 from engraft.memory.store import Item, Store
-from engraft.memory.words import tidy
+from engraft.memory.words import cut_text, one_line, tidy
 from engraft.progress import Progress, silent
 
 
@@ -41,8 +41,10 @@ def add_memories(
     Raises InputError for a bad file, no notes, or another embedder.
     """
     paths = [files] if isinstance(files, str | os.PathLike) else files
-    notes = [note for path in paths for note in read_notes(Path(path), progress)]
-    notes += [note for text in ([texts] if isinstance(texts, str) else texts) for note in cut_notes(text)]
+    notes = [note for path in paths for note in read_passages(Path(path), progress)]
+    notes += [
+        Passage(piece) for text in ([texts] if isinstance(texts, str) else texts) for piece in cut_text(tidy(text))
+    ]
     if not notes:
         raise InputError("There is nothing to add. Give a file or a folder of notes, or a note with --text.")
     with ExitStack() as stack:
@@ -60,7 +62,7 @@ def add_memories(
 def list_memories(store: PathLike, *, containing: str = "") -> list[Item]:
     """Return the items `containing` a text, in any case, by id. Raises InputError if the file is no store."""
     with Store(Path(store)) as opened:
-        return [item for item in opened.items() if tidy(containing).casefold() in item.text.casefold()]
+        return [item for item in opened.items() if one_line(containing).casefold() in one_line(item.text).casefold()]
 
 
 def forget_memories(store: PathLike, items: int | str | Sequence[int | str]) -> list[Item]:

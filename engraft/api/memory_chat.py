@@ -1,60 +1,44 @@
-"""A model that answers from a memory store, and from overlays beside it."""
+"""A model that answers from a memory store: llama-server, with the recalled items as each request's notes."""
 
-import re
-import shlex
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from engraft.api.memory import store_embedder
-from engraft.api.reader import TRAINING_COST, instruct_session
+from engraft.api.reader import instruct_session
+from engraft.api.serve import model_flags
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
-from engraft.loading.session import Resources, Session
-from engraft.memory.compound import Compound
-from engraft.memory.embedder import Embedder
-from engraft.memory.embedders import DEFAULT_EMBEDDER
-from engraft.memory.followups import Reworded, Topic, may_follow_up, rewordings, topic_after
-from engraft.memory.history import History, exchanges_in
-from engraft.memory.instructions import Instruction, instruction_in
-from engraft.memory.keeper import Grounds, Keeper, Outcome, Previous
-from engraft.memory.phrases import is_statement, mentions, telling
-from engraft.memory.prompts import message_with_notes, question_with_notes
-from engraft.memory.questions import is_task
-from engraft.memory.reader.candidates import NO_ANSWER
-from engraft.memory.reader.file import Reader, find_reader, load_reader
-from engraft.memory.reader.inference import LoadedReader, Reading
-from engraft.memory.recall import Recall, fill_meanings
-from engraft.memory.speaker import Speaker
-from engraft.memory.store import Item, Store
-from engraft.memory.words import tidy
-from engraft.memory.written import InForce, WatchedOverlays
+from engraft.loading.session import Resources
+from engraft.memory.history import History, Message, split_chat
+from engraft.memory.instructions import Instructions
+from engraft.memory.intent import intent_of
+from engraft.memory.reader.examples import ABSTENTION
+from engraft.memory.reader.file import find_reader, load_reader
+from engraft.memory.recall import Recall
+from engraft.memory.store import Item, Store, oldest_first
 from engraft.overlay.overlay import Fingerprint
-from engraft.progress import Progress, silent
-from engraft.runtime.build import build_engine
-from engraft.runtime.chat import Prompter
-from engraft.runtime.conversation import Sampling
-from engraft.runtime.model import Model
+from engraft.progress import Progress, Update, silent
+from engraft.runtime.server import Server, llama_server
 
-Messages = Sequence[Mapping[str, Any]]
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 
-_ANSWER_TOKENS, _FILLED_AT_ONCE = 64, 64
+_REPLY_TOKENS = 256
+_FOR_A_FOLLOW_UP = 3  # items
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A memory's `answer`, or None where it abstains, with its `sources` among the items that were `recalled`.
+    """The model's `answer`, or None where its reader says that the notes do not tell.
 
-    A reader gives its `confidence`, from 0 to 1. `prompt_tokens` counts what the model was given. The `basis` is the
-    "reader", the items in the "prompt", an "overlay", the "model" alone, or an "instruction" in a chat, which
-    `stored` or `erased` items.
+    It read the `sources`, which are among the items that were `recalled`, and `prompt_tokens` in all. The `basis` is
+    the items with the "reader" or alone in the "prompt", an "overlay"'s notes, the "model" alone, or an "instruction"
+    in a chat, which `stored` or `erased` items. `confidence` is always None.
     """
 
     answer: str | None
@@ -62,7 +46,7 @@ class Answer:
     recalled: tuple[Item, ...] = ()
     confidence: float | None = None
     prompt_tokens: int = 0
-    basis: Basis = "reader"
+    basis: Basis = "model"
     stored: tuple[Item, ...] = ()
     erased: tuple[Item, ...] = ()
 
@@ -70,43 +54,57 @@ class Answer:
         """What `engraft memory ask --json` prints."""
         return asdict(self)
 
+    def after(self, reply: Mapping[str, Any]) -> "Answer":
+        """Return it with what llama-server's reply, or a chunk of one, says of the notes that were read."""
+        tokens = (reply.get("usage") or {}).get("prompt_tokens", self.prompt_tokens)
+        if (read := reply.get("engram_notes")) is None:
+            return replace(self, prompt_tokens=tokens)
+        texts = {note["text"] for note in read}
+        sources = tuple(item for item in self.sources if item.text in texts)
+        basis: Basis = self.basis if sources else "overlay" if read else "model"
+        return replace(self, sources=sources, prompt_tokens=tokens, basis=basis)
+
 
 @dataclass(frozen=True)
+class Prepared:
+    """The `request` for llama-server, whose reply's text goes to `record`. An instruction has none, but its answer."""
+
+    answer: Answer
+    request: dict[str, Any] | None = None
+    record: Callable[[str], None] = lambda _: None
+
+
 class Turn:
-    """A reply in a chat. `pieces` gives its text a token at a time, and returns whether it came to its end."""
+    """A reply in a chat. `pieces` gives its text as it comes, and `answer` is whole once they have ended."""
 
-    pieces: Generator[str, None, bool]
-    sources: tuple[Item, ...]
-    prompt_tokens: int
-    basis: Basis = "model"
-    stored: tuple[Item, ...] = ()
-    erased: tuple[Item, ...] = ()
+    def __init__(self, prepared: Prepared, server: Server) -> None:
+        self.answer, self.sources = prepared.answer, prepared.answer.sources
+        self.pieces = self._pieces(prepared, server)
 
-    @property
-    def is_generated(self) -> bool:
-        return self.basis not in ("reader", "instruction")
-
-
-@dataclass(frozen=True)
-class _Finding:
-    """What there is for a `question`: a reader's `reading`, or else whether the overlays know more than the items."""
-
-    question: str
-    items: tuple[Item, ...]
-    overlays: InForce
-    reading: Reading | None = None
-    is_written: bool = False
+    def _pieces(self, prepared: Prepared, server: Server) -> Iterator[str]:
+        if prepared.request is None:
+            yield prepared.answer.answer or ""
+            return
+        said = ""
+        try:
+            for chunk in server.stream_chunks(prepared.request | {"stream_options": {"include_usage": True}}):
+                self.answer = self.answer.after(chunk)
+                for piece in filter(None, (choice["delta"].get("content") for choice in chunk["choices"])):
+                    said += piece
+                    yield piece
+        finally:
+            self.answer = replace(self.answer, answer=said)
+            prepared.record(said)
 
 
 class Memory:
-    """A loaded model and an open store, for many questions. It sees what is added, forgotten or written meanwhile.
+    """A model and an open store, for many questions. It sees what is added, forgotten or written meanwhile.
 
-    With `mode` "reader" the prompt holds the question alone; with "prompt" it holds the recalled items too. Where no
-    reader fits, it remarks on that and its `mode` is "prompt". Each `overlay` answers for its own subjects. A chat
-    may store and erase items unless it is `read_only`, and may be `context` tokens long.
+    In the `mode` "reader" the model reads with the `reader` adapter: by default its own, if it has one that helps.
+    Otherwise its `mode` is "prompt". Each `overlay` is in force too. A chat may store and erase items unless it is
+    `read_only`, and may be `context` tokens long. `arguments` are passed on to llama-server. Threads may share it.
 
-    Use it from one thread at a time; the pieces of several turns may be drawn by turns.
-    Raises InputError if the store or the model cannot be opened, or a given `reader` is not for them.
+    Raises InputError if the store or the model cannot be opened, or a given `reader` is not for that model.
     """
 
     def __init__(
@@ -120,6 +118,7 @@ class Memory:
         read_only: bool = False,
         context: int = 4096,
         threads: int | None = None,
+        arguments: Sequence[str] = (),
         progress: Progress = silent,
     ) -> None:
         if mode not in ("reader", "prompt"):
@@ -127,233 +126,119 @@ class Memory:
         if not 64 <= context <= 1 << 20:
             raise InputError(f"A context of {context:,} tokens is out of range. Choose from 64 to 1,048,576.")
         with ExitStack() as stack:
-            self._store, resources = stack.enter_context(Store(Path(store))), Resources(progress, threads)
-            session = instruct_session(model, resources)
-            given = open_together(overlay, session.info.path, progress)[0] if overlay else []
-            self._embedder = store_embedder(self._store, threads, progress, stack)
-            trained = _fitting_reader(session, reader, self._embedder, store) if mode == "reader" else None
-            if not trained:
-                session = instruct_session(session.info.path, resources, trainable=False)
-                if mode == "reader":
-                    resources.remark(_without_reader(model, self._store))
-            self._model, self.model_name = stack.enter_context(session).model, session.info.name
-            self._reader = trained and LoadedReader(trained, session, self._embedder if trained.embedder else None)
-            self._compound = self._reader and Compound(self._reader.read, self.recall)
-            self.mode: Basis = "reader" if trained else "prompt"
-            self.takes_tools = "tools" in (self._model.chat_template or "")
-            self._recall = Recall(self._store, self._embedder.width if self._embedder else 0)
-            self._overlays = WatchedOverlays(given, self._store, self._model, progress)
-            self._overlays.current()
-            self._keeper, self._history = Keeper(self._store, self.recall, read_only=read_only), History()
-            self._prompter, self._filled_at, self._stack = Prompter(self._model), (-1, -1), stack.pop_all()
-        self._speaker = Speaker(self._model, context, threads, self._stack)
+            self._store = stack.enter_context(Store(Path(store)))
+            with instruct_session(model, Resources.of(progress, threads, 0)) as session:  # which only maps the file
+                self._info, label = session.info, Fingerprint(*session.model.fingerprint()).label
+            adapter = None if mode == "prompt" else Path(reader) if reader else find_reader(label)
+            if adapter and (found := load_reader(adapter)).model != label:
+                raise InputError(f"{adapter} is a reader for {found.model_name}, not for {model}. Train one for it.")
+            self._given = open_together(overlay, self._info.path, progress)[0] if overlay else []
+            self._recall = Recall(self._store, store_embedder(self._store, threads, progress, stack))
+            self._serving = stack.enter_context(ExitStack())
+            self._stack = stack.pop_all()
+        self.mode: Basis = "reader" if adapter else "prompt"
+        self.parallel = 1  # replies at a time, each in a context of its own
+        self._arguments = [*model_flags(self._info, arguments), "--temp", "0", *arguments]
+        self._arguments += ["--lora", str(adapter)] if adapter else []
+        self._context, self._threads, self._progress = context, threads, progress
+        self._lock, self._history = threading.RLock(), History(self._store)
+        self._running: tuple[object, Server] | None = None
+        self._instructions = Instructions(
+            self._store, self._recall, lambda message: intent_of(self.server, message), read_only=read_only
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with self._lock:
+            self._stack.close()
+
+    @property
+    def server(self) -> Server:
+        """The llama-server. It starts on first use, and again when `consolidate` gives the store an overlay."""
+        with self._lock:
+            own = self._store.overlay
+            wanted = own, own and own.exists(), self.parallel
+            if not (self._running and self._running[0] == wanted):
+                self._running = None
+                self._serving.close()
+                flags = ["-np", str(self.parallel), "-c", str(self.parallel * self._context), *self._arguments]
+                starting = llama_server(
+                    self._info.path, self._overlays(), threads=self._threads, arguments=flags, progress=self._progress
+                )
+                self._running = wanted, self._serving.enter_context(starting)
+            return self._running[1]
 
     def recall(self, question: str) -> list[Item]:
-        """The eight items that bear most on the question, the best first."""
-        if not re.search(r"\w", question := tidy(question)):
-            return []
-        if self._embedder is None:
-            return self._recall.recall(question, np.zeros(0))
-        if self._store.state != self._filled_at:
-            fill_meanings(self._store, self._embedder, _FILLED_AT_ONCE)
-            self._filled_at = self._store.state
-        return self._recall.recall(question, next(self._embedder.meanings([question])).whole)
+        """Return the eight items that are nearest to the question, the best first."""
+        with self._lock:
+            return list(self._recall.recall(question).considered)
 
-    def ask(self, question: str) -> Answer:
-        """Answer one question from the store or an overlay. It never changes the store. Raises InputError if empty."""
-        if not (question := tidy(question)):
+    def ask(self, question: str, *, max_tokens: int = _REPLY_TOKENS) -> Answer:
+        """Answer one question. It never changes the store. Raises InputError if the question is empty."""
+        if not question.strip():
             raise InputError("The question is empty. Ask one.")
-        found = self._find([Reworded(question)])
-        if not found.is_written and not found.items:
-            return Answer(None, basis=self.mode)
-        if not found.is_written and (read := found.reading):
-            return Answer(read.text, read.sources, found.items, read.confidence, read.prompt_tokens)
-        shown = () if found.is_written else found.items
-        asked = [{"role": "user", "content": question_with_notes(question, shown) if shown else question}]
-        turn = self._generated(asked, (), Sampling(_ANSWER_TOKENS), found.overlays)
-        basis: Basis = "prompt" if shown else "overlay"
-        if not (text := "".join(turn.pieces).strip()) or find_phrase(NO_ANSWER.rstrip("."), text):
-            return Answer(None, (), found.items, None, turn.prompt_tokens, basis)
-        return Answer(text, shown, found.items, None, turn.prompt_tokens, basis)
+        request = {"messages": [{"role": "user", "content": question}], "max_tokens": max_tokens}
+        turn = Turn(self.prepare(request, obey=False), self.server)
+        text = "".join(turn.pieces).strip()
+        if turn.answer.basis != "model" and find_phrase(ABSTENTION, text):
+            return replace(turn.answer, answer=None, sources=())
+        return replace(turn.answer, answer=text)
 
-    def chat(self, messages: Messages, *, streamed: Callable[[str], object] | None = None) -> Answer:
-        """The next reply in a chat, greedily. Each message has a "role" and a "content". The answer is never None."""
-        turn, said = self.stream(messages), ""
+    def chat(self, messages: Sequence[Message], *, streamed: Callable[[str], object] | None = None) -> Answer:
+        """Return the next reply in a chat, greedily. Each message has a "role" and a "content". It is never None."""
+        turn = self.stream(messages)
         for piece in turn.pieces:
-            said += piece
             if streamed:
                 streamed(piece)
-        return Answer(said, turn.sources, (), None, turn.prompt_tokens, turn.basis, turn.stored, turn.erased)
+        return turn.answer
 
-    def answer_span(self, note: str) -> tuple[int, int]:
-        """Where the part of a note lies that a question would ask for. Raises InputError in the mode "prompt"."""
-        if not self._reader:
-            raise InputError("Only a reader can find a note's answer. Open the memory in the mode reader.")
-        return self._reader.value(note)
+    def stream(self, messages: Sequence[Message], **options: Any) -> Turn:
+        """Start the next reply in a chat. `options` are further keys of a chat completion's request."""
+        return Turn(self.prepare({"messages": list(messages), "max_tokens": _REPLY_TOKENS, **options}), self.server)
 
-    def stream(
-        self,
-        messages: Messages,
-        *,
-        max_tokens: int = Sampling.max_tokens,
-        temperature: float = 0,
-        seed: int | None = None,
-        tools: Sequence[Mapping[str, Any]] = (),
-    ) -> Turn:
-        """Start the next reply in a chat. An instruction to remember, correct or forget is carried out at once.
+    def prepare(self, request: Mapping[str, Any], *, obey: bool = True) -> Prepared:
+        """Add the items that bear on a chat completion's request as its notes, or else `obey` its last message.
 
-        The model answers unaided what is no question for a memory at all. `tools` go to its chat template.
-        Raises InputError unless the roles are system, user, assistant and tool, and the last is the user's or a tool's.
+        Raises InputError unless it has "messages", each with a role.
         """
-        roles = [message["role"] for message in messages]
-        if not {"user"} <= set(roles) <= {"system", "user", "assistant", "tool"} or roles[-1] not in ("user", "tool"):
-            raise InputError(
-                "A chat's roles are system, user, assistant and tool, and its last message is the user's or a tool's."
-            )
-        sampling = Sampling(max_tokens, temperature, seed)
-        if roles[-1] == "tool":
-            return self._generated(messages, tools, sampling, self._overlays.current())
-        *earlier, (message, _) = exchanges_in(messages)
-        instruction = instruction_in(message)
-        topic = topic_after(earlier, self._texts_for) if instruction or may_follow_up(message) else Topic()
-        if not (done := instruction and self._obey(instruction, earlier, topic)):
-            found = self._find(rewordings(message, topic) or [Reworded(message)], reads=not is_task(message))
-            turn = self._reply(found, messages, tools, sampling)
-            value = found.reading.text if found.reading and turn.basis == "reader" else None
-            grounds = Grounds(tuple(item.id for item in turn.sources), found.question, value or "")
-            if turn.basis == "reader" and is_statement(found.question):  # which a reader takes for a question
-                done = self._keeper.offer_to_store(found.question)
-        if done:
-            turn = Turn(self._spelt(done.text, max_tokens), (), 0, "instruction", done.stored, done.erased)
-            grounds = done.grounds
-        if turn.basis == "model":
-            return turn
-        return replace(turn, pieces=self._recorded(turn.pieces, earlier, message, grounds))
+        messages, brought = request.get("messages"), request.get("engram_notes") or []
+        if not isinstance(messages, list) or not all(isinstance(one, Mapping) and "role" in one for one in messages):
+            raise InputError('Give "messages" as a list of objects, each with a "role".')
+        if not isinstance(brought, list):
+            raise InputError('Give "engram_notes" as a list of strings, oldest first.')
+        opening, exchanges = split_chat(messages)
+        if not exchanges:
+            return Prepared(Answer(None), dict(request))
+        *earlier, last = exchanges
+        # A program that wants its reply in a given form could not read a receipt.
+        obey &= len(last.messages) == 1 and not any(map(request.get, ("response_format", "json_schema", "grammar")))
+        with self._lock:
+            if obey and (done := self._instructions.obey(last.question, earlier[-1] if earlier else None)):
+                return Prepared(Answer(done.receipt, basis="instruction", stored=done.stored, erased=done.erased))
+            kept, reached = self._history.readable(earlier)
+            found = self._recall.recall(last.question)
+            sources = dict.fromkeys(found.bearing)
+            for before in earlier[-1:] if reached or kept else ():  # "And his number?" needs the exchange before it
+                with_context = self._recall.recall(f"{last.question} {before.question} {before.reply}")
+                sources |= dict.fromkeys(with_context.bearing[:_FOR_A_FOLLOW_UP])
 
-    def _obey(self, instruction: Instruction, earlier: list[tuple[str, str]], topic: Topic) -> Outcome | None:
-        message, reply = earlier[-1] if earlier else ("", "")
-        grounds = self._history.grounds(earlier)
-        if (done := self._keeper.obey(instruction, Previous(message, reply, grounds, topic))) is None:
-            return None
-        asked = grounds.question if grounds and instruction.kind == "forget that" else instruction.text
-        about = " ".join([asked, *(item.text for item in done.erased)])
-        if (
-            instruction.kind.startswith(("forget", "yes"))
-            and not done.stored
-            and (facts := self._overlays.current().named_in(about))
-        ):
-            kept = f'An overlay knows of "{facts[0].subject}". Only `engraft overlay remove` erases from that.'
-            return replace(done, text=f"{kept}\n{done.text}")
-        return done
+        def record(reply: str) -> None:
+            self._history.record(last.question, reply, {*reached, *(item.id for item in sources)})
 
-    def _texts_for(self, message: str) -> list[str]:
-        written = (fact.subject for fact in self._overlays.current().named_in(message))
-        return [*(item.text for item in self.recall(message)), *written]
+        instructing = [m for one in earlier if one not in kept for m in one.messages if m["role"] == "system"]
+        chat = [*opening, *instructing, *(message for one in (*kept, last) for message in one.messages)]
+        notes = [*(item.text for item in oldest_first(sources)), *brought]
+        answer = Answer(None, tuple(sources), found.considered, basis=self.mode if sources else "model")
+        return Prepared(answer, {**request, "messages": chat, "engram_notes": notes}, record)
 
-    def _find(self, wordings: Sequence[Reworded], *, reads: bool = True) -> _Finding:
-        """Look for each wording of one question, and return the surest finding."""
-        recalled = [self.recall(wording.text) for wording in wordings]
-        overlays = self._overlays.current()  # second, since an item is erased only after the overlay has it
-        names, found = [wording.about for wording in wordings], []
-        for wording, items in zip(wordings, recalled, strict=True):
-            own = [item for item in items if not wording.about or mentions(item.text, wording.about)]
-            read = self._compound.answer(wording.text, own or items) if self._compound and items and reads else None
-            if read and read.text and not (own and _is_news(read.text, wording.text, names)):
-                read = replace(read, text=None, sources=())
-            is_written = overlays.outranks(wording.text, read.sources if read else own)
-            is_written |= overlays.sealed and bool(self._reader) and reads and not (read and read.text)
-            found.append(_Finding(wording.text, tuple(own), overlays, read, is_written))
-
-        def sureness(one: _Finding) -> float:
-            if one.reading and one.reading.text and not one.is_written:
-                return 2 + (one.reading.confidence or 0)
-            shares = (
-                len(telling(item.text) & telling(one.question)) / len(telling(one.question) | {""})
-                for item in one.items
-            )
-            return 1 if one.is_written else max(shares, default=0)
-
-        return max(found, key=sureness)
-
-    def _reply(self, found: _Finding, messages: Messages, tools: Messages, sampling: Sampling) -> Turn:
-        read, text, shown = found.reading, found.question, tuple[Item, ...]()
-        if read and not found.is_written and (read.text or (read.personal and not (tools and self.takes_tools))):
-            said = self._spelt(read.text or NO_ANSWER, sampling.max_tokens)
-            return Turn(said, read.sources, read.prompt_tokens, "reader")
-        if not (read or found.is_written):
-            text, shown = message_with_notes(found.question, found.items)
-        if shown or found.is_written:
-            # A follow-up goes with its subject's name, which an overlay needs. Other text keeps its own line breaks.
-            given = messages[-1]["content"]
-            text = text.removesuffix(found.question) + given if found.question == tidy(given) else text
-            messages = [*messages[:-1], {"role": "user", "content": text}]
-        turn = self._generated(messages, tools, sampling, found.overlays)
-        return replace(turn, sources=shown, basis="prompt" if shown else "overlay" if found.is_written else "model")
-
-    def _recorded(
-        self, pieces: Generator[str, None, bool], earlier: list[tuple[str, str]], message: str, grounds: Grounds
-    ) -> Generator[str, None, bool]:
-        said = ""
-        with closing(pieces):
-            while True:
-                try:
-                    said += (piece := next(pieces))
-                except StopIteration as end:
-                    self._history.record([*earlier, (message, tidy(said))], grounds)
-                    return bool(end.value)
-                yield piece
-
-    def _spelt(self, text: str, limit: int) -> Generator[str, None, bool]:
-        tokens = self._model.tokenise(text)
-        yield text if len(tokens) <= limit else self._model.text(tokens[:limit])
-        yield from [""] * (min(len(tokens), limit) - 1)
-        return len(tokens) <= limit
-
-    def _generated(self, messages: Messages, tools: Messages, sampling: Sampling, overlays: InForce) -> Turn:
-        if tools or any(message["role"] == "tool" or message.get("tool_calls") for message in messages):
-            prompt = self._prompter.with_tools(messages, tools)
-        else:
-            prompt = self._prompter.conversation([(message["role"], message["content"]) for message in messages])
-        return Turn(self._speaker.reply(prompt, sampling, overlays), (), len(prompt))
-
-
-def _is_news(answer: str, question: str, names: Sequence[str]) -> bool:
-    """Whether an answer to a follow-up is more than another name of whom it is about."""
-    return not any(name and mentions(name, answer) for name in names) or bool(re.search(r"name|called|^Who", question))
-
-
-def _fitting_reader(
-    model: Session, given: PathLike | None, embedder: Embedder | None, store: PathLike
-) -> Reader | None:
-    """Raises InputError if the `given` reader does not fit. If none is given and none fits, says so."""
-    info = model.info
-    build_engine(tools=False, progress=model.resources.progress)
-    with Model(info.path, trainable=True) as mapped:  # which takes no time
-        label = Fingerprint(*mapped.fingerprint()).label
-    path = find_reader(label) if given is None else Path(given)
-    if (reader := path and load_reader(path)) and reader.model != label:
-        raise InputError(f"{path} is a reader for {reader.model_name}, not for {info.path}. Train one for this model.")
-    # A reader can do without its embedder, though less well, but not with another.
-    if reader and not (reader.embedder and embedder and embedder.label != reader.embedder):
-        return reader
-    if given is not None:
-        raise InputError(
-            f"The reader was trained with another embedder than that of {store}. Train one with the same --embedder."
-        )
-    return None
-
-
-def _without_reader(model: PathLike, store: Store) -> str:
-    command = ["engraft", "memory", "train", "--model", str(model)]
-    if (embedder := store.setting("embedder") or DEFAULT_EMBEDDER) != DEFAULT_EMBEDDER:
-        command += ["--embedder", embedder]
-    return (
-        f"No reader fits {model} and this store, so the recalled items go into the prompt, and count as the sources. "
-        f"To train one, run `{shlex.join(command)}`. {TRAINING_COST} --mode prompt leaves this remark out."
-    )
+    def _overlays(self) -> list[Path]:
+        """The given overlays after the store's own, which is left out with a warning if it cannot be used."""
+        if (own := self._store.overlay) is None or own in [path.resolve() for path in self._given]:
+            return self._given
+        try:
+            return [*open_together(own, self._info.path, self._progress)[0], *self._given]
+        except InputError as error:
+            self._progress(Update(None, note=f"{error} The items that were moved to {own} are not in force."))
+            return self._given

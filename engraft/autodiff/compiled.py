@@ -14,7 +14,7 @@ from engraft.runtime.capture import Capture
 from engraft.runtime.scheduler import Program
 from engraft.runtime.tensor import Graph
 
-Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]
+Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]; and an adapter's matrices, by their names
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,11 @@ class Compiled:
         additions = {node.source(1).name: node for node in nodes if node.op == "ADD"}
         hooks = {site: additions[f"engram.{site}"] for site in sites}
         self._deltas = {site: replacements[hook.source(1)] for site, hook in hooks.items()}
+        for leaf in (node.source(0) for node in nodes if node.op == "MUL_MAT"):
+            if leaf.name.endswith((".lora_a", ".lora_b")) and leaf not in replacements:
+                self._deltas[leaf.name] = replacements[leaf] = graph.input(leaf.shape)
 
-        self._first_stream, first = None, min(nodes.index(hook) for hook in hooks.values())
+        self._first_stream, first = None, min((nodes.index(hook) for hook in hooks.values()), default=0)
         stream = nodes[first].source(0)
         if feed.first_stream is not None and stream.is_contiguous and stream.size == stream.storage.size:
             self._first_stream = replacements[stream.storage] = graph.input(stream.storage.shape)
@@ -77,7 +80,7 @@ class Compiled:
             self._targets = graph.input((NAMED, rows), "i32"), graph.input((NAMED, rows)), graph.input((1, rows))
             seed, self.given = loss_gradient(self.logits, *self._targets)
             found = backward(self.logits, seed, list(self._deltas.values()), stand_ins=pure.stand_ins)
-            self.gradients = dict(zip(sites, found, strict=True))
+            self.gradients = dict(zip(self._deltas, found, strict=True))
             results = [self.given, *self.gradients.values()]
         self.program = Program(graph, [*results, *self.routing.values()])
         filled = {source for node in self.program.nodes for source in node.sources} - {*self._deltas.values()}

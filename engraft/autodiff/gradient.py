@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from engraft.autodiff.loss import Targets
 from engraft.autodiff.walker import NoRuleError
 from engraft.errors import InputError
 from engraft.routing.choices import Choices, for_every_cell
+from engraft.runtime.adapter import attach_adapter
 from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.runtime.capture import Capture
 from engraft.runtime.context import Context
@@ -59,6 +61,7 @@ class Differentiator:
     With `stock`, it runs forwards on the engine's own kernels, which break near ties between experts as they do there.
     With `recompute`, a step keeps only the stream between the layers, and runs each again on the way back. A step
     that finds no room turns that on by itself. `batches` aims at `cells` cells, a multiple of 256.
+    The matrices of an `adapter`, a LoRA in GGUF, are variables too: their values go among the deltas, by their names.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class Differentiator:
         stock: bool = False,
         recompute: bool = False,
         cells: int = BATCH_CELLS,
+        adapter: Path | None = None,
     ) -> None:
         self._options = {"stock": stock, "recompute": recompute}
         self.model, self.sites = model, tuple(sites)
@@ -91,6 +95,8 @@ class Differentiator:
                 captures_only=True,
             )
             self._context = stack.enter_context(context)
+            if adapter:
+                attach_adapter(context, adapter)
             self._scheduler = stack.enter_context(Scheduler(context))
             self._stack = stack.pop_all()
 

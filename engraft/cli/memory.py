@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +14,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import plain, questions, remark, say, say_json, say_table, with_progress
+from engraft.cli.display import plain, questions, remark, say, say_json, say_table, showing_progress, with_progress
 from engraft.cli.options import WRITER_HELP, AsJson, Force, Model, Output, Threads, group
 
 if TYPE_CHECKING:
@@ -19,8 +22,10 @@ if TYPE_CHECKING:
 
 app = group("Add a note and ask about it at once, with no training.")
 
+_HIDDEN = "--passed-on"
+
 Store = Annotated[Path, typer.Argument(help="The store, one SQLite file.", readable=False)]
-Mode = Annotated[str, typer.Option(help="reader, or prompt to put the recalled items into the prompt.")]
+Mode = Annotated[str, typer.Option(help="reader, or prompt for the model to read the notes without one.")]
 Reader = Annotated[Path | None, typer.Option(help="By default, the one that was trained or is shipped for the model.")]
 Embedder = Annotated[str | None, typer.Option(help="A GGUF, a checkpoint, hf:owner/repo, or none.")]
 
@@ -90,13 +95,13 @@ def ask(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer a question from the store, and show the items that the answer came from."""
+    """Answer a question from the store, and show the items that the model read."""
     with with_progress(engraft.Memory, store, model, mode=mode, reader=reader, threads=threads) as memory:
         answer = memory.ask(question)
     if as_json:
         say_json(answer.as_dict())
         return
-    say("I don't know." if answer.answer is None else answer.answer)
+    say("That is not in the notes." if answer.answer is None else answer.answer)
     _say_items(answer.sources)
     if answer.answer and answer.basis == "overlay":
         say("  (from the overlay)")
@@ -106,26 +111,22 @@ def ask(
 def train(
     model: Model,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, the cache.")] = None,
-    text: Annotated[list[Path] | None, typer.Option(help="Notes or prose to train on too. May be repeated.")] = None,
-    lives: Annotated[int | None, typer.Option("--profiles", "--lives", min=1, help="How many to invent.")] = None,
-    embedder: Embedder = None,
+    text: Annotated[list[Path] | None, typer.Option(help="Prose to mix in among the notes. May be repeated.")] = None,
+    profiles: Annotated[int | None, typer.Option(min=1, help="How many sets of notes to invent.")] = None,
     seed: int = 0,
     threads: Threads = None,
     force: Force = False,
 ) -> None:
     """Train a model's reader, once. The model itself stays as it is."""
-    trained = with_progress(
-        engraft.train_reader,
-        model,
-        output,
-        texts=text or (),
-        lives=lives,
-        embedder=embedder,
-        seed=seed,
-        threads=threads,
-        force=force,
+    options = {"texts": text or (), "profiles": profiles, "seed": seed, "threads": threads, "force": force}
+    trained = with_progress(engraft.train_reader, model, output, **options)
+    rows = [("with the reader", trained.scores), ("without", trained.base)]
+    say_table(
+        ("Right replies on held-out topics", "A note answers", "None does"),
+        [(name, f"{scores.answerable:.0%}", f"{scores.unanswerable:.0%}") for name, scores in rows],
     )
-    say(f"Saved the reader as {trained.path}. On new notes in its own wordings, {trained.success:.0%} were right.")
+    use = "It is on by default." if trained.helps and output is None else f"Use it with --reader {trained.path}."
+    say(f"Saved {trained.path}. {use if trained.helps else 'It did not help, so it stays off. Try more --profiles.'}")
 
 
 @app.command()
@@ -134,52 +135,93 @@ def consolidate(
     model: Model,
     output: Output = Path("out.ovl"),
     facts: Annotated[Path | None, typer.Option(help="A file to keep the facts in, to edit and sync.")] = None,
-    reader: Reader = None,
-    writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It finds the facts in the items.")] = None,
-    move: Annotated[bool, typer.Option("--move", help="Erase the items that the overlay then answers for.")] = False,
+    writer: Annotated[str | None, typer.Option(help=f"{WRITER_HELP} For a table, it finds the items' facts.")] = None,
+    move: Annotated[bool, typer.Option("--move", help="Erase the items that the overlay then holds.")] = False,
     seed: int = 0,
     threads: Threads = None,
     force: Force = False,
 ) -> None:
     """Write the store's items into a lasting overlay."""
-    done = with_progress(
-        engraft.consolidate,
-        store,
-        model,
-        output,
-        facts=facts,
-        reader=reader,
-        writer=writer,
-        move=move,
-        seed=seed,
-        threads=threads,
-        force=force,
-    )
+    options = {"facts": facts, "writer": writer, "move": move, "seed": seed, "threads": threads, "force": force}
+    done = with_progress(engraft.consolidate, store, model, output, **options)
     results.say_written(done.written)
     if move:
         say(f"Moved {_items(len(done.moved))}. {output} is now in force wherever {store} is used; keep them together.")
         _say_items(done.moved)
     if done.kept:
-        say("These stay in the store too, since they say more than one fact, correct an item, or failed a question:")
+        say("These stay in the store too, since their words do not open them in the overlay:")
         _say_items(done.kept)
     if done.skipped:
-        say("These were left out, since they name no subject before their answer, or a later item corrects them:")
+        say("These were left out, since the writer found no fact in them. With --writer none, all become notes:")
         _say_items(done.skipped)
 
 
-def converse(memory: Memory) -> None:
-    """Each line of input is a message. The sources of a reply go to stderr."""
+def serve(
+    store: Path, model: str | None, mode: str, reader: Path | None, overlays: list[str] | None, arguments: list[str]
+) -> None:
+    """`engraft serve --memory`"""
+    parser = _parser(model)
+    parser.add_argument("--cors-origins", default="")
+    parser.add_argument("-np", "--parallel", type=int, default=4)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY", ""))
+    memory, given = _open(store, mode, reader, overlays, parser, arguments)
+    origins = [origin.strip() for origin in given.cors_origins.split(",") if origin.strip()]
+    serving = {"host": given.host, "port": given.port, "api_key": given.api_key, "parallel": given.parallel}
+    with memory, showing_progress() as progress:
+        engraft.serve_memory(memory, origins=origins, progress=progress, **serving)
+
+
+def chat(
+    store: Path, model: str | None, mode: str, reader: Path | None, overlays: list[str] | None, arguments: list[str]
+) -> None:
+    """`engraft chat --memory`. Each line of input is a message. The sources of a reply go to stderr."""
     history: list[dict[str, str]] = []
-    for question in questions():
-        history.append({"role": "user", "content": question})
-        answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
-        say()
-        sys.stdout.flush()
-        for item in answer.sources:
-            remark(f"  [{item.id}] {item.text}")
-        if answer.basis == "overlay":
-            remark("  (from the overlay)")
-        history.append({"role": "assistant", "content": answer.answer or ""})
+    with _open(store, mode, reader, overlays, _parser(model), arguments)[0] as memory:
+        for question in questions():
+            history.append({"role": "user", "content": question})
+            answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
+            say()
+            sys.stdout.flush()
+            for item in answer.sources:
+                remark(f"  [{item.id}] {item.text}")
+            if answer.basis == "overlay":
+                remark("  (from the overlay)")
+            history.append({"role": "assistant", "content": answer.answer or ""})
+
+
+def _parser(model: str | None) -> argparse.ArgumentParser:
+    """Those of llama-server's options that the memory takes for itself. The others are passed on."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-m", dest="model", default=model)
+    parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
+    parser.add_argument("-c", "--ctx-size", type=int, default=4096)
+    parser.add_argument("--read-only", action="store_true")
+    return parser
+
+
+def _open(
+    store: Path,
+    mode: str,
+    reader: Path | None,
+    overlays: list[str] | None,
+    parser: argparse.ArgumentParser,
+    arguments: list[str],
+) -> tuple[Memory, argparse.Namespace]:
+    # argparse would read llama-server's -ctk as -c with a value, so such options pass it by under another name.
+    hidden = [re.sub(r"^(?=-[mtc][a-z]|-np[a-z])", _HIDDEN, argument) for argument in arguments]
+    try:
+        given, others = parser.parse_known_args(hidden)
+    except argparse.ArgumentError as error:
+        raise engraft.InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
+    if given.model is None:
+        raise engraft.InputError("--memory needs a model. Give it with --model.")
+    if "--api-key-file" in others:  # which would guard the wrong server, and leave this one open
+        raise engraft.InputError("With --memory, give the key with --api-key or in LLAMA_API_KEY.")
+    options = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
+    options |= {"overlay": overlays or (), "arguments": [other.removeprefix(_HIDDEN) for other in others]}
+    return with_progress(engraft.Memory, store, given.model, mode=mode, reader=reader, **options), given
 
 
 def _say_items(items: Sequence[Item]) -> None:

@@ -1,43 +1,83 @@
-"""Remembers what each reply rested on, since a client sends back a chat's text alone."""
+"""Cuts from a chat what the model must not read: the store's own receipts, and whatever rested on an erased item."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from engraft.memory.keeper import Grounds
-from engraft.memory.words import tidy
+from engraft.memory.receipts import ERASED, STORED, is_receipt, listed
+from engraft.memory.store import Store
+from engraft.memory.words import one_line
 
 _KEPT = 10_000  # replies
 
-Exchanges = Sequence[tuple[str, str]]
+Message = Mapping[str, Any]
 
 
-def exchanges_in(messages: Sequence[Mapping[str, Any]]) -> list[tuple[str, str]]:
-    """Each of the user's messages with the last reply to it, which may be empty. Both are tidy."""
-    found: list[tuple[str, str]] = []
+@dataclass(frozen=True)
+class Exchange:
+    """A user's message, and all that follows it up to the next."""
+
+    messages: list[Message]
+
+    @property
+    def question(self) -> str:
+        return _text(self.messages[0])
+
+    @property
+    def reply(self) -> str:
+        return next((_text(message) for message in self.messages[::-1] if message["role"] == "assistant"), "")
+
+
+def split_chat(messages: Sequence[Message]) -> tuple[list[Message], list[Exchange]]:
+    """Return the messages before the user's first, and the exchanges."""
+    opening, exchanges = list[Message](), list[Exchange]()
     for message in messages:
         if message["role"] == "user":
-            found.append((tidy(message["content"]), ""))
-        elif message["role"] == "assistant" and found:
-            found[-1] = found[-1][0], tidy(message["content"])
-    return found
+            exchanges.append(Exchange([]))
+        (exchanges[-1].messages if exchanges else opening).append(message)
+    return opening, exchanges
 
 
 class History:
-    """Knows a reply by the whole chat that led to it, so that one client's "that" is never another's."""
+    """Knows which items each reply may have drawn on, since a client sends back a chat's text alone."""
 
-    def __init__(self) -> None:
-        self._grounds: dict[bytes, Grounds] = {}
+    def __init__(self, store: Store) -> None:
+        self._store, self._ids, self._lock = store, dict[bytes, frozenset[int]](), threading.Lock()
 
-    def record(self, exchanges: Exchanges, grounds: Grounds) -> None:
-        self._grounds.pop(key := _key(exchanges), None)
-        self._grounds[key] = grounds
-        if len(self._grounds) > _KEPT:
-            del self._grounds[next(iter(self._grounds))]
+    def record(self, question: str, reply: str, ids: Iterable[int]) -> None:
+        with self._lock:
+            self._ids.pop(key := _key(question, reply), None)
+            self._ids[key] = frozenset(ids)
+            if len(self._ids) > _KEPT:
+                del self._ids[next(iter(self._ids))]
 
-    def grounds(self, exchanges: Exchanges) -> Grounds | None:
-        return self._grounds.get(_key(exchanges))
+    def readable(self, exchanges: Sequence[Exchange]) -> tuple[list[Exchange], set[int]]:
+        """Return the exchanges that the model may read, and the items that they may repeat.
+
+        A reply can repeat an earlier one, so the chat starts anew after the last that an erased item may have reached.
+        """
+        kept, reached = list[Exchange](), set[int]()
+        for exchange in exchanges:
+            reply = exchange.reply
+            ids = {*self._ids.get(_key(exchange.question, reply), ()), *listed(STORED, reply)}
+            if listed(ERASED, reply) or len(self._store.items(ids)) < len(ids):
+                kept, reached = [], set()
+            else:
+                reached |= ids
+                kept += [] if is_receipt(reply) else [exchange]
+        return kept, reached
 
 
-def _key(exchanges: Exchanges) -> bytes:
-    return hashlib.sha256(ascii(list(exchanges)).encode()).digest()
+def _text(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "\n".join(
+            part["text"] for part in content if isinstance(part, dict) and isinstance(part.get("text"), str)
+        )
+    return content if isinstance(content, str) else ""
+
+
+def _key(question: str, reply: str) -> bytes:
+    return hashlib.sha256(ascii((one_line(question), one_line(reply))).encode()).digest()

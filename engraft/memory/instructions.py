@@ -1,63 +1,114 @@
-"""Reads what a chat message tells the memory to do, by rules for English."""
+"""Changes a store from a chat.
+
+A message that starts with a command word is carried out whatever the model is. Any other is the model's to recognise.
+What the model decides can add the user's own words or offer an erasure, but never erases: only the user's command or
+"yes" does.
+"""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from engraft.facts.sentences import sentences_of
-from engraft.memory.phrases import ASKING, is_question
+from engraft.facts.fact import find_phrase
+from engraft.formats.passages import Passage
+from engraft.memory.history import Exchange
+from engraft.memory.intent import Intent
+from engraft.memory.recall import Recall
+from engraft.memory.receipts import CONFIRM, ERASED, OFFER, STORED, UNCHANGED, is_receipt, listed, shown
+from engraft.memory.store import Item, Store
+from engraft.memory.words import cut_text, one_line, terms, tidy
 
-_OPENERS = r"ok|okay|oh|also|and|now|actually|no|sorry|thanks|please"
-_POLITE = rf"(?:(?:{_OPENERS})[,.!]? )*(?P<asks>(?:can|could|will|would) you )?(?:please,? )?"
-_STORING = r"remember|keep in mind|(?:don['’]?t|do not|never) forget|note down|make a note|note(?=:)"
-_REMEMBER = re.compile(rf"{_POLITE}(?:{_STORING})(?P<that> that\b| this(?=:|\W*$))?(?:[:,]? (?P<text>.+)|\W*)", re.I)
-_FORGET = re.compile(
-    rf"{_POLITE}(?:forget|erase(?= that\W*$)|(?:erase|delete|remove)(?=.{{1,14}}\bnotes?\b))\b(.*)", re.I
-)
-_THAT = re.compile(r"|(?:th(?:at|is)|the last)(?: note| one)?|what I just (?:said|told you)", re.I)
-_NUMBERS = re.compile(r"(?:notes?|items?) (\[?#?\d{1,15}\]?(?:(?:,| and|, and)? \[?#?\d{1,15}\]?)*)", re.I)
-_MARKERS = r"no(?=\W\W| it)|nope|actually|sorry|oops|wait|wrong(?=\W\W)|that(?:['’]s| is) (?:wrong|not right|outdated)"
-_CORRECTION = re.compile(rf"(?:(?:{_MARKERS}|(?P<plain>correction|update(?=:)))[\s,.:;!—–-]+)+(?P<text>.+)", re.I)
-_VALUE = re.compile(
-    r"(?:it(?:['’]?s| is| was| should be)|make that|I meant) (?:now |actually )?(.+?)(?: now)?[.!]*", re.I
-)
-_NO_VALUE = re.compile(r"(?:not|fine|ok|okay|all ?right|wrong|right|good|correct)\b", re.I)
-_YES = re.compile(r"(?:yes|yeah|yep|y|do it|go ahead)(?:,? (?:please|do it))?[.!]*", re.I)
-_NO = re.compile(r"(?:no|nope|n|cancel|keep it)(?:,? (?:thanks|keep it))?[.!]*", re.I)
-
-Kind = Literal["remember", "correct", "restate", "revalue", "forget", "forget that", "forget ids", "yes", "no"]
+_REMEMBER = re.compile(r"(?:(?:remember|don['’]?t forget)(?: that)?[\s,:]|(?:note|correction):)\s*(.+)", re.I | re.S)
+_FORGET = re.compile(r"forget[\s:]+(.+?)[.!]*", re.I)
+_IDS = re.compile(r"notes? (\d{1,15}(?:\D{1,6}\d{1,15})*)", re.I)
 
 
 @dataclass(frozen=True)
-class Instruction:
-    """The kind "correct" is plainly a correction, "restate" only may be one, and "revalue" gives a value alone."""
+class Outcome:
+    receipt: str
+    stored: tuple[Item, ...] = ()
+    erased: tuple[Item, ...] = ()
 
-    kind: Kind
-    text: str = ""
 
+class Instructions:
+    """`intent_of` has the model label a message."""
 
-def instruction_in(message: str) -> Instruction | None:
-    """Read a tidy message. Only its start can make it an instruction, so that quoted text never is one."""
-    if _YES.fullmatch(message) or _NO.fullmatch(message):
-        return Instruction("yes" if _YES.fullmatch(message) else "no")
-    if found := _REMEMBER.fullmatch(message):
-        text = found["text"] or ""
-        if found["asks"] and found["that"]:
-            return Instruction("remember", re.sub(r"(?:,? please)?\?$", ".", text))
-        if found["asks"] or re.match(rf"{ASKING}\b", text, re.I) or next(iter(sentences_of(message))).endswith("?"):
+    def __init__(self, store: Store, recall: Recall, intent_of: Callable[[str], Intent], *, read_only: bool) -> None:
+        self._store, self._recall, self._intent_of, self._read_only = store, recall, intent_of, read_only
+
+    def obey(self, message: str, previous: Exchange | None) -> Outcome | None:
+        """Carry a message out, or return None if it is just talk."""
+        message, asked, reply = tidy(message), previous.question if previous else "", previous.reply if previous else ""
+        remember = None if message.endswith("?") else _REMEMBER.fullmatch(message)
+        forget = None if message.endswith("?") else _FORGET.fullmatch(message)
+        if self._read_only:
+            return Outcome(f"{UNCHANGED} This memory is read-only.") if remember or forget else None
+        if listed(OFFER, reply) and terms(message) in (["yes"], ["no"]):
+            offered = self._shown_in(OFFER, reply) if terms(message) == ["yes"] else []
+            return self._erase(offered) if offered else Outcome(UNCHANGED)
+        if forget:
+            return self._forget(forget[1], asked, reply)
+        text = remember[1] if remember else message
+        if remember and not terms(text):
             return None
-        return Instruction("remember", f"Remember {text}" if text.startswith("to ") else text)
-    if found := _FORGET.fullmatch(message):
-        text = re.sub(r"(?:,? please)?[.!?]?$", "", found[2].lstrip(" :,")).removeprefix("about ")
-        if numbers := _NUMBERS.fullmatch(text):
-            return Instruction("forget ids", numbers[1])
-        if _THAT.fullmatch(text) or text.lower() == "it":
-            return Instruction("forget that", text)
-        about = r"^(?:that |(?:everything|what I (?:said|told you)|(?:the|my) notes?) (?:about|on|that) )"
-        return Instruction("forget", re.sub(about, "", text, flags=re.I))
-    if (found := _CORRECTION.fullmatch(message)) and not is_question(text := found["text"]):
-        text = re.sub(r", not [^,]{1,60}$", ".", text)
-        if value := _VALUE.fullmatch(text):
-            return None if _NO_VALUE.match(value[1]) else Instruction("revalue", value[1])
-        return Instruction("correct" if found["plain"] else "restate", text)
-    return None
+        if remember and terms(text) == ["that"]:
+            return self._keep(asked) if terms(asked) and not is_receipt(reply) else None
+        intent = self._intent_of(text) if previous or not remember else "save"
+        if intent == "fix" and (corrected := self._behind(asked, reply)):
+            # Such as "No, it's 4421", which means nothing without the message before.
+            context = corrected[0].text if is_receipt(reply) else asked
+            done = self._keep(f"{context} {text}")
+            return Outcome(f"{done.receipt}\n{_offer(corrected[:1])}", done.stored)
+        if remember or intent == "save":
+            return self._keep(text)
+        if intent == "delete" and (found := self._recall.recall(message).bearing):
+            return Outcome(_offer(found))
+        return None
+
+    def _forget(self, words: str, asked: str, reply: str) -> Outcome:
+        if numbers := _IDS.fullmatch(words):
+            ids = set(map(int, re.findall(r"\d+", numbers[1])))
+            if missing := ids - {item.id for item in self._store.items(ids)}:
+                return Outcome(f"{UNCHANGED} There is no note {' or '.join(map(str, sorted(missing)))}.")
+            return self._erase(self._store.items(ids))
+        if terms(words) == ["that"]:
+            if stored := self._shown_in(STORED, reply):
+                return self._erase(stored)
+            found = self._behind(asked, reply)
+        else:
+            recalled, wanted = self._recall.recall(words), terms(words)
+            holders = [item for item in recalled.considered if find_phrase(words, item.text)]
+            whole = [item for item in holders if terms(item.text) == wanted]
+            if len(whole or holders) == 1:
+                own = terms((whole or holders)[0].text)
+                if own[: len(wanted)] == wanted and 2 * len(wanted) > len(own):
+                    return self._erase(whole or holders)
+            found = holders or recalled.bearing
+        return Outcome(_offer(found) if found else f"{UNCHANGED} No note fits that. `engraft memory list` shows them.")
+
+    def _behind(self, asked: str, reply: str) -> Sequence[Item]:
+        """The items that the last exchange was about, the likeliest first."""
+        if is_receipt(reply):
+            return self._shown_in(STORED, reply)
+        return self._recall.recall(f"{asked} {reply}").bearing if self._recall.recall(asked).bearing else ()
+
+    def _shown_in(self, label: str, reply: str) -> list[Item]:
+        """The items that a receipt showed word for word, so that one from another store names none."""
+        lines = tidy(reply).split("\n")
+        return [item for item in self._store.items(listed(label, reply)) if shown(label, item) in lines]
+
+    def _keep(self, text: str) -> Outcome:
+        stored = self._store.add(Passage(piece, (), "chat") for piece in cut_text(text))[0]
+        return Outcome("\n".join(shown(STORED, item) for item in stored), tuple(stored))
+
+    def _erase(self, items: Sequence[Item]) -> Outcome:
+        self._store.forget([item.id for item in items])
+        alike = self._recall.recall(one_line(items[0].text)).bearing[:3]
+        lines = [*(shown(ERASED, item) for item in items), *(shown("Still there:", item) for item in alike)]
+        return Outcome("\n".join(lines), (), tuple(items))
+
+
+def _offer(items: Sequence[Item]) -> str:
+    others = [shown("Or another:", item) for item in items[1:4]]
+    hint = ' For another, say "forget note" and its number.' * bool(others)
+    return "\n".join([shown(OFFER, items[0]), *others, CONFIRM + hint])

@@ -14,10 +14,12 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.files import require_writable
-from engraft.memory.notes import Note
-from engraft.memory.ranking import Gram, stems
+from engraft.formats.passages import Passage
+from engraft.memory.words import stems, tidy
 
 VERSION = 1
+
+Gram = tuple[str, ...]
 
 _APPLICATION = int.from_bytes(b"EGft")
 _PATIENCE = 120  # seconds to wait for another writer
@@ -39,6 +41,10 @@ class Item:
     text: str
     source: str
     added: str
+
+
+def oldest_first(items: Iterable[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: (item.added, item.id))
 
 
 class Store:
@@ -67,10 +73,11 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def add(self, notes: Iterable[Note]) -> tuple[list[Item], int]:
+    def add(self, notes: Iterable[Passage]) -> tuple[list[Item], int]:
         """Add notes, and return them as items with the number that were new."""
         now, items, new = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"), {}, 0
-        indexed = [(note, " ".join(stems(note.text))) for note in notes]
+        tidied = (Passage(tidy(note.in_context), (), tidy(note.source)) for note in notes)
+        indexed = [(note, " ".join(stems(note.text))) for note in tidied]
         with self._writing() as run:
             for note, words in indexed:
                 if known := run("SELECT id, source FROM items WHERE text = ?", (note.text,)).fetchone():
@@ -126,7 +133,7 @@ class Store:
         query = "SELECT id FROM items WHERE id NOT IN (SELECT item FROM meanings) ORDER BY id DESC LIMIT ?"
         return [id for (id,) in self._rows(query, most)]
 
-    def set_meanings(self, ids: Sequence[int], vectors: Sequence[np.ndarray]) -> None:
+    def set_meanings(self, ids: Sequence[int], vectors: np.ndarray) -> None:
         """Store the items' vectors. One that was forgotten meanwhile gets none."""
         with self._writing() as run:
             for id, vector in zip(ids, vectors, strict=True):

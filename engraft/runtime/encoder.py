@@ -11,7 +11,7 @@ from engraft.runtime.context import default_threads, engine_batch
 from engraft.runtime.library import library, take_log
 from engraft.runtime.model import Model
 
-LONGEST = 128  # tokens in a text
+LONGEST = 256  # tokens in a text
 
 _SEQUENCES = 32
 _BATCH = 64  # tokens, unless one text has more: attention costs the square of it

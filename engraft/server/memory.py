@@ -1,32 +1,30 @@
-"""An OpenAI-compatible server for a model with a memory store."""
+"""The server for a store: it adds notes to each chat completion, and passes it through llama-server."""
 
+import asyncio
 import hmac
-import ipaddress
 import json
-import re
+import secrets
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import asdict
 from typing import Any
-from urllib.parse import urlsplit
 
+import httpx
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
-from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
-from engraft.api.memory_chat import Memory
+from engraft.api.memory_chat import Answer, Memory, Prepared
 from engraft.errors import EngraftError, InputError
 from engraft.progress import Progress, Update, silent
-from engraft.server.completions import Chat, completion
-from engraft.server.turns import Turns
+from engraft.server.guard import OriginGuard
 from engraft.web.page import chat_page
 
-_LARGEST_BODY = 4 << 20  # bytes
-_ROUTES = {("POST", "/chat/completions"), ("GET", "/models"), ("GET", "/health")}
+_LARGEST_BODY = 32 << 20  # bytes
+_EVENTS = "text/event-stream"
 
 
 def serve_memory(
@@ -46,119 +44,139 @@ def serve_memory(
     """
     if parallel < 1:
         raise InputError(f"--parallel is {parallel}. Choose 1 or more.")
-    origins = [origin.lower().rstrip("/") for origin in origins]
-    for origin in origins:
-        if not (re.fullmatch(r"[a-z][\w+.-]*://[^/*]+", origin) or (origin == "*" and api_key)):
-            raise InputError(f"Cannot allow {origin!r}. Give an origin like http://localhost:3000; * needs --api-key.")
+    if "*" in origins and not api_key:
+        raise InputError("Any web page could then read and erase your notes. With --cors-origins '*', give --api-key.")
+    app = OriginGuard(_Proxy(memory, api_key), host, origins)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {host}, port {port} ({error}). Choose another --host or --port.") from error
-    with listener, ThreadPoolExecutor(1) as worker:  # which is waited for, so the memory never closes under a request
+    with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        memory.parallel = parallel
+        memory.server.client.get("/health")
         progress(Update(None, note=f"Listening on {host}, port {listener.getsockname()[1]}"))
-        app = _app(memory, Turns(worker, parallel), api_key, origins, is_local=_is_loopback(host))
         config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=5)
         uvicorn.Server(config).run([listener])
 
 
-def _app(memory: Memory, turns: Turns, api_key: str, origins: Sequence[str], *, is_local: bool) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+class _Proxy:
+    """llama-server's other routes stay closed, since some would show one client's prompts to another."""
 
-    @app.middleware("http")
-    async def admit(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        path = request.scope["path"] = request.scope["path"].removeprefix("/v1").rstrip("/")
-        headers, route = request.headers, (request.method, path)
+    def __init__(self, memory: Memory, api_key: str) -> None:
+        self._memory, self._api_key = memory, api_key
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        self._client = httpx.AsyncClient(timeout=None, limits=limits, trust_env=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response = await self._answer(Request(scope, receive))
+        except EngraftError as error:
+            response = _refusal(400 if isinstance(error, InputError) else 500, str(error))
+        except httpx.TransportError:
+            response = _refusal(502, "llama-server has stopped. Ask again, or start the server anew.")
+        except ClientDisconnect:
+            return
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        route = request.method, request.scope["path"].removeprefix("/v1").rstrip("/")
         if route == ("GET", ""):  # the page holds no secret, and asks for the key itself
             return HTMLResponse(chat_page())
-        if route != ("GET", "/health"):
-            # A web page can point its own name at loopback, and could then read the notes.
-            if is_local and not api_key and not _is_loopback(_host_name(headers.get("Host", "localhost"))):
-                return _refusal(403, "Ask this server as localhost, or start it with --api-key.")
-            if api_key and not hmac.compare_digest(
-                headers.get("Authorization", "").encode(), f"Bearer {api_key}".encode()
-            ):
-                return _refusal(401, "Give the server's --api-key as a bearer token.")
-            # A page of any site can send a request that it cannot read the reply to, and a chat can erase notes.
-            origin = headers.get("Origin")
-            if origin and origin.partition("://")[2] != headers.get("Host") and not (api_key or origin in origins):
-                return _refusal(403, "Pages of that origin may not use this server. Allow it with --cors-origins.")
-        if route not in _ROUTES:
+        given, wanted = request.headers.get("Authorization", "").encode(), f"Bearer {self._api_key}".encode()
+        if self._api_key and route != ("GET", "/health") and not hmac.compare_digest(given, wanted):
+            return _refusal(401, "Give the server's --api-key as a bearer token.")
+        if route in (("GET", "/health"), ("GET", "/models")):
+            return await _as_it_is(await self._send("GET", route[1]))
+        if route != ("POST", "/chat/completions"):
             return _refusal(404, "The routes are POST /v1/chat/completions, GET /v1/models and GET /health.")
-        return await answer(request)
+        prepared = await asyncio.to_thread(self._memory.prepare, body := await _parsed(request))
+        if prepared.request is None:
+            return _receipt(prepared.answer, body)
+        # Closing the connection to llama-server stops the reply of a client that has left.
+        sending = asyncio.ensure_future(self._send("POST", "/chat/completions", prepared.request))
+        leaving = asyncio.ensure_future(request.receive())
+        await asyncio.wait((sending, leaving), return_when=asyncio.FIRST_COMPLETED)
+        leaving.cancel()
+        if sending.cancel():
+            raise ClientDisconnect
+        if (reply := sending.result()).is_error:
+            return await _as_it_is(reply)
+        if reply.headers.get("Content-Type", "").startswith(_EVENTS):
+            return StreamingResponse(_relayed(reply, prepared), media_type=_EVENTS)
+        completion = json.loads(await reply.aread())
+        for choice in completion["choices"]:
+            prepared.record(choice["message"].get("content") or "")
+        return JSONResponse(completion | _keys(prepared.answer.after(completion)))
 
-    app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "POST"], allow_headers=["*"])
-
-    @app.exception_handler(EngraftError)
-    async def refuse(_: Request, error: EngraftError) -> Response:
-        return _refusal(400 if isinstance(error, InputError) else 500, str(error))
-
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/models")
-    async def models() -> dict[str, Any]:
-        model = {"id": memory.model_name, "object": "model", "created": 0, "owned_by": "engraft"}
-        return {"object": "list", "data": [model]}
-
-    @app.post("/chat/completions")
-    async def complete(request: Request) -> Response:
-        chat = await _parsed(request)
-        parts = turns.take(completion(memory, chat), request.is_disconnected)
-        first = await anext(parts, "")  # a fault shows here, while it can still have a status
-
-        async def events() -> AsyncIterator[str]:
-            async with aclosing(parts):
-                yield f"data: {first}\n\n"
-                try:
-                    async for part in parts:
-                        yield f"data: {part}\n\n"
-                except EngraftError as error:
-                    yield f"data: {json.dumps(_error(500, str(error)))}\n\n"
-
-        if chat.stream is True:
-            return StreamingResponse(events(), media_type="text/event-stream")
-        await parts.aclose()
-        return Response(first, media_type="application/json")
-
-    return app
+    async def _send(self, method: str, path: str, body: Any = None) -> httpx.Response:
+        server = await asyncio.to_thread(lambda: self._memory.server)
+        headers = {"Authorization": f"Bearer {server.key}", "Content-Type": "application/json"}
+        content = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        request = self._client.build_request(method, f"{server.url}/v1{path}", headers=headers, content=content)
+        return await self._client.send(request, stream=True)
 
 
-async def _parsed(request: Request) -> Chat:
+async def _parsed(request: Request) -> dict[str, Any]:
     """Read the body as JSON whatever its Content-Type, which `curl -d` gets wrong."""
-    size = request.headers.get("Content-Length")
-    if size is None or int(size) > _LARGEST_BODY or "Transfer-Encoding" in request.headers:
-        raise InputError(f"Give a Content-Length of at most {_LARGEST_BODY:,} bytes.")
+    content = bytearray()
+    async for part in request.stream():
+        content += part
+        if len(content) > _LARGEST_BODY:
+            raise InputError(f"The request is larger than {_LARGEST_BODY >> 20} MiB. Send a shorter one.")
     try:
-        return Chat.model_validate(await request.json())
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if problem["loc"]:
-            raise InputError(f'Check "{".".join(map(str, problem["loc"][:3]))}": {problem["msg"]}.') from None
-    except (ValueError, RecursionError, ClientDisconnect):
-        pass
-    raise InputError('The body must be a JSON object with "messages".')
+        return {**json.loads(content)}
+    except (ValueError, TypeError, RecursionError):
+        raise InputError('The body must be a JSON object with "messages".') from None
+
+
+async def _as_it_is(reply: httpx.Response) -> Response:
+    return Response(await reply.aread(), reply.status_code, media_type=reply.headers.get("Content-Type"))
+
+
+async def _relayed(reply: httpx.Response, prepared: Prepared) -> AsyncIterator[str]:
+    answer, said = prepared.answer, defaultdict[int, str](str)
+    try:
+        async for line in _lines(reply):
+            if line.startswith("data: {") and "choices" in (chunk := json.loads(line.removeprefix("data: "))):
+                answer = answer.after(chunk)
+                line = f"data: {json.dumps(chunk | _keys(answer))}"
+                for choice in chunk["choices"]:
+                    said[choice["index"]] += choice["delta"].get("content") or ""
+            yield f"{line}\n"
+    finally:
+        for text in said.values():
+            prepared.record(text)
+        await asyncio.shield(reply.aclose())
+
+
+async def _lines(reply: httpx.Response) -> AsyncIterator[str]:
+    """Cut at line feeds alone. httpx would also cut at a U+2028 in the model's text."""
+    rest = ""
+    async for text in reply.aiter_text():
+        *lines, rest = (rest + text).split("\n")
+        for line in lines:
+            yield line
+
+
+def _receipt(answer: Answer, body: dict[str, Any]) -> Response:
+    """An instruction's receipt, in the form of a completion. It is carried out once, however many choices there are."""
+    about = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": body.get("model", "")}
+    about |= _keys(answer) | {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
+    key, count = "delta" if body.get("stream") else "message", n if (n := body.get("n")) in range(1, 129) else 1
+    choice = {key: {"role": "assistant", "content": answer.answer}, "finish_reason": "stop"}
+    about["choices"] = [{"index": index, **choice} for index in range(int(count or 1))]
+    if key == "message":
+        return JSONResponse(about | {"object": "chat.completion"})
+    chunk = json.dumps(about | {"object": "chat.completion.chunk"})
+    return Response(f"data: {chunk}\n\ndata: [DONE]\n\n", media_type=_EVENTS)
+
+
+def _keys(answer: Answer) -> dict[str, Any]:
+    items = {key: [asdict(item) for item in getattr(answer, key)] for key in ("sources", "stored", "erased")}
+    return {"basis": answer.basis, **items, "ignored": []}
 
 
 def _refusal(status: int, message: str) -> Response:
-    return JSONResponse(_error(status, message), status)
-
-
-def _error(status: int, message: str) -> dict[str, Any]:
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"code": status, "message": message, "type": kind}}
-
-
-def _host_name(header: str) -> str:
-    try:
-        return urlsplit(f"//{header}").hostname or ""
-    except ValueError:
-        return ""
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return JSONResponse({"error": {"code": status, "message": message, "type": kind}}, status)

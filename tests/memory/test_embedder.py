@@ -7,8 +7,8 @@ import torch
 import transformers
 
 import engraft
+from engraft.formats.passages import Passage
 from engraft.memory.embedder import Embedder
-from engraft.memory.notes import Note
 from engraft.memory.store import Store
 from tests import commands
 from tests.memory.conftest import MODEL
@@ -22,8 +22,7 @@ def test_meanings_agree_with_transformers(bert, embedder):
         with torch.no_grad():
             tokens = torch.tensor([[0, *tokenizer.encode(text).ids, 2]])
             states = transformers.BertModel.from_pretrained(bert)(tokens).last_hidden_state[0].numpy()
-        assert meaning.whole @ states.mean(0) / np.linalg.norm(states.mean(0)) > 0.9999
-    assert [len(meaning.words) for meaning in meanings] == [4, 3]
+        assert meaning @ states.mean(0) / np.linalg.norm(states.mean(0)) > 0.9999
 
 
 def test_an_open_memory_sees_what_is_added_and_forgotten_meanwhile(tmp_path, embedder):
@@ -32,7 +31,7 @@ def test_an_open_memory_sees_what_is_added_and_forgotten_meanwhile(tmp_path, emb
     with engraft.Memory(store, MODEL, mode="prompt") as memory:
         assert [item.id for item in memory.recall("unrelated")] == [1]  # no word is shared, so the meaning found it
         with Store(store) as opened:
-            opened.add([Note("left by an add that was cut short")])
+            opened.add([Passage("left by an add that was cut short")])
         engraft.forget_memories(store, 1)
         assert [item.id for item in memory.recall("unrelated")] == [2]
 

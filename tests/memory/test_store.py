@@ -7,11 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import engraft
-from engraft.memory.notes import Note
+from engraft.formats.passages import Passage
 from engraft.memory.recall import Recall
 from engraft.memory.store import Store
 from tests import commands
@@ -29,7 +28,7 @@ def texts(store):
 
 def recalled(store, question):
     with Store(store) as opened:
-        return [item.text for item in Recall(opened, 0).recall(question, np.zeros(0))]
+        return [item.text for item in Recall(opened, None).recall(question).considered]
 
 
 def test_a_note_is_stored_once_and_its_id_is_never_used_again(tmp_path):
@@ -115,7 +114,7 @@ def test_a_forgotten_item_is_gone_from_the_files_bytes(tmp_path, embedder):
     with Store(store) as opened:
         (vector,) = opened.meanings_after(0, 32)[2]
         for start in range(0, 900, 30):  # many transactions, so that pages split and the index merges
-            opened.add(Note(f"Filler {number}.") for number in range(start, start + 30))
+            opened.add(Passage(f"Filler {number}.") for number in range(start, start + 30))
     traces = [b"qzxjv", b"wkpfy", b"vault", vector.tobytes()]
     assert all(trace in store.read_bytes() for trace in traces)
     with pytest.raises(engraft.InputError, match="nothing was forgotten"):

@@ -1,77 +1,148 @@
-"""Trains a reader's pointer."""
+"""Trains a reader: a low-rank adapter on the upper layers, by the gradient of the engine's own graph."""
 
-import math
 import random
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
-from engraft.memory.reader.candidates import NO_ANSWER, candidates
-from engraft.memory.reader.cases import Asked, Case, blur, draw_case, recalled
-from engraft.memory.reader.features import COUNTS, pairs
-from engraft.memory.reader.pointer import Pointer
-from engraft.progress import Update
+from engraft.autodiff.gradient import Differentiator
+from engraft.autodiff.loss import Targets
+from engraft.facts.fact import find_phrase
+from engraft.memory.reader.examples import Question, draw_profile, general_questions
+from engraft.memory.reader.file import Scores
+from engraft.model.header import read_header
+from engraft.model.info import ModelInfo
+from engraft.progress import Progress, Update
+from engraft.runtime.batch import Line
+from engraft.runtime.chat import Prompter
+from engraft.runtime.model import Model
+from engraft.runtime.quants import decode_rows, row_bytes
+from engraft.runtime.server import Server
 from engraft.training.loop import Position, Task
-from engraft.training.optimiser import Adam
+from engraft.training.optimiser import Adam, Weights
 
-_BATCH, _TRIED = 24, 200
-_POINTER_RATE, _DECAY = 3.5e-3, 0.1
-_CASES_IN_A_ROUND = 384
-_REPEATED, _REMEMBERED = 128, 3000  # of a round's questions are among those that were missed last
+CELLS = 384  # in a batch, which is one profile: its notes once, and as many of its questions as fit
+SLOTS = 8  # replies that the server writes at a time
 
-Drawn = tuple[int | None, Case]  # with its question's number, unless that is being repeated
+_ADAPTED = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ssm_out|ffn_down)\.weight")
+_LOWEST = 0.4  # of the depth. The backward pass stops there, and the heads that copy from the context lie above.
+_RANK = 8
+_RATE = 0.06  # of the size of a matrix's numbers
+_WARM_UP = 5  # steps
+_REPLY_TOKENS = 24
 
 
-class PointerTask(Task[list[Drawn]]):
-    """Trains the pointer on about this many `cases`, drawn afresh in each round.
+def initial_matrices(info: ModelInfo, seed: int) -> tuple[Weights, dict[str, float]]:
+    """Return an adapter that changes nothing, and each matrix's learning rate, which follows the model's weights."""
+    rng, matrices, rates = np.random.default_rng(seed), Weights(), dict[str, float]()
+    for shard in info.shards:
+        for name, tensor in read_header(shard).tensors.items():
+            if (found := _ADAPTED.fullmatch(name)) and int(found[1]) >= int(_LOWEST * info.layers):
+                rows, width = tensor.shape
+                first = np.memmap(shard, np.uint8, "r", tensor.start, (min(rows, 64), row_bytes(tensor.type, width)))
+                matrices[f"{name}.lora_a"] = rng.normal(0, width**-0.5, (_RANK, width)).astype(np.float32)
+                matrices[f"{name}.lora_b"] = np.zeros((rows, _RANK), np.float32)
+                rates[f"{name}.lora_a"] = _RATE * width**-0.5
+                rates[f"{name}.lora_b"] = _RATE * float(decode_rows(first, tensor.type, width).std())
+    return matrices, rates
 
-    Most questions are soon easy, so some that it has missed are put to it again.
+
+def training_lines(
+    server: Server, model: Model, profiles: int, seed: int, texts: Sequence[str], progress: Progress
+) -> list[list[Line]]:
+    """Return each profile's examples as tokens, in the prompts that the server makes of notes.
+
+    Each has a general question, with the reply that the model gives without notes. `texts` stand among the notes.
     """
+    rng, end = random.Random(seed), Prompter(model).end_of_reply()
 
-    def __init__(self, pointer: Pointer, asked: Sequence[Asked], cases: int, seed: int) -> None:
-        self._pointer, self._asked, self._seed = pointer, asked, seed
-        self._optimiser, self._right = Adam(pointer.weights, decay=_DECAY, orthogonal=True), list[bool]()
-        super().__init__(-(-cases // _CASES_IN_A_ROUND), self._optimiser.arrays, {"missed": []})
+    def line(notes: Sequence[str], question: str, reply: str, *, ends: bool = True) -> Line:
+        prompt = model.tokenise(server.post("/apply-template", _request(notes, question))["prompt"], special=True)
+        prompt = prompt if prompt[: len(model.start_tokens)] == model.start_tokens else model.start_tokens + prompt
+        tokens = prompt + model.tokenise(reply) + end * ends
+        return Line(tuple(tokens), tuple(range(len(prompt) - 1, len(tokens) - 1)))
 
-    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[list[Drawn]]:
-        own, noise = random.Random(f"{self._seed} {at.epoch - 1}"), np.random.default_rng([self._seed, at.epoch - 1])
-        again = own.sample(missed := self.state["missed"], min(len(missed) // 4, _REPEATED))
-        fresh = own.choices(range(len(self._asked)), k=_CASES_IN_A_ROUND - len(again))
-        cases: list[Drawn] = [(number, draw_case(self._asked[number], own)) for number in fresh]
-        cases += [(None, draw_case(self._asked[number], own)) for number in again]
-        cases.sort(key=lambda one: max(len(pair.features) for pair in one[1].pairs))  # a batch is padded to its longest
-        batches = [cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH)]
-        for batch in (batches := own.sample(batches, len(batches))):
-            blur([pair for _, case in batch for pair in case.pairs], COUNTS, noise)
-        return batches
+    progress(Update("Asking the model general questions"))
+    general = general_questions(rng, profiles // 2 + 1)
+    own = _at_once(lambda question: _reply(server, [], question), general)
+    made = []
+    for done in range(profiles):
+        progress(Update("Inventing notes", done, profiles))
+        profile, number = draw_profile(rng), done % len(general)
+        # A text that spells a special token would be read as one here.
+        plain = [text for text in rng.sample(texts, min(len(texts), 1)) if _is_plain(model, text)]
+        notes = [*(text[:200] for text in plain), *profile.notes]
+        lines = [line(notes, question.text, question.reply) for question in profile.questions]
+        said, ends = own[number]["message"]["content"], own[number]["finish_reason"] == "stop"
+        if said:
+            lines.insert(rng.randrange(min(len(lines), 4)), line(notes, general[number], said, ends=ends))
+        made.append(lines)
+    return made
 
-    def step(self, batch: list[Drawn], at: Position, rng: np.random.Generator) -> None:
-        gradients, probabilities = self._pointer.gradients([case for _, case in batch])
-        rate = _POINTER_RATE * _schedule(at.steps + 1, self.max_epochs * at.batches)
-        self._optimiser.step(gradients, {name: rate * (3 if name == "in" else 1) for name in gradients})
-        fresh = [
-            (number, right) for (number, _), right in zip(batch, probabilities > 0.5, strict=True) if number is not None
-        ]
-        self._right = [*self._right, *(right for _, right in fresh)][-_CASES_IN_A_ROUND:]
-        self.state["missed"] += [number for number, right in fresh if not right]
 
-    def end_epoch(self, at: Position, time_is_up: bool) -> bool:
-        del self.state["missed"][:-_REMEMBERED]
-        return False
+class ReaderTask(Task[list[Line]]):
+    """One pass over the profiles, with cross-entropy on the replies. It changes `matrices` in place."""
+
+    def __init__(
+        self, differentiator: Differentiator, profiles: list[list[Line]], matrices: Weights, rates: dict[str, float]
+    ) -> None:
+        self._differentiator, self._profiles, self._rates = differentiator, profiles, rates
+        self._optimiser = Adam(matrices, orthogonal=True)
+        super().__init__(1, self._optimiser.arrays, {"loss": 0.0})
+
+    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[list[Line]]:
+        return self._profiles
+
+    def step(self, batch: list[Line], at: Position, rng: np.random.Generator) -> None:
+        members, packed = next(self._differentiator.batches(batch))
+        labels, weights = np.zeros(len(packed.outputs), np.int32), np.zeros(len(packed.outputs), np.float32)
+        for member, rows in zip(members, packed.rows, strict=True):
+            labels[rows], weights[rows] = batch[member].tokens[-len(rows) :], 1
+        targets = Targets.certain(labels, weights / weights.sum(), self._differentiator.model.vocabulary_size)
+        step = self._differentiator.step(packed, self._optimiser.weights, targets)
+        pace = min((at.steps + 1) / _WARM_UP, 1, 1.5 * (1 - at.steps / at.batches))
+        self._optimiser.step(step.gradients, {name: pace * rate for name, rate in self._rates.items()})
+        self.state["loss"] += (float(step.losses.sum()) - self.state["loss"]) / min(at.steps + 1, 10)
 
     def report(self, at: Position) -> Update:
-        note = f"{np.mean(self._right):.0%} right" if self._right else ""
-        return Update("Training the pointer", at.epoch - 1, self.max_epochs, note)
-
-    def validate(self, unseen: Sequence[Asked]) -> float:
-        """Return how often the pointer's first choice is right on some of these."""
-        rng, marks = random.Random(self._seed), []
-        for asked in rng.sample(unseen, min(_TRIED, len(unseen))):
-            items, answers = recalled(asked, rng)
-            first, *_ = candidates(self._pointer.point(pairs(asked.question, items)), items)
-            marks.append(first.text == (asked.text if answers else NO_ANSWER))
-        return float(np.mean(marks))
+        return Update("Training the reader", at.done, at.batches, f"loss {self.state['loss']:.3f}")
 
 
-def _schedule(step: int, steps: int) -> float:
-    return min(step / (0.03 * steps), 1) * (1 + math.cos(math.pi * step / (steps + 1))) / 2
+def held_out_scores(server: Server, profiles: int, scale: float) -> Scores:
+    """Score the server's replies on topics that training never saw, with its adapter at this scale.
+
+    A reply is right if it gives the answer, where there is one, and no other value of the notes.
+    """
+    rng, marks = random.Random("held out"), {True: list[bool](), False: list[bool]()}
+    for profile in (draw_profile(rng, held_out=True) for _ in range(profiles)):
+        for question in profile.questions:
+            reply = _reply(server, profile.notes, question.text, lora=[{"id": 0, "scale": scale}])
+            marks[question.answer is not None].append(_is_right(question, reply["message"]["content"]))
+    return Scores(round(fmean(marks[True]), 3), round(fmean(marks[False]), 3))
+
+
+def _is_right(question: Question, reply: str) -> bool:
+    given = question.answer is None or find_phrase(question.answer, reply)
+    return bool(given) and not any(find_phrase(value, reply) for value in question.wrong)
+
+
+def _is_plain(model: Model, text: str) -> bool:
+    return model.tokenise(text) == model.tokenise(text, special=True)
+
+
+def _request(notes: Sequence[str], question: str) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": question}], "engram_notes": list(notes)}
+
+
+def _reply(server: Server, notes: Sequence[str], question: str, **options: Any) -> Any:
+    body = _request(notes, question) | {"temperature": 0, "max_tokens": _REPLY_TOKENS, **options}
+    return server.post("/v1/chat/completions", body)["choices"][0]
+
+
+def _at_once(ask: Callable[[str], Any], questions: Sequence[str]) -> list[Any]:
+    with ThreadPoolExecutor(SLOTS) as pool:
+        return list(pool.map(ask, questions))

@@ -54,6 +54,8 @@ export function chatPanel({ ask, stop, clear, notes = () => null, label = () => 
     event.preventDefault();
     replying ? stop() : submit();
   });
+  // A double click's second half would press Stop.
+  send.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   box.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
