@@ -21,7 +21,7 @@ def extract_facts(
 ) -> list[Fact]:
     """Save the facts of documents as JSON lines, each with its "passage" and its "source", and return them.
 
-    `writer` is a model, the address of an OpenAI-compatible server, "none" for rules alone, or None for the default.
+    `writer` is a model, the address of an OpenAI-compatible server, "none" for tables alone, or None for the default.
 
     Raises InputError if a document cannot be read, no fact is found, or `output` exists and `force` is not given.
     """

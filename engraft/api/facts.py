@@ -4,13 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from engraft.augment.writers import open_writer
 from engraft.errors import InputError
+from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats import facts as facts_files
-from engraft.formats.documents import is_document, read_document
 from engraft.formats.fields import BadRecordError
-from engraft.formats.kinds import SUFFIXES, files_in
+from engraft.formats.kinds import SUFFIXES, abridged, files_in
+from engraft.formats.passages import Passage, holds_facts, read_facts_and_passages
 from engraft.progress import Progress, Update, silent
 
 
@@ -24,49 +26,52 @@ def read_facts(
 ) -> list[Fact]:
     """Return the facts in a facts file, a table, a document or a folder, or in several. A repeated one counts once.
 
-    A document's prose is read with the help of `writer`: a model, a server's address, or "none" for rules alone. By
-    default that is the default writer or, if it is larger, the `model` that the facts are for. Whatever is left out
-    gets a remark through `progress`.
+    Those of a document's prose are found by `writer`: a model, or a server's address. By default that is the `model`
+    that the facts are for, if it is large enough, or else the default writer. Whatever is left out gets a warning
+    through `progress`.
 
     Raises InputError, with every bad line of every file, if one cannot be read, if two facts of facts files contradict
-    each other, or if there is no fact at all.
+    each other, if prose needs a writer that is not to be had, or if there is no fact at all.
     """
     given = [Path(name) for name in ([path] if isinstance(path, str | os.PathLike) else path)]
     files = [file for name in given for file in files_in(name, progress)]
-    facts, documents, problems = facts_files.FactList(), [], []
+    facts, passages, problems = facts_files.FactList(), list[Passage](), []
     for file in files:
         try:
             if file not in given and not file.stat().st_size:
                 progress(Update(None, note=f"{file} is empty."))
-            elif is_document(file):
-                documents.append(read_document(file, progress))
-            elif len(files) == 1:
-                return facts_files.read_facts(file, progress=progress)
+                continue
+            if holds_facts(file):
+                found, prose = facts_files.read_facts(file, progress=progress), list[Passage]()
             else:
-                for fact in facts_files.read_facts(file, progress=progress):
-                    facts.add(fact, str(file))
+                found, prose = read_facts_and_passages(file, progress)
+            if len(files) == 1 and found and not prose:
+                return found
+            passages += prose
+            for fact in found:
+                facts.add(fact, str(file))
         except InputError as error:
             problems.append(str(error))
         except BadRecordError as error:
             problems.append(f"{file}: {error}")
     if problems:
         raise InputError("\n".join(problems))
-    if documents:
-        # Facts files need neither the engine nor an HTTP client, which are slow to import.
-        from engraft.augment.writers import open_writer
-        from engraft.extraction.documents import add_document_facts
-
-        add_document_facts(facts, documents, lambda: open_writer(writer, threads, progress, model=model), progress)
+    named = ", ".join(map(str, given))
+    if passages and (opened := open_writer(writer, threads, progress, model=model, is_needed=True)):
+        add_passage_facts(facts, passages, opened, progress)
+    elif passages and not facts.facts:
+        raise InputError(
+            f"Finding the facts in {named} takes a writer, which is switched off. Name one, or write notes."
+        )
+    elif passages:
+        places = abridged([passage.source for passage in passages])
+        progress(Update(None, note=f"With the writer switched off, only tables were read. Left out: {places}."))
     if facts.facts:
         return facts.facts
-    named = ", ".join(map(str, given))
     if not files:
         raise InputError(f"{named} holds no file that engraft reads. Those end in {', '.join(SUFFIXES)}.")
-    if not any(document.blocks or document.properties for document in documents):
+    if not passages:
         raise InputError(
             f"{named} is empty, so it holds no fact. Check that it is the right file, and that it was saved."
         )
-    raise InputError(
-        f"{named} was read as a document, and no fact was found in it. Prose that is not English needs a --writer, and "
-        "a table needs a header row."
-    )
+    raise InputError(f"The writer found no fact in {named}. Name a larger writer, or write it as notes.")

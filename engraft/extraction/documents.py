@@ -1,166 +1,153 @@
-"""From documents to facts, each with the passage that states it."""
+"""Has a writer find the facts in passages, and checks each against its passage."""
 
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pydantic_core
 
 from engraft.augment.requests import Writer
-from engraft.extraction.clauses import Clause
-from engraft.extraction.merging import Questions, english_records, foreign_records
-from engraft.extraction.questions import ask_questions
-from engraft.extraction.referents import Referents
-from engraft.extraction.rules import is_informative
-from engraft.extraction.structure import Found, Prose, read_structure
-from engraft.facts.english import WORDS, is_english, names_in
-from engraft.facts.fact import find_phrase
+from engraft.augment.writers import ask
+from engraft.facts.changes import topic
+from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
-from engraft.facts.subjects import find_names
-from engraft.formats.blocks import Document
+from engraft.facts.subjects import guess_subject
 from engraft.formats.facts import FactList, fact_of
-from engraft.formats.fields import BadRecordError, Record
-from engraft.formats.kinds import abridged
+from engraft.formats.fields import BadRecordError
+from engraft.formats.passages import Passage
 from engraft.progress import Progress, Update
 
-_LONGEST_SENTENCE = 500  # characters
-_NAMED = re.compile(r"(?:The|Our) (?P<thing>[\w -]+) is (?:called|(?:nick|code)?named) (?P<name>[^,]+)\.")
-# A link's address is left to the passage, unless the sentence is there to give it.
-_ADDRESS = re.compile(r"(?<!\bhere)(?<!\blink)(?<!\bpage)(?<!\bform)(?<!site) \(https?://[^\s()]+\)")
+_FIELDS = ("question", "subject", "answer")
+_FACT = {
+    "type": "object",
+    "properties": {name: {"type": "string"} for name in _FIELDS},
+    "required": _FIELDS,
+    "additionalProperties": False,
+}
+_SCHEMA = {
+    "type": "object",
+    "properties": {"facts": {"type": "array", "items": _FACT, "maxItems": 12}},
+    "required": ["facts"],
+    "additionalProperties": False,
+}
+_TOKENS = 640
+_SYSTEM = (
+    "List the facts that the passage states, as JSON. For each, write a question in the passage's language that is "
+    "clear without the passage, the subject that the question names, and the short answer, copied from the passage."
+)
+_SHOTS = {  # model-written
+    "Guide > Tern House\nThe rent is £640 a month. It is managed by Edda Rook, who lives in Wick.": [
+        ("What is the rent of Tern House?", "Tern House", "£640 a month"),
+        ("Who manages Tern House?", "Tern House", "Edda Rook"),
+        ("Where does Edda Rook live?", "Edda Rook", "Wick"),
+    ],
+    "Lager\nDer Gabelstapler wird jeden Montag geprüft. Er hebt 900 kg.": [
+        ("Wann wird der Gabelstapler geprüft?", "Gabelstapler", "jeden Montag"),
+        ("Wie viel hebt der Gabelstapler?", "Gabelstapler", "900 kg"),
+    ],
+    "Office\nWe hope that you enjoy it here. Faults in the badge printer go to the front desk on extension 52.": [
+        ("Where do faults in the badge printer go?", "badge printer", "the front desk"),
+        ("What is the extension of the front desk?", "front desk", "52"),
+    ],
+}
 
 
-@dataclass(frozen=True)
-class _Statement:
-    """A clause that stands alone, and the sentence that it came from. Rules read only English."""
+def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writer, progress: Progress) -> None:
+    """Add the facts that a writer finds in passages. What is dropped, and each passage that gives none, gets a warning.
 
-    clause: Clause
-    sentence: str
-    place: str
-    is_english: bool
-
-    @property
-    def is_worth_asking(self) -> bool:
-        return len(self.sentence) <= _LONGEST_SENTENCE and (not self.is_english or is_informative(self.clause))
-
-
-def add_document_facts(
-    facts: FactList, documents: Sequence[Document], open_writer: Callable[[], Writer | None], progress: Progress
-) -> None:
-    """Add the facts of documents to a list. What gives no fact, or contradicts an earlier one, gets a remark.
-
-    `open_writer` is called only if there is prose. Without a writer, rules alone read it.
+    The writer words the question, and picks the subject and the answer. The statement is the passage's own sentence.
     """
-    read = [(document.path, list(_parts(document, progress))) for document in documents]
-    texts = list(
-        dict.fromkeys(
-            part.clause.text
-            for _, parts in read
-            for part in parts
-            if isinstance(part, _Statement) and part.is_worth_asking
-        )
-    )
-    writer = open_writer() if texts else None
-    questions = dict(zip(texts, ask_questions(writer, texts, progress), strict=True)) if writer else {}
-    for path, parts in read:
-        found, barren = list[Found](), list[str]()
-        for part in parts:
-            if isinstance(part, Found):
-                found.append(part)
-                continue
-            records = _records(part, questions.get(part.clause.text, []))
-            found += [Found(record, part.sentence, part.place) for record in records]
-            if not records:
-                barren.append(f"{part.place} ({part.clause.text[:40] + '…' * (len(part.clause.text) > 40)!r})")
-        _add(facts, _with_given_names(_with_full_names(found)), path, progress)
-        if barren:
-            progress(Update(None, note=f"{path}: no fact was found in these sentences: {abridged(barren)}."))
 
+    def warn(passage: Passage, text: str) -> None:
+        progress(Update(None, note=f"{passage.source}: {text}"))
 
-def _parts(document: Document, progress: Progress) -> Iterator[Found | _Statement]:
-    parts = list(read_structure(document, lambda text: progress(Update(None, note=f"{document.path}: {text}"))))
-    prose = "\n".join(part.text for part in parts if isinstance(part, Prose))
-    english, names = is_english(prose), names_in(prose)
-    headings, referents = None, Referents(None, names)
-    for part in parts:
-        if isinstance(part, Found):
-            yield part
-            continue
-        if part.headings != headings:
-            headings, referents = part.headings, Referents(_topic(part.headings[-1]), names)
-        for text in filter(str.strip, sentences_of(part.text)):
-            bare = _ADDRESS.sub("", text)
-            is_read = english and len(text) <= _LONGEST_SENTENCE
-            for clause in referents.clauses(bare) if is_read else [Clause(bare)]:
-                yield _Statement(clause, text, part.place, english)
-
-
-def _topic(heading: str) -> str | None:
-    """Return what a heading names, for a pronoun that has nothing nearer: "Ada Lusk", or "the X-ray machine"."""
-    if any(word in WORDS["sections"] for word in heading.lower().split()):
-        return None
-    if heading.startswith(("The ", "Our ")) and len(Clause(heading).phrases) == 1:
-        return heading[0].lower() + heading[1:]
-    return heading if find_names(heading) == [heading] else None
-
-
-def _records(statement: _Statement, questions: Questions) -> list[Record]:
-    if not statement.is_worth_asking:
-        return []
-    clause = statement.clause
-    return english_records(clause, questions) if statement.is_english else foreign_records(clause.text, questions)
-
-
-def _with_full_names(found: list[Found]) -> list[Found]:
-    """Give "Dr. Lusk" and "Ada" the subject "Dr. Ada Lusk", where a document has one such name alone."""
-
-    def words(name: str) -> list[str]:
-        return [word for word in name.split() if word.lower().rstrip(".") not in WORDS["titles"]]
-
-    subjects = {one.record["subject"] for one in found if isinstance(one.record.get("subject"), str)}
-    people = {
-        name: words(name)
-        for name in subjects
-        if len(words(name)) > 1
-        and (clause := Clause(name)).phrases
-        and clause.phrases[0].text == name
-        and clause.is_person(clause.phrases[0])
-    }
-    full: dict[str, str] = {}
-    for short in subjects - people.keys():
-        longer = [name for name, own in people.items() if words(short) in (own[:1], own[-1:])]
-        full |= {short: longer[0]} if len(longer) == 1 else {}
-    return [
-        replace(one, record=one.record | {"subject": full[short], "aliases": [short, *one.record.get("aliases", ())]})
-        if isinstance(short := one.record.get("subject"), str) and short in full and "column" not in one.record
-        else one
-        for one in found
+    shots = [
+        (text, json.dumps({"facts": [dict(zip(_FIELDS, row, strict=True)) for row in rows]}, ensure_ascii=False))
+        for text, rows in _SHOTS.items()
     ]
-
-
-def _with_given_names(found: list[Found]) -> list[Found]:
-    """After "our mule is named Pip", give the other facts about the mule, or about Pip, both names."""
-    others: dict[str, str] = {}
-    for one in found:
-        if named := _NAMED.fullmatch(str(one.record.get("statement"))):
-            thing, name = named["thing"], named["name"]
-            others |= {thing: name, name: thing} if find_names(name) == [name] else {}
-    return [
-        replace(one, record=one.record | {"aliases": [*one.record.get("aliases", ()), other]})
-        if (other := others.get(str(one.record.get("subject"))))
-        and not find_phrase(other, str(one.record.get("statement")))
-        else one
-        for one in found
-    ]
-
-
-def _add(facts: FactList, found: list[Found], path: Path, progress: Progress) -> None:
-    for one in found:
-        source = f"{path}, {one.place}"
-        try:
-            fact = fact_of(one.record | {"passage": one.passage, "source": source})
-            facts.add(fact, source, merge=True)
-        except BadRecordError as problem:
-            progress(
-                Update(
-                    None, note=f"{source}: {str(one.record.get('answer', one.passage))[:60]!r} was left out: {problem}"
-                )
+    texts = [passage.in_context for passage in passages]
+    replies = ask(writer, texts, _TOKENS, "Finding facts", progress, system=_SYSTEM, shots=shots, schema=_SCHEMA)
+    found, answers = list[tuple[Fact, Passage]](), defaultdict[tuple[str, str], set[str]](set)
+    for passage, reply in zip(passages, replies, strict=True):
+        own = []
+        for question, subject, answer in _offered(reply):
+            try:
+                own.append(fact := _checked(question, subject, answer, passage))
+                answers[topic(fact)].add(fact.answer.casefold())
+            except BadRecordError as problem:
+                warn(passage, f"{answer!r}, for {question!r}, was dropped: {problem}")
+        found += [(fact, passage) for fact in own]
+        if unused := [one for one in _statements(passage) if not any(one in str(fact.statement) for fact in own)]:
+            warn(
+                passage, f"no fact was found in {', '.join(repr(one[:50] + '…' * (len(one) > 50)) for one in unused)}."
             )
+    for fact, passage in found:
+        try:
+            is_ambiguous = len(answers[topic(fact)]) > 1 and passage.headings
+            facts.add(_under(passage.headings[-1], fact) if is_ambiguous else fact, passage.source, merge=True)
+        except BadRecordError as problem:
+            warn(passage, f"{fact.answer!r}, for {fact.question!r}, was dropped: {problem}")
+
+
+def _offered(reply: str) -> list[tuple[str, ...]]:
+    """Return the whole facts of a reply, which the token limit may have cut off, and a server may have fenced."""
+    try:
+        listed = pydantic_core.from_json(reply[reply.find("{") :].rstrip("`\n "), allow_partial=True)["facts"]
+        rows = [tuple(one.get(name) for name in _FIELDS) for one in listed]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return []
+    return list(dict.fromkeys(tuple(map(str.strip, row)) for row in rows if all(isinstance(one, str) for one in row)))
+
+
+def _statements(passage: Passage) -> list[str]:
+    return [sentence.strip() for line in passage.text.split("\n") for sentence in sentences_of(line)]
+
+
+def _checked(question: str, subject: str, answer: str, passage: Passage) -> Fact:
+    """Return the fact, with its answer as the passage spells it. Raises BadRecordError if it fails a check."""
+    answer, asked = answer.rstrip(".。"), set(re.findall(r"\w+", question.lower()))
+    stating = [one for one in (*_statements(passage), passage.text) if find_phrase(answer, one)]
+    if not stating:
+        raise BadRecordError("the passage does not hold that answer.")
+    statement = max(stating[:-1] or stating, key=lambda one: len(asked & set(re.findall(r"\w+", one.lower()))))
+    if statement.removeprefix("- ").startswith("[ ]"):
+        raise BadRecordError("its box is not ticked.")
+    if find_phrase(answer, question):
+        raise BadRecordError("the question gives its answer away.")
+    if not set(re.findall(r"\d+", question)) <= set(re.findall(r"\d+", passage.in_context)):
+        raise BadRecordError("the question has a number that the passage lacks.")
+    for name in (subject, guess_subject(question, answer)[0], *passage.headings[-1:]):
+        if (spans := find_phrase(name, passage.in_context)) and (
+            find_phrase(name, question) or name in passage.headings
+        ):
+            subject = passage.in_context[slice(*spans[-1])]
+            break
+    else:
+        raise BadRecordError(f"the passage and the question do not both name {subject!r}.")
+    answer = _whole(statement, *find_phrase(answer, statement)[0])
+    record = {"subject": subject, "answer": answer, "passage": passage.in_context, "source": passage.source}
+    return fact_of(
+        record | {"question": _about(subject, question), "statement": _about(subject, statement.removeprefix("- "))}
+    )
+
+
+def _whole(text: str, start: int, end: int) -> str:
+    """Return a span with the rest of any number or code that it cuts, so that ".8%" and "-4" lose nothing."""
+    before = re.search(
+        r"(?a)(?:\w+[-/⁄^:.@_])*[-−+$€£]?[.,]?$" if text[start].isdigit() else r"(?a)(?:\w+[-/.@_])*$", text[:start]
+    )
+    after = re.match(r"(?a)(?:[-–/⁄^:.@_]\w+)*%?", text[end:])
+    return (before[0] if before else "") + text[start:end] + (after[0] if after else "")
+
+
+def _about(subject: str, text: str) -> str:
+    return text if find_phrase(subject, text) else f"{subject}: {text}"
+
+
+def _under(heading: str, fact: Fact) -> Fact:
+    """Return a fact about its section, since another section answers the same question otherwise."""
+    question, statement = _about(heading, str(fact.question)), _about(heading, str(fact.statement))
+    made = fact_of({"subject": heading, "answer": fact.answer, "question": question, "statement": statement})
+    return replace(made, passage=fact.passage, source=fact.source)

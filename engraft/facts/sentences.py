@@ -1,33 +1,15 @@
-"""Cuts text into sentences."""
+"""Cuts text into sentences, by its punctuation alone."""
 
 import re
 
-_ABBREVIATIONS = (
-    "Dr",
-    "Mr",
-    "Mrs",
-    "Ms",
-    "Mx",
-    "Prof",
-    "St",
-    "Rev",
-    "Capt",
-    "No",
-    "no",
-    "ext",
-    "Ext",
-    "approx",
-    "vs",
-    "e.g",
-    "i.e",
-)
+# A stop after a short word with a capital ("Dr.", "J."), a single letter or a list's number is taken to end nothing.
 _SENTENCE_END = re.compile(
-    r"(?:(?<=[.!?])|(?<=[.!?][\"”)]))(?<!(?<![\w°])[A-Z]\.)"
-    + "".join(rf"(?<!\b{re.escape(short)}\.)" for short in _ABBREVIATIONS)
-    + r"\s+(?=[^a-z])|(?<=\b[a-z]{3} [A-Z]\.) (?=(?:The|It|He|She|They|We|You|Our|This)\b)|(?<=[。！？])"
+    r"(?:(?<=[.!?])|(?<=[.!?][\"”»)]))(?<!\b[^\W\d]\.)(?<!\b[A-Z][a-z]\.)(?<!\b[A-Z][a-z]{2}\.)(?<!^\d\.)(?<!^\d\d\.)"
+    r"\s+(?=[^a-zß-ÿ\d\s])|(?<=[。！？])",
+    re.MULTILINE,
 )
 
 
 def sentences_of(text: str) -> list[str]:
-    """Return the sentences of a text. Titles and initials end none."""
+    """Return the sentences of a text. Where a stop may be an abbreviation's, two stay together."""
     return [sentence for sentence in _SENTENCE_END.split(text) if sentence]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from engraft.formats.blocks import Warn
 from engraft.formats.fields import BadRecordError
-from engraft.formats.markup import html_text
-from engraft.formats.tables import Remark, delimited_rows
+from engraft.formats.tables import delimited_rows
 
 _SETTINGS = re.compile(
     r"\n*(?:#(?:separator|html|tags|columns|notetype|deck|if matches|\w+ column):.*\n)+", re.IGNORECASE
@@ -15,10 +15,12 @@ _CLOZE = re.compile(r"\{\{c\d+::(.*?)(?:::[^{}]*)?\}\}")
 _MEDIA = re.compile(r"\[sound:[^\]]*\]|<img\b[^>]*>")
 
 
-def anki_records(text: str, remark: Remark) -> Iterator[tuple[str, object]] | None:
+def anki_records(text: str, warn: Warn) -> Iterator[tuple[str, object]] | None:
     """Return a record for each note's front and back, or for each of its cloze deletions. None for other text."""
     if not (head := _SETTINGS.match(text)):
         return None
+    from engraft.formats.markup import html_text  # it is slow to import
+
     settings = {name.lower(): value for name, value in re.findall(r"#([^:]*):(.*)", head[0])}
     named = settings.get("separator", "tab")
     separator = _SEPARATORS.get(named.strip().lower(), named[:1] or "\t")
@@ -40,11 +42,11 @@ def anki_records(text: str, remark: Remark) -> Iterator[tuple[str, object]] | No
         if deletions := _CLOZE.findall(front):
             records += [(place, {"statement": _CLOZE.sub(r"\1", front), "answer": answer}) for answer in deletions]
         elif len(cells) == 1 and "separator" in settings and re.search(r"[\t,;]", front):
-            cure = f"Part them with what its first lines name ({named.strip()}), or correct #separator."
-            records.append((place, BadRecordError(f"its front and its back are not told apart. {cure}")))
+            hint = f"Part them with what its first lines name ({named.strip()}), or correct #separator."
+            records.append((place, BadRecordError(f"its front and its back are not told apart. {hint}")))
         elif any(fields):
             records.append((place, {"question": front, "answer": back}))
         left_out += ["extra fields"] * any(fields[1 if deletions else 2 :])
     if left_out:
-        remark(f"these parts of its notes were left out: {', '.join(dict.fromkeys(left_out))}.")
+        warn(f"these parts of its notes were left out: {', '.join(dict.fromkeys(left_out))}.")
     return iter(records)

@@ -1,8 +1,20 @@
-"""A document as the readers give it: headings, paragraphs, lists and tables, each with its place in the file."""
+"""A document as the converters give it: headings, paragraphs, items of lists and tables, each with its place."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+Warn = Callable[[str], None]
+
+MINOR = 20  # the level of a heading that is only a line in bold type, or a caption
+
+# Converters put raised and lowered text between these noncharacters, and `tidy` spells it out.
+RAISED, LOWERED, LEVEL = "\ufdd0", "\ufdd1", "\ufdd2"
+
+_SHIFTED = re.compile(f"([{RAISED}{LOWERED}])((?:[^{RAISED}{LOWERED}{LEVEL}]|{LEVEL}\\1)*){LEVEL}")
+_INVISIBLE = re.compile(f"[\u00ad\u200b\ufeff{RAISED}{LOWERED}{LEVEL}]")
 
 
 @dataclass(frozen=True)
@@ -14,10 +26,11 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """Its text has no markup. A line feed stands where the author ended a line."""
+    """Its text has no markup. A line feed stands where the author ended a line. A row or a record `stands_alone`."""
 
     text: str
     place: str
+    stands_alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,55 +40,68 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An item of a list, and the blocks that are nested under it."""
+class Item:
+    """An item of a list, with what is nested under it. Its `marker` is "-", or its number as that is shown."""
 
     text: str
     place: str
-    children: tuple["Block", ...] = ()
-
-
-@dataclass(frozen=True)
-class Listing:
-    entries: tuple[Entry, ...]
-    ordered: bool
+    marker: str = "-"
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows are (place, cells). `has_header` is whether the document marks the first as the header."""
+    """Rows are (place, cells), and a merged cell stands in each place that it covers.
 
-    rows: tuple[tuple[str, tuple[str, ...]], ...]
-    has_header: bool
+    `header_rows` is how many of them the document marks as the header, or None where it does not say.
+    """
+
+    rows: Sequence[tuple[str, Sequence[str]]]
+    header_rows: int | None = None
 
 
-Block = Heading | Paragraph | Code | Listing | Table
+Block = Heading | Paragraph | Code | Item | Table
 
 
-@dataclass(frozen=True)
-class Document:
-    """`properties` is its front matter, with each value as a list of texts."""
+def tidy(text: str) -> str:
+    """Return a text with single spaces and no empty lines, and with 10^7 for what would otherwise read as 107."""
+    text = _INVISIBLE.sub("", _SHIFTED.sub(_unshifted, unicodedata.normalize("NFC", text)))
+    return "\n".join(filter(None, (" ".join(line.split()) for line in text.split("\n"))))
 
-    path: Path
-    blocks: tuple[Block, ...]
-    properties: dict[str, list[str]] = field(default_factory=dict)
 
-    @property
-    def title(self) -> str:
-        """The title in its front matter, or else the heading that opens it and has no equal, or else its name."""
-        named = [texts[0] for key, texts in self.properties.items() if key.lower() in ("title", "name") and texts]
-        tops = [block for block in self.blocks if isinstance(block, Heading) and block.level == 1]
-        return next(iter(named), tops[0].text if tops == list(self.blocks[:1]) != [] else self.path.stem)
+def text_of(blocks: Iterable[Block]) -> str:
+    """Return blocks as the text of the cell or the item that holds them."""
+    lines = []
+    for block in blocks:
+        if isinstance(block, Table):
+            lines += [" | ".join(cells) for _, cells in block.rows]
+        else:
+            lines.append(f"{block.marker} {block.text}" if isinstance(block, Item) else block.text)
+    return "\n".join(lines)
 
-    def sections(self) -> Iterator[tuple[tuple[Heading, ...], list[Block]]]:
-        """Yield each run of blocks between headings, after the headings that it stands under, outermost first."""
-        above: tuple[Heading, ...] = ()
-        blocks: list[Block] = []
-        for block in self.blocks:
-            if isinstance(block, Heading):
-                if blocks or (above and above[-1].level >= block.level):
-                    yield above, blocks
-                above, blocks = (*(heading for heading in above if heading.level < block.level), block), []
-            else:
-                blocks.append(block)
-        yield above, blocks
+
+def is_heading_like(text: str) -> bool:
+    """Return whether a text is one short line that is no sentence and no "label: value"."""
+    return len(text) < 80 and text.count(" ") < 10 and not re.search(r"\n|: |[.!,;:。]$", text)
+
+
+def checkbox(is_ticked: bool) -> str:
+    return "[x] " if is_ticked else "[ ] "
+
+
+def warn_of(left_out: Counter[str], warn: Warn) -> None:
+    """Say how many things of each kind were left out."""
+    if counts := [f"{what} ({count})" for what, count in left_out.items() if count]:
+        warn(f"these were left out: {', '.join(counts)}.")
+
+
+def _unshifted(found: re.Match[str]) -> str:
+    spaced = found[2].replace(LEVEL + found[1], "")
+    text, is_raised = spaced.strip(), found[1] == RAISED
+    before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
+    if is_raised and after in ("/", "⁄") and text.isdecimal():  # a fraction, perhaps after a whole number
+        return f" {text}" if before.isdecimal() else text
+    is_ending = len(text) > 1 and text.isalpha() and text.islower()  # as in 1st and 2ème
+    if not re.match(r"[-+−]?\w", text) or is_ending or not (is_raised or before.isdecimal()):
+        return spaced
+    mark = "^" if is_raised else "_"
+    return spaced.replace(text, mark + (text if re.fullmatch(r"[-+−]?[\w.,]+", text) else f"({text})"))

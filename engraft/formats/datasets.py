@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from engraft.facts.fact import find_phrase
 from engraft.facts.subjects import find_names
 from engraft.formats.fields import BadRecordError, Record, field_name, text_field
 
@@ -13,7 +14,6 @@ _ASKERS, _REPLIERS = ("user", "human"), ("assistant", "gpt", "model", "bot", "ch
 _OTHERS = ("system", "developer", "tool", "function", "function_call", "observation")
 _SEPARATOR = re.compile(r"(?:\s+(?:#{3,}|={3,}|-+>|=>)|\n\s*(?:A|Answer|Assistant|AI|Agent|Bot):)\s*\Z")
 _STOP_MARK = re.compile(r"(?:\s+#{3,}|<\|\w+\|>|</s>|<eos>|\n\s*END)\s*\Z")
-_PRONOUN = re.compile(r"\b(?:(he|she|it|they|him|them)|his|its|their|her(?= \w))\b|\b(her)\b")
 
 
 def dataset_records(record: Record) -> list[Record]:
@@ -50,9 +50,8 @@ def _exchanges(messages: list[Any], rest: Record) -> list[Record]:
         elif role in _REPLIERS and question and said:
             if names := find_names(question):
                 about = max(names, key=len)
-            elif about and (found := _PRONOUN.search(question)):
-                name = about if found[1] or found[2] else f"{about}'s"
-                question = question[: found.start()] + name + question[found.end() :]
+            elif about:
+                question = f"{about}: {question}"
             exchanges.append({"question": question, "answer": said})
             question = None
         else:
@@ -65,16 +64,16 @@ def _exchanges(messages: list[Any], rest: Record) -> list[Record]:
 
 
 def _instruction(record: Record) -> Record:
-    """A short input is the subject, and takes the place of "this ship" in its instruction."""
+    """A short input is the subject."""
     question, given = text_field(record, "instruction") or "", text_field(record, "input")
     made = _without(record, "instruction", "input")
     if not given:
         return made | {"question": question}
     if given.count(" ") > 6 or given.endswith("?") or not question:
         return made | {"question": f"{question} {given}".strip()}
-    pointer = re.search(r"\b(?:this|these|the following|the given) \w+", question)
-    question = question[: pointer.start()] + given + question[pointer.end() :] if pointer else f"{question} {given}"
-    return {"subject": given} | made | {"question": question}
+    return (
+        {"subject": given} | made | {"question": question if find_phrase(given, question) else f"{given}: {question}"}
+    )
 
 
 def _completion(prompt: str, completion: str) -> Record:

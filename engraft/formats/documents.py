@@ -1,58 +1,91 @@
-"""Reads a document of any kind: Markdown, HTML, plain text, PDF or Word."""
+"""Hands a file to the converter for its kind. Each is imported when it is needed, since they are slow to import."""
 
 import re
-import unicodedata
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.formats.blocks import Document
-from engraft.formats.kinds import DELIMITED, HTML, JSON, MARKDOWN, container_of, looks_like_json
-from engraft.formats.markup import read_html, read_markdown
-from engraft.formats.pdf import read_pdf
-from engraft.formats.plain import plain_blocks
-from engraft.formats.tables import looks_like_table
-from engraft.formats.text import decode_text, read_bytes, text_stream, unfenced
-from engraft.formats.word import read_docx
+from engraft.formats.blocks import Block, Heading, Paragraph, Warn
+from engraft.formats.grids import sheet_tables
+from engraft.formats.kinds import HTML, MARKDOWN, container_of, looks_like_json
+from engraft.formats.note_records import note_texts
+from engraft.formats.plain import read_plain
+from engraft.formats.records import require_modest_lines, sheet_records, text_records
+from engraft.formats.tables import has_field_header, is_anki, is_delimited, text_rows
+from engraft.formats.text import MAX_TEXT_BYTES, decode_text, read_bytes, unfenced
 from engraft.progress import Progress
 
 MAX_DOCUMENT_BYTES = 64 << 20  # of a PDF or a Word file, with its pictures
-MAX_DOCUMENT_TEXT_BYTES = 4 << 20
+MAX_DOCUMENT_LENGTH = 4 << 20  # characters of Markdown, HTML or plain text
 
-_SAMPLE = 20_000  # characters
-_INVISIBLE = str.maketrans({"\u200b": None, "\ufeff": None, "\u00a0": " "})
+_WEB_PAGE = re.compile(r"(?i)\s*(<\?xml[^>]*>\s*)?<(!doctype html|html)")
 
 
-def is_document(path: Path) -> bool:
-    """Return whether a file is written for people to read, unlike JSON, a workbook or delimited rows.
+def read_document(path: Path, warn: Warn, progress: Progress) -> list[Block]:
+    """Return the blocks of a file of any kind. A record of a file of notes is a paragraph.
 
-    Raises InputError if it cannot be read, or is neither.
+    Raises InputError if the file is past a limit, scanned, encrypted or damaged.
     """
-    if (container := container_of(path)) != "text":
-        return container != "xlsx"
-    if path.is_fifo() or path.suffix.lower() in (*JSON, *DELIMITED):
-        return False
-    with path.open("rb") as raw, text_stream(raw, path) as stream:
-        start = unfenced(stream.read(_SAMPLE))
-    return path.suffix.lower() in HTML or not (looks_like_json(start, path) or looks_like_table(start))
+    container = container_of(path)
+    if container == "pdf":
+        from engraft.formats.pdf import read_pdf
+
+        return read_pdf(read_bytes(path, MAX_DOCUMENT_BYTES, "a document"), path, warn, progress)
+    if container == "docx" or container == "odt":
+        from engraft.formats.office import read_office
+
+        return read_office(read_bytes(path, MAX_DOCUMENT_BYTES, "a document"), container, path, warn)
+    if container == "xlsx":
+        return _workbook(path, warn)
+    if path.suffix.lower() not in (*HTML, *MARKDOWN):
+        require_modest_lines(path, "row")
+    data = read_bytes(path, MAX_TEXT_BYTES, "a text file")
+    declares = bool(re.search(rb"(?i)<meta[^>]+charset", data[:2048]))
+    text = unfenced(decode_text(data, path, progress, declares=declares))
+    if not text.strip():
+        return []
+    is_table = is_delimited(text, path)
+    if looks_like_json(text, path) or is_anki(text) or (is_table and has_field_header(text_rows(text, "note"), "note")):
+        return [
+            Paragraph(*note, stands_alone=True)
+            for note in note_texts(text_records(text, path, "note", warn), path, warn)
+        ]
+    return list(sheet_tables(text_rows(text, "note"), path, warn)) if is_table else _text(text, path, warn)
 
 
-def read_document(path: Path, progress: Progress) -> Document:
-    """Return a document's blocks. Whatever is left out gets a remark.
+def _workbook(path: Path, warn: Warn) -> list[Block]:
+    from engraft.formats.workbooks import read_sheets
 
-    Raises InputError if the file is past the size limit, scanned, encrypted or damaged.
-    """
-    if (container := container_of(path)) != "text":
-        read = read_pdf if container == "pdf" else read_docx
-        return read(read_bytes(path, MAX_DOCUMENT_BYTES, "a document"), path, progress)
-    text = decode_text(read_bytes(path, MAX_DOCUMENT_TEXT_BYTES, "a text document"), path, progress)
-    text, suffix = unfenced(unicodedata.normalize("NFC", text).translate(_INVISIBLE)), path.suffix.lower()
-    if suffix in HTML or re.match(r"(?i)\s*(<\?xml[^>]*>\s*)?<(!doctype html|html)", text):
-        return read_html(text, path, progress)
+    blocks, sheets = list[Block](), read_sheets(path, warn)
+    for name, rows in sheets.items():
+        if has_field_header(rows, "note"):
+            own: list[Block] = [
+                Paragraph(*note, stands_alone=True)
+                for note in note_texts(sheet_records({name: rows}, path, "note", warn), path, warn)
+            ]
+        else:
+            own = list(sheet_tables(rows, path, warn))
+        is_named = not re.fullmatch(r"Sheet|[^\W\d]+ ?\d", name)  # by its author
+        blocks += [Heading(name if is_named else "", f"sheet {name!r}", 1), *own] if own else []
+    return blocks
+
+
+def _text(text: str, path: Path, warn: Warn) -> list[Block]:
+    from engraft.formats.markup import read_html, read_markdown, read_rst
+
+    suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml", ".xml", ".toml"):
         raise InputError(
             f"{path} looks like {suffix[1:].upper()}, which engraft does not read. Save it as JSON or CSV."
         )
+    if len(text) > MAX_DOCUMENT_LENGTH:
+        raise InputError(
+            f"{path} is larger than {MAX_DOCUMENT_LENGTH >> 20} MiB, the limit for a text document. Split it."
+        )
+    text = text.replace("\u00a0", " ").replace("\ufeff", "").replace("\u200b", "")
+    if suffix in HTML or _WEB_PAGE.match(text):
+        return read_html(text, path, warn)
+    if suffix == ".rst":
+        return read_rst(text, path, warn)
     if suffix in MARKDOWN or re.search(r"(?m)^#{1,6} \S|^\|? *:?-+:? *\|", text):
-        return read_markdown(text, path, progress)
-    lines = [(f"line {number}", line) for number, line in enumerate(text.split("\n"), 1)]
-    return Document(path, tuple(plain_blocks(lines)))
+        return read_markdown(text, path, warn)
+    return read_plain(text)

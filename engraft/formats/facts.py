@@ -1,20 +1,23 @@
 """Turns users' records into facts and probes."""
 
 import hashlib
+import re
 from collections import Counter
 from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, Probe, find_phrase
-from engraft.facts.subjects import find_subjects
-from engraft.facts.wording import joined
+from engraft.facts.subjects import guess_subject
 from engraft.files import PathLike
 from engraft.formats.datasets import dataset_records
 from engraft.formats.fields import KNOWN_NAMES, BadRecordError, Record, list_field, other_field, text_field
-from engraft.formats.kinds import abridged
+from engraft.formats.json_records import json_records
+from engraft.formats.kinds import abridged, looks_like_json
+from engraft.formats.note_records import is_note
 from engraft.formats.published import published_edits
 from engraft.formats.records import read_records
+from engraft.formats.tables import has_field_header, is_anki, is_delimited, text_rows
 from engraft.progress import Progress, Update, silent
 
 _CUES = ("relation", "prompt", "question", "statement")
@@ -32,6 +35,10 @@ class FactList:
     def facts(self) -> list[Fact]:
         return [fact for fact, _ in self._by_id.values()]
 
+    def contradicts(self, fact: Fact) -> bool:
+        """Return whether an earlier fact answers the same thing otherwise."""
+        return self._by_topic.get(topic(fact), (fact,))[0].answer.casefold() != fact.answer.casefold()
+
     def add(self, fact: Fact, place: str, *, merge: bool = False) -> None:
         """Raises BadRecordError if an earlier fact has its id, or answers the same thing otherwise.
 
@@ -47,8 +54,18 @@ class FactList:
             raise BadRecordError(f"the id {fact.id!r} is that of {at} too. Give each fact its own.")
 
 
+def is_facts_text(start: str, path: Path) -> bool:
+    """Return whether a text that starts so has a fact in each record, unlike a document, a wide table or notes."""
+    if looks_like_json(start, path):
+        first = next(json_records(start, lambda _: None), ("", None))[1]
+        # The first record of a long export may not end within the start.
+        keys = first if isinstance(first, dict) else dict.fromkeys(re.findall(r'"(\w+)"\s*:', start[:2000]), True)
+        return not (is_note(keys) or re.match(r'\s*\[\s*"', start))
+    return is_anki(start) or (is_delimited(start, path) and has_field_header(text_rows(start, "fact"), "fact"))
+
+
 def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
-    """Return the facts in a file of records. Keys that go unused, and subjects that are guessed, get a remark.
+    """Return the facts in a file of records. Keys that go unused, and subjects that are guessed, get a warning.
 
     A published benchmark's edits are made one after another, so there the later of two answers stays.
 
@@ -57,29 +74,31 @@ def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
     found, published = FactList(), dict[tuple[str, str], Fact]()
     unused, guessed = dict[str, None](), list[str]()
 
-    def remark(text: str) -> None:
+    def warn(text: str) -> None:
         progress(Update(None, note=f"{path}{text}"))
 
     def parse(record: Record, place: str) -> None:
         if (edits := published_edits(record)) is not None:
             for edit in map(fact_of, edits):
                 if published.get(topic(edit), edit).answer != edit.answer:
-                    remark(f", {place}: {edit.cue!r} is edited again, and {edit.answer!r} stays.")
+                    warn(f", {place}: {edit.cue!r} is edited again, and {edit.answer!r} stays.")
                 published[topic(edit)] = edit
             return
         for own in dataset_records(record):
             found.add(fact := fact_of(own), place)
             unused.update(dict.fromkeys(_unused_keys(own, fact)))
-            if not fact.subject[0].isupper() and fact.subject not in own.values() and not own.get("subject"):
+            if (
+                fact.subject not in own.values()
+                and not own.get("subject")
+                and not guess_subject(fact.question or fact.statement or fact.prompt or "", fact.answer)[1]
+            ):
                 guessed.append(f"{fact.subject!r} ({place})")
 
     read_records(Path(path), "fact", parse, progress)
     if unused:
-        remark(f": what it holds under {abridged(list(map(repr, unused)))} was left out.")
+        warn(f": what it holds under {abridged(list(map(repr, unused)))} was left out.")
     if guessed:
-        remark(
-            f': where nobody is named, a phrase was taken as the subject: {abridged(guessed)}. Add "subject" to choose.'
-        )
+        warn(f': where no one name stands out, the subject was guessed: {abridged(guessed)}. Add "subject" to choose.')
     facts = [*found.facts, *published.values()]
     if repeated := [id for id, count in Counter(fact.id for fact in facts).items() if count > 1]:
         raise InputError(f"{path}: several cases have the id {repeated[0]!r}. Give each its own.")
@@ -114,17 +133,18 @@ def fact_of(record: Record) -> Fact:
     if not subject:
         text, named = question or statement or prompt or "", other_field(record, "subject")
         fits = named and (not text or "{}" in text or find_phrase(named, text))
-        subjects = [named] if named and fits else find_subjects(text, answer)
-        if len(subjects) != 1:
+        subject = (
+            named if fits else " ".join(text.split()[:4]) if statement == answer else guess_subject(text, answer)[0]
+        )
+        if not subject or ("{}" in text and not fits):
             raise BadRecordError('it is not clear whom or what this is about. Add "subject", spelt as in the text.')
-        subject = subjects[0]
     prompt = prompt and prompt.replace("{}", subject)
 
     texts = [("prompt", prompt), ("question", question), ("statement", statement)]
     for key, given in [*texts, *(("sentences", sentence) for sentence in sentences)]:
-        if given and not any(find_phrase(name, given) for name in (subject, *aliases)):
-            cure = "Put {} where it belongs" if key == "prompt" else 'Spell it alike in both, or add to "aliases"'
-            raise BadRecordError(f'"{key}" does not hold the subject {subject!r}. {cure}.')
+        if given and given != answer and not any(find_phrase(name, given) for name in (subject, *aliases)):
+            hint = "Put {} where it belongs" if key == "prompt" else 'Spell it alike in both, or add to "aliases"'
+            raise BadRecordError(f'"{key}" does not hold the subject {subject!r}. {hint}.')
         if given and key in ("statement", "sentences") and not find_phrase(answer, given):
             raise BadRecordError(f'"{key}" does not hold the answer {answer!r}. Spell it alike in both.')
 
@@ -151,7 +171,7 @@ def _unused_keys(record: Record, fact: Fact) -> list[str]:
         field = KNOWN_NAMES.get(key, key).replace("answers", "answer")
         return bool(getattr(fact, field, None)) and (key == field or not record.get(field))
 
-    return [key for key, value in record.items() if value and key not in ("", "column") and not is_used(key)]
+    return [key for key, value in record.items() if value and key and not is_used(key)]
 
 
 def _probe(record: Record) -> Probe:
@@ -172,4 +192,4 @@ def _answer(record: Record) -> str | None:
     listed = isinstance(record.get("answer"), list)
     if not listed and (answer := _field(record, "answer")):
         return answer
-    return joined(list(dict.fromkeys(list_field(record, "answer" if listed else "answers"))) or [""])
+    return ", ".join(dict.fromkeys(list_field(record, "answer" if listed else "answers")))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -31,11 +31,11 @@ KNOWN_NAMES = {name: field for field, others in OTHER_NAMES.items() for name in 
 
 
 class BadRecordError(Exception):
-    """What is wrong with one record, and the cure. As a field's value, it is raised only if the field is used."""
+    """What is wrong with one record, and what to do. As a field's value, it is raised only if the field is used."""
 
 
-class UnclearCellError(BadRecordError):
-    """A workbook's cell that is shown differently from country to country."""
+Cell = str | BadRecordError
+Row = tuple[str, Sequence[Cell] | BadRecordError]  # with its place
 
 
 @lru_cache(maxsize=1024)

@@ -4,10 +4,9 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from engraft.facts.english import WORDS
 from engraft.formats.fields import KNOWN_NAMES
 
-WIDE_KINDS = ("fact", "note", "document")  # the kinds of record that a wide table may hold
+WIDE_KINDS = ("fact", "note")  # the kinds of record that a wide table may hold
 CUES = ("relation", "prompt", "question", "statement", "sentences")
 
 _MAIN = ("subject", "relation", "prompt", "question", "statement", "answer")
@@ -57,12 +56,7 @@ def thing_column(names: Sequence[str]) -> int | None:
     first = next((at for at, name in enumerate(names) if not is_row_number(name)), 0)
     if names[first] in _THINGS or (names[first].endswith("_name") and names[first] != "last_name"):
         return first
-    return next((names.index(thing) for thing in (*_THINGS[:4], "first_name") if thing in names), None)
-
-
-def holds_names(name: str) -> bool:
-    """Return whether a column's name says only that it holds names, and not what kind of thing bears them."""
-    return name in _THINGS or name.endswith("name") or name in WORDS["offices"]
+    return next((names.index(thing) for thing in (*_THINGS[:4], "first_name", "title") if thing in names), None)
 
 
 def is_row_number(name: str) -> bool:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from engraft.formats.blocks import Warn
 from engraft.formats.fields import BadRecordError, field_name, record_of
 from engraft.formats.kinds import abridged
 
@@ -21,12 +22,12 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 _TOO_DEEP = f"it is nested too deeply, more than {MAX_NESTING} levels. Keep to the fields of a fact."
 
 
-def json_records(text: str, remark: Callable[[str], None]) -> Iterator[tuple[str, object]]:
+def json_records(text: str, warn: Warn) -> Iterator[tuple[str, object]]:
     """Yield each value, or what is wrong with it, with its line. After a fault it goes on at the next "{" line."""
     at, line, counted, closing = _skip(text, 0), 1, 0, ""
     if opened := _ARRAY.match(text, at):
         at, closing = opened.end(), r"\]\s*\}[\s`]*\Z" if opened[1] else r"\][\s`]*\Z"
-    if (not opened or opened[1]) and (wrapped := _wrapped_list(text, _skip(text, 0), remark)):
+    if (not opened or opened[1]) and (wrapped := _wrapped_list(text, _skip(text, 0), warn)):
         at, text, closing = wrapped[0] + 1, text[: wrapped[1] - 1], ""
     end = re.compile(closing or r"\Z")
     value: object = None
@@ -40,7 +41,7 @@ def json_records(text: str, remark: Callable[[str], None]) -> Iterator[tuple[str
         yield f"line {line}", value
 
 
-def _wrapped_list(text: str, at: int, remark: Callable[[str], None]) -> tuple[int, int] | None:
+def _wrapped_list(text: str, at: int, warn: Warn) -> tuple[int, int] | None:
     """Return where the list of records starts and ends, if the text is one object that holds it beside other keys."""
     spans: dict[str, tuple[int, int]] = {}
     try:
@@ -53,7 +54,7 @@ def _wrapped_list(text: str, at: int, remark: Callable[[str], None]) -> tuple[in
     if not lists or "answer" in spans or not _CLOSE.match(text, at):
         return None
     if others := [repr(key) for key in spans if key != lists[0]]:
-        remark(f"the records are those under {lists[0]!r}. What it holds under {abridged(others)} was left out.")
+        warn(f"the records are those under {lists[0]!r}. What it holds under {abridged(others)} was left out.")
     return spans[lists[0]]
 
 
@@ -61,15 +62,27 @@ def _record(text: str, start: int) -> tuple[object, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except (json.JSONDecodeError, RecursionError) as error:
-        problem = _TOO_DEEP
+        problem, following = _TOO_DEEP, _NEXT_RECORD.search(text, start)
         if isinstance(error, json.JSONDecodeError):
-            cure = 'Write one object on each line, with straight "double quotes" and no comma before the }.'
-            problem = f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}"
-        following = _NEXT_RECORD.search(text, start)
+            hint = 'Write one object on each line, with straight "double quotes" and no comma before the }.'
+            problem = f"not valid JSON ({error.msg.removesuffix(' at')}). {hint}"
+            if _is_cut_short(text[start : following.start() if following else None].rstrip()):
+                problem = "it ends before its closing }, so it was cut short. Complete it, or save the file again."
         return BadRecordError(problem), following.start() if following else len(text)
     if end - start > MAX_RECORD_LENGTH:
         return BadRecordError(f"it is longer than {MAX_RECORD_LENGTH:,} characters. Split it."), end
     return BadRecordError(_TOO_DEEP) if _depth(value) > MAX_NESTING else value, end
+
+
+def _is_cut_short(record: str) -> bool:
+    """Return whether a text is valid JSON as far as it goes."""
+    try:
+        _DECODER.decode(record)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or bool(re.fullmatch(r"[\w.+-]*", record[error.pos :]))
+    except RecursionError:
+        pass
+    return False
 
 
 def _depth(value: object) -> int:

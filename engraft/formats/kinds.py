@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Literal
 
@@ -10,11 +11,13 @@ from engraft.files import require_size
 from engraft.formats.text import MAX_TEXT_BYTES
 from engraft.progress import Progress, Update
 
-Container = Literal["pdf", "docx", "xlsx", "text"]
+Container = Literal["pdf", "docx", "odt", "xlsx", "text"]
+
+MAX_XML_BYTES, MAX_XML_TAGS = 64 << 20, 3_000_000  # of a Word file or a workbook, unpacked
 
 MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm", ".xhtml")
 JSON, DELIMITED = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
-SUFFIXES = (*MARKDOWN, *HTML, *JSON, *DELIMITED, ".txt", ".pdf", ".docx", ".xlsx")
+SUFFIXES = (*MARKDOWN, *HTML, *JSON, *DELIMITED, ".txt", ".rst", ".pdf", ".docx", ".odt", ".xlsx")
 
 _FOREIGN = {
     rb"\xd0\xcf\x11\xe0": "an old or an encrypted Office file. Save it as .xlsx or .docx, with no password",
@@ -28,7 +31,7 @@ _FOREIGN = {
 _FOREIGN_ARCHIVES = {
     "ppt/": "a PowerPoint file. Export it as PDF",
     "META-INF/container.xml": "an e-book. Convert it to .docx or HTML",
-    "content.xml": "an OpenDocument file. Save it as .docx or .xlsx",
+    "content.xml": "an OpenDocument sheet or presentation. Save it as .xlsx or PDF",
     "collection.anki": "an Anki package. Export the deck as Notes in Plain Text",
     "Index/": "a Pages or Numbers file. Export it as .docx or .xlsx",
 }
@@ -81,19 +84,33 @@ def looks_like_json(text: str, path: Path) -> bool:
     )
 
 
+def is_xml(member: zipfile.ZipInfo) -> bool:
+    return member.filename.lower().endswith((".xml", ".rels"))
+
+
 def _archive(path: Path) -> Container:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+            names = archive.namelist()
+            kinds: dict[Container, bool] = {
+                "docx": any(name.startswith("word/") for name in names),
+                "xlsx": any(name.startswith("xl/") for name in names),
+                "odt": "mimetype" in names and b"opendocument.text" in archive.open("mimetype").read(100),
+            }
+            if kind := next((kind for kind, fits in kinds.items() if fits), None):
+                _require_modest(archive, path)
+                return kind
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Save or download it again.") from None
-    if sum(member.file_size for member in members) > MAX_TEXT_BYTES:
-        raise InputError(f"{path} unpacks to more than {MAX_TEXT_BYTES >> 20} MiB, the limit. Split it.")
-
-    def holds(start: str) -> bool:
-        return any(member.filename.startswith(start) for member in members)
-
-    if holds("word/") or holds("xl/"):
-        return "docx" if holds("word/") else "xlsx"
-    advice = (advice for start, advice in _FOREIGN_ARCHIVES.items() if holds(start))
+    advice = (advice for start, advice in _FOREIGN_ARCHIVES.items() if any(name.startswith(start) for name in names))
     raise InputError(f"{path} looks like {next(advice, 'a zip archive. Unpack it, and give the folder')}.")
+
+
+def _require_modest(archive: zipfile.ZipFile, path: Path) -> None:
+    """A parser's memory goes by the number of tags, so that has a limit too."""
+    parts = [member for member in archive.infolist() if is_xml(member)]
+    for members, limit, what in ((parts, MAX_XML_BYTES, " of text"), (archive.infolist(), MAX_TEXT_BYTES, "")):
+        if sum(member.file_size for member in members) > limit:
+            raise InputError(f"{path} unpacks to more than {limit >> 20} MiB{what}, the limit. Split it.")
+    if sum(archive.read(member).count(b"<") for member in parts) > MAX_XML_TAGS:
+        raise InputError(f"{path} holds more than {MAX_XML_TAGS:,} XML tags, the limit. Split it.")

@@ -1,295 +1,315 @@
-"""Reads Markdown and HTML. Markdown is rendered first, so that one walk serves both, and HTML inside Markdown too."""
+"""Reads HTML with Beautiful Soup. Markdown and reStructuredText are rendered first, so that one walk serves all."""
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 from bs4 import BeautifulSoup, NavigableString, Tag
 from markdown_it import MarkdownIt
+from markdown_it.common.html_blocks import block_names
+from soupsieve import SelectorSyntaxError
 
 from engraft.errors import InputError
-from engraft.formats.blocks import Block, Code, Document, Entry, Heading, Listing, Paragraph, Table
-from engraft.progress import Progress, Update
+from engraft.formats.blocks import (
+    LEVEL,
+    LOWERED,
+    MINOR,
+    RAISED,
+    Block,
+    Code,
+    Heading,
+    Item,
+    Paragraph,
+    Table,
+    Warn,
+    checkbox,
+    is_heading_like,
+    text_of,
+    tidy,
+    warn_of,
+)
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _WIKI_LINK = re.compile(r"!?\[\[([^\[\]|\n]*)(?:\\?\|([^\[\]\n]*))?\]\]")
-_UNSEEN = ("script", "style", "head", "title", "template", "noscript", "svg")
-_INLINE = frozenset(
-    [
-        "a",
-        "abbr",
-        "b",
-        "bdi",
-        "br",
-        "cite",
-        "code",
-        "data",
-        "del",
-        "em",
-        "font",
-        "i",
-        "img",
-        "input",
-        "ins",
-        "kbd",
-        "label",
-        "mark",
-        "q",
-        "s",
-        "samp",
-        "small",
-        "span",
-        "strong",
-        "sub",
-        "sup",
-        "time",
-        "tt",
-        "u",
-        "var",
-        "wbr",
-    ]
+_BLOCKS = frozenset([*block_names, "pre"]) - {"option", "optgroup"}
+_INLINE_TAG = re.compile(
+    r"</?(a|abbr|b|br|cite|code|del|em|font|i|img|input|ins|kbd|mark|picture|q|s|samp|small|span|strike|strong|sub|sup|"
+    r"tt|u|var|wbr|script)\b|<!--",
+    re.IGNORECASE,
 )
-_TAGS = _INLINE | frozenset(
-    [
-        "article",
-        "blockquote",
-        "caption",
-        "center",
-        "dd",
-        "details",
-        "div",
-        "dl",
-        "dt",
-        "figcaption",
-        "figure",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "hr",
-        "li",
-        "nav",
-        "ol",
-        "p",
-        "pre",
-        "script",
-        "section",
-        "style",
-        "summary",
-        "table",
-        "tbody",
-        "td",
-        "tfoot",
-        "th",
-        "thead",
-        "tr",
-        "ul",
-    ]
-)
-_WIDEST_SPAN = 100
+_LEFT_OUT = {
+    "navigation menus": "nav, [role=navigation]",
+    "hidden passages": "[hidden]:not([hidden=until-found])",
+    "struck-out passages": "del, s, strike",
+    "embedded media": "video, audio, iframe, object, embed, canvas",
+}
+_STYLES = {
+    "hidden passages": re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*(hidden|collapse)"),
+    "struck-out passages": re.compile(r"(?i)line-through"),
+}
+_FORMULAS = {
+    "mfrac": "({})/({})",
+    "msup": "{}^({})",
+    "msub": "{}_({})",
+    "msubsup": "{}_({})^({})",
+    "mroot": "{}^(1/{})",
+}
+_MOST_CELLS, _MOST_RULES = 1_000_000, 100
 
 
-def read_markdown(text: str, path: Path, progress: Progress) -> Document:
-    """Return the document in a Markdown text, with its front matter. Raises InputError if that is not valid."""
+def read_markdown(text: str, path: Path, warn: Warn) -> list[Block]:
+    """Return the blocks of a Markdown text, with its front matter. Raises InputError if that is not valid."""
     properties, text = _front_matter(text, path)
-    parser = MarkdownIt("commonmark", {"breaks": True, "maxNesting": 100}).enable(["table", "strikethrough"])
-    tokens = parser.parse(_with_plain_rules(text))
+    text = _WIKI_LINK.sub(lambda link: link[2] or link[1], text)
+    text = re.sub(r"(?m)(?<=[.!]\n)-{3,}[ \t]*$", "***", text)  # a sentence above "---" is no heading
+    text = re.sub(r"(?m)^(?=\[\^)", r"\\", text)  # a footnote would pass for a link's address, and vanish
+    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    tokens = parser.parse(text)
     for token in tokens:
-        if token.type == "html_block" and token.map:
-            token.content = f'<div data-line="{token.map[0] + 1}">{token.content}</div>'
+        if token.map and token.type == "html_block":
+            token.content = re.sub(r"<\w+", rf'\g<0> data-line="{token.map[0] + 1}"', token.content, count=1)
         elif token.map:
             token.attrSet("data-line", token.map[0] + 1)
-        for child in token.children or ():  # "<your name>" is no tag
-            if (
-                child.type == "html_inline"
-                and (tag := re.match(r"</?(\w+)", child.content))
-                and tag[1].lower() not in _TAGS
-            ):
+        for child in token.children or ():
+            if child.type == "softbreak":
+                child.type = "hardbreak"
+            elif child.type == "html_inline" and not _is_tag(child.content):  # "<your name>" is text
                 child.type = "text"
-    return Document(
-        path, _Walk(path, progress, rendered=True).read(parser.renderer.render(tokens, parser.options, {})), properties
-    )
+    blocks = read_html(parser.renderer.render(tokens, parser.options, {}), path, warn)
+    title = next((value for key, value in properties.items() if key.lower() in ("title", "name")), None)
+    lines = [Item(f"{key}: {value}", "front matter") for key, value in properties.items() if value and value != title]
+    if title:
+        return [Heading(title, "front matter", 0), *lines, *blocks]
+    opening = int(bool(blocks) and isinstance(blocks[0], Heading))
+    return [*blocks[:opening], *lines, *blocks[opening:]]
 
 
-def read_html(text: str, path: Path, progress: Progress) -> Document:
-    """Return the document in a web page."""
-    return Document(path, _Walk(path, progress, rendered=False).read(text))
+def read_rst(text: str, path: Path, warn: Warn) -> list[Block]:
+    """Return the blocks of a reStructuredText. No file that it includes is read."""
+    from docutils.core import publish_parts  # it is slow to import
+
+    settings = {"file_insertion_enabled": False, "raw_enabled": False, "_disable_config": True, "halt_level": 5}
+    settings |= {"warning_stream": False, "doctitle_xform": False, "syntax_highlight": "none"}  # type: ignore[dict-item]
+    page = _parsed(publish_parts(text, writer="html5", settings_overrides=settings)["html_body"])
+    for message in page.select(".system-message"):  # Sphinx's directives are unknown here, and stay as they are typed
+        message.replace_with(*message.find_all("pre"))
+    return read_html(str(page), path, warn)
+
+
+def read_html(html: str, path: Path, warn: Warn) -> list[Block]:
+    """Return the blocks that a web page shows."""
+    page, left_out = _parsed(html), Counter[str]()
+    title = tidy(page.head.title.get_text()) if page.head and page.head.title else ""
+    for tag in page.find_all("math"):
+        tag.parent.attrs.pop("style", None)  # wikis hide it, and show a picture of it
+        tag.replace_with(f" {_formula(tag)} ")
+    for what, tag in list(_unshown(page)):
+        left_out[what] += bool(tag.get_text().strip() or what == "embedded media")
+        tag.clear()  # an empty cell keeps the others in their columns
+        tag.name = tag.name if tag.name in ("td", "th") else "span"
+    for tag in page.find_all(("script", "style", "head", "template", "noscript", "svg")):
+        tag.extract()
+    left_out["pictures"] = len(page.find_all("img"))
+    warn_of(left_out, warn)
+    try:
+        blocks = list(_Walk(path).blocks(page))
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to read. Save it as plain text.") from None
+    return [Heading(title, "title", 0), *blocks] if title and blocks and not page.h1 else blocks
 
 
 def html_text(html: str) -> str:
     """Return the text of a piece of HTML."""
-    return _text(list(_parsed(html).children))
+    return tidy(_spelt(_parsed(html)))
 
 
-def _parsed(html: str) -> BeautifulSoup:
+def _parsed(html: str) -> Any:
     with warnings.catch_warnings(action="ignore"):  # that a short text looks like a file's name
         return BeautifulSoup(html, "lxml")
 
 
-def _with_plain_rules(text: str) -> str:
-    """Text straight above "---" would be a heading, but a whole sentence there stands above a rule."""
-    return re.sub(r"(?m)(?<=[.!]\n)-{3,}[ \t]*$", "***", text)
+def _is_tag(html: str) -> bool:
+    return bool(_INLINE_TAG.match(html)) or re.split(r"\W", html.lstrip("</"))[0].lower() in _BLOCKS
 
 
-def _front_matter(text: str, path: Path) -> tuple[dict[str, list[str]], str]:
+def _unshown(page: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each element that a reader would not take for part of the text, after the reason."""
+    sheets = re.sub(r"/\*.*?\*/", "", " ".join(tag.get_text() for tag in page.find_all("style")), flags=re.DOTALL)
+    sheets = re.sub(r"@[^{};@]*\{(?:[^{}]*\{[^{}]*\})*[^{}]*\}", "", sheets)  # rules for print and for small screens
+    rules = [rule.partition("{")[::2] for rule in sheets.split("}")]
+    for what, selector in _LEFT_OUT.items():
+        yield from ((what, tag) for tag in page.select(selector))
+    for what, style in _STYLES.items():
+        yield from ((what, tag) for tag in page.find_all(style=style))
+        for selector in [selector for selector, body in rules if style.search(body)][:_MOST_RULES]:
+            with suppress(SelectorSyntaxError, NotImplementedError):
+                yield from ((what, tag) for tag in page.select(selector) if tag.name not in ("html", "body"))
+
+
+def _front_matter(text: str, path: Path) -> tuple[dict[str, str], str]:
     """What stands between two rules at the top is front matter only if it opens with a key and its value."""
     found = _FRONT_MATTER.match(text)
     if not found or not re.match(r"(?:#.*\n)*[\w\"'][^\n:.]{0,40}:(\s|$)", found[1]):
         return {}, text
     try:
-        # Every value stays text, so that 1.50, 007 and "no" read as they were typed.
         if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(found[1])):
             raise yaml.YAMLError("a value starts with *")
-        loaded = yaml.load(found[1], yaml.BaseLoader)
+        loaded = yaml.load(found[1], yaml.BaseLoader)  # every value stays text, so 1.50, 007 and "no" read as typed
+        return {key: _flattened(value) for key, value in loaded.items()}, "\n" * found[0].count("\n") + text[
+            found.end() :
+        ]
     except (yaml.YAMLError, RecursionError) as error:
         line = getattr(getattr(error, "problem_mark", None), "line", 0) + 2
         raise InputError(
             f"{path}, line {line}: the front matter is not valid YAML ({getattr(error, 'problem', error)}). Put that "
             "value in double quotes."
         ) from None
-    return dict(_flattened(loaded)), "\n" * found[0].count("\n") + text[found.end() :]
 
 
-def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, list[str]]]:
+def _flattened(value: Any) -> str:
     if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _flattened(inner, f"{key} {name}".strip())
-    else:
-        items = value if isinstance(value, list) else [value]
-        texts = [
-            item if isinstance(item, str) else " ".join(text for _, inner in _flattened(item) for text in inner)
-            for item in items
-        ]
-        yield key, [_tidy(text) for text in texts if text.strip() not in ("", "null", "~")]
+        return "; ".join(f"{key}: {_flattened(inner)}" for key, inner in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_flattened, value))
+    return "" if value in ("null", "~") else tidy(_WIKI_LINK.sub(lambda link: link[2] or link[1], value))
 
 
 class _Walk:
-    """Turns the elements of a page into blocks. A `rendered` page carries the lines of its Markdown."""
+    """Turns the elements of a page into blocks. A page that was rendered from Markdown carries its lines."""
 
-    def __init__(self, path: Path, progress: Progress, *, rendered: bool) -> None:
-        self._path, self._progress, self._rendered = path, progress, rendered
-        self._count = 0
+    def __init__(self, path: Path) -> None:
+        self._path, self._count, self._cells = path, 0, 0
 
-    def read(self, html: str) -> tuple[Block, ...]:
-        page = _parsed(html)
-        for tag in page.find_all(_UNSEEN):
-            tag.decompose()
-        for names, what in (
-            (("nav",), "navigation menus"),
-            (("img",), "pictures"),
-            (("del", "s"), "struck-out passages"),
-        ):
-            if found := page.find_all(names):
-                self._progress(Update(None, note=f"{self._path}: its {what} ({len(found)}) were left out."))
-            for tag in found:
-                tag.decompose()
-        try:
-            return tuple(self._blocks(page))
-        except RecursionError:
-            raise InputError(f"{self._path} is nested too deeply to read. Save it as plain text.") from None
-
-    def _place(self, tag: Tag) -> str:
-        if not self._rendered:
-            self._count += 1
-            return f"paragraph {self._count}"
-        marked = next((one for one in (tag, *tag.parents) if one.has_attr("data-line")), None)
-        marked = marked or tag.find(attrs={"data-line": True})  # type: ignore[call-overload]
-        return f"line {marked['data-line'] if marked else 1}"
-
-    def _blocks(self, parent: Tag) -> Iterator[Block]:
+    def blocks(self, parent: Tag) -> Iterator[Block]:
         run: list[Any] = []
         for child in (*parent.children, None):
-            if child is not None and (
-                not isinstance(child, Tag) or (child.name in _INLINE and not child.find(("p", "table", "li")))
-            ):
+            if child is not None and not (isinstance(child, Tag) and (child.name in _BLOCKS or child.find(_BLOCKS))):
                 run.append(child)
                 continue
-            if text := _text(run):
-                yield self._paragraph(text, run, self._place(parent))
+            if text := tidy("".join(map(_spelt, run))):
+                parts = [part for part in run if part.get_text().strip()]
+                is_bold = parent.name == "p" and len(parts) == 1 and parts[0].name in ("b", "strong")
+                place = self._place(parent)
+                yield Heading(text, place, MINOR) if is_bold and is_heading_like(text) else Paragraph(text, place)
             run = []
             if isinstance(child, Tag):
                 yield from self._block(child)
 
-    def _paragraph(self, text: str, run: list[Any], place: str) -> Block:
-        """A short line that is all in bold type is a heading."""
-        parts = [part for part in run if _text([part])]
-        is_bold = len(parts) == 1 and parts[0].name in ("b", "strong") and parts[0].parent.name == "p"
-        return Heading(text, place, 7) if is_bold and is_heading_like(text) else Paragraph(text, place)
+    def _place(self, tag: Tag) -> str:
+        self._count += 1
+        line = next((one["data-line"] for one in (tag, *tag.parents) if one.has_attr("data-line")), None)
+        return f"line {line}" if line else f"paragraph {self._count}"
 
-    def _block(self, tag: Tag) -> Iterator[Block]:
+    def _block(self, tag: Any) -> Iterator[Block]:
         if re.fullmatch("h[1-6]|summary", tag.name):
-            if text := _text([tag]):
-                yield Heading(" ".join(text.split()), self._place(tag), int(tag.name[1]) if tag.name[0] == "h" else 7)
+            if text := " ".join(tidy(_spelt(tag)).removesuffix("¶").split()):
+                yield Heading(text, self._place(tag), int(tag.name[1]) if tag.name[0] == "h" else MINOR)
         elif tag.name == "pre":
-            yield Code(tag.get_text().strip("\n"), self._place(tag))
+            for line_end in tag.find_all("br"):
+                line_end.replace_with("\n")
+            if text := tag.get_text().strip("\n"):
+                yield Code(text, self._place(tag.code or tag))
         elif tag.name in ("ul", "ol"):
-            items = [child for child in tag.children if isinstance(child, Tag)]
-            yield Listing(tuple(map(self._entry, items)), tag.name == "ol")
+            number = _number(tag, "start")
+            for item in tag.find_all(recursive=False):
+                number = _number(item, "value", number)
+                if text := text_of(self.blocks(item) if item.name == "li" else self._block(item)):
+                    yield Item(text, self._place(item), f"{number}." if tag.name == "ol" else "-")
+                number += item.name == "li"
         elif tag.name == "dl":
-            terms = [(value, value.find_previous_sibling("dt")) for value in tag.find_all("dd")]
-            texts = [(value, f"{_text([term]).rstrip(':')}: " * bool(term) + _text([value])) for value, term in terms]
-            yield Listing(tuple(Entry(text, self._place(value)) for value, text in texts), False)
-        elif tag.name == "table" and not tag.find(("table", "h1", "h2", "h3")):  # those only lay a page out
-            if tag.caption and (caption := _text([tag.caption])):
-                yield Paragraph(caption, self._place(tag))
-            yield self._table(tag)
+            yield from self._definitions(tag)
+        elif tag.name == "table" and not tag.find(("h1", "h2")) and tag.get("role") != "presentation":
+            yield from self._table(tag)
         else:
-            yield from self._blocks(tag)
+            yield from self.blocks(tag)
 
-    def _entry(self, item: Tag) -> Entry:
-        blocks = list(self._blocks(item) if item.name == "li" else self._block(item))
-        if blocks and isinstance(first := blocks[0], Paragraph | Heading):
-            return Entry(re.sub(r"^\[[ xX]\] ", "", first.text), first.place, tuple(blocks[1:]))
-        return Entry("", self._place(item), tuple(blocks))
+    def _definitions(self, tag: Any) -> Iterator[Block]:
+        terms, is_used = list[str](), False
+        for part in (part for part in tag.find_all(("dt", "dd")) if part.find_parent("dl") is tag):
+            text = text_of(self.blocks(part))
+            if part.name == "dt":
+                terms, is_used = [*(() if is_used else terms), text.rstrip(":")], False
+            elif text:
+                yield Paragraph(f"{', '.join(terms)}: {text}" if terms else text, self._place(part))
+                is_used = True
+        if terms and not is_used:
+            yield Heading(", ".join(terms), self._place(tag), MINOR)
 
-    def _table(self, tag: Tag) -> Table:
-        """A cell that spans rows or columns is repeated in each."""
-        rows, hanging = [], dict[int, tuple[str, int]]()
-        for row in tag.find_all("tr"):
-            cells = {column: text for column, (text, _) in hanging.items()}
-            hanging = {column: (text, left - 1) for column, (text, left) in hanging.items() if left > 1}
-            for cell in row.find_all(("td", "th")):
-                for _ in range(_span(cell, "colspan")):
-                    column = next(free for free in range(len(cells) + 1) if free not in cells)
-                    cells[column] = " ".join(_text([cell]).split())
-                    if _span(cell, "rowspan") > 1:
-                        hanging[column] = cells[column], _span(cell, "rowspan") - 1
-            rows.append(
-                (self._place(row), tuple(cells.get(column, "") for column in range(max(cells, default=-1) + 1)))
-            )
-        return Table(tuple(rows), bool(tag.tr and not tag.tr.td))
+    def _table(self, tag: Any) -> Iterator[Block]:
+        rows = [row for row in tag.find_all("tr") if row.find_parent("table") is tag]
+        own = [row.find_all(("td", "th"), recursive=False) for row in rows]
+        if all(len(cells) < 2 for cells in own) or (len(rows) == 1 and tag.find(("table", "p"))):
+            yield from self.blocks(tag)  # it only lays the page out
+            return
+        grid = [dict[int, str]() for _ in rows]
+        for at, cells in enumerate(own):
+            column = 0
+            for cell in cells:
+                while column in grid[at]:
+                    column += 1
+                text = text_of(self.blocks(cell)) or " ".join(image.get("alt", "") for image in cell.find_all("img"))
+                covered = grid[at : at + (_number(cell, "rowspan") or len(rows))]
+                columns = range(column, column + min(_number(cell, "colspan") or 1, 100))
+                self._cells += len(covered) * len(columns)
+                if self._cells > _MOST_CELLS:
+                    raise InputError(f"{self._path} has more than {_MOST_CELLS:,} cells, the limit. Split it.")
+                for row in covered:
+                    row.update(dict.fromkeys(columns, text))
+        marked = [
+            row.parent.name == "thead" or all(cell.name == "th" or not cell.get_text().strip() for cell in cells)
+            for row, cells in zip(rows, own, strict=True)
+        ]
+        header_rows = [*marked, False].index(False) if tag.find(("th", "thead")) and not all(marked) else None
+        texts = [[row.get(column, "") for column in range(max(row, default=-1) + 1)] for row in grid]
+        if caption := tag.find("caption", recursive=False):  # as a row across the top, it is the table's title
+            rows, texts = [caption, *rows], [[tidy(_spelt(caption))] * max(map(len, texts)), *texts]
+            header_rows = header_rows and header_rows + 1
+        yield Table(list(zip(map(self._place, rows), texts, strict=True)), header_rows)
 
 
-def is_heading_like(text: str) -> bool:
-    """Return whether a text is one short line that is no sentence and no "label: value"."""
-    return len(text) < 80 and text.count(" ") < 10 and not re.search(r"\n|: |[.!,;:。]$", text)
-
-
-def _span(cell: Tag, name: str) -> int:
-    given = str(cell.get(name, "1"))
-    return min(max(int(given), 1), _WIDEST_SPAN) if given.isdecimal() and len(given) < 9 else 1
-
-
-def _text(nodes: list[Any]) -> str:
-    return _tidy("".join(map(_spelt, nodes)))
+def _number(tag: Tag, name: str, otherwise: int = 1) -> int:
+    given = str(tag.get(name, "")).strip()
+    return int(given) if given.isdecimal() and len(given) < 9 else otherwise
 
 
 def _spelt(node: Any) -> str:
     """A link keeps its address, unless that only leads to another file or to a part of this one."""
     if not isinstance(node, Tag):
         return re.sub(r"\s+", " ", node) if type(node) is NavigableString else ""
-    text = "".join(map(_spelt, node.children))
-    address = re.sub(r"^(mailto|tel):", "", href := str(node.get("href", "")))
-    if node.name == "a" and re.match(r"https?:|mailto:|tel:", href) and address.rstrip("/") not in text:
+    if node.name == "input":
+        kind = str(node.get("type", "text")).lower()
+        is_shown = kind not in ("hidden", "password", "submit", "button", "reset")
+        return (
+            checkbox(node.has_attr("checked"))
+            if kind in ("checkbox", "radio")
+            else f" {node.get('value', '')} " * is_shown
+        )
+    if node.name == "select":
+        return f" {', '.join(map(_spelt, node.select('option[selected]') or node.select('option')[:1]))} "
+    text, href = "".join(map(_spelt, node.children)), str(node.get("href", ""))
+    style = str(node.get("style", "")).replace(" ", "")
+    if node.name in ("sup", "sub") or re.search("vertical-align:su(per|b)", style):
+        if node.find("a") and text.strip().isalnum():  # a note's mark
+            return f"[{text.strip()}]"
+        return f"{RAISED if node.name == 'sup' or 'align:super' in style else LOWERED}{text}{LEVEL}"
+    address = re.sub(r"^(mailto|tel):", "", href)
+    if text.strip() and re.match(r"https?:|mailto:|tel:", href) and address.rstrip("/") not in text:
         return f"{text} ({address})"
-    return text if node.name in _INLINE - {"br"} else f"{text}\n"
+    return f"{text}\n" if node.name in _BLOCKS or node.name == "br" else text
 
 
-def _tidy(text: str) -> str:
-    text = _WIKI_LINK.sub(lambda link: link[2] or link[1], text)
-    return "\n".join(filter(None, (" ".join(line.split()) for line in text.split("\n"))))
+def _formula(node: Any) -> str:
+    """Return MathML on one line."""
+    if not isinstance(node, Tag):
+        return str(node).strip()
+    if node.get("alttext") or node.name.startswith("annotation"):
+        return str(node.get("alttext", ""))
+    parts = [_formula(child) for child in node.children if str(child).strip()]
+    if (form := _FORMULAS.get(node.name)) and form.count("{}") == len(parts):
+        return re.sub(r"\((\w+)\)", r"\1", form.format(*parts))
+    return f"√({' '.join(parts)})" if node.name == "msqrt" else " ".join(parts)

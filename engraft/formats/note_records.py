@@ -5,23 +5,28 @@ from pathlib import Path
 from typing import Any
 
 from engraft.facts.fact import find_phrase
-from engraft.facts.wording import plain_label
-from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
+from engraft.formats.blocks import Warn
+from engraft.formats.fields import OTHER_NAMES, BadRecordError, Record, list_field, other_field, text_field
 from engraft.formats.kinds import abridged
-from engraft.formats.records import read_records
-from engraft.progress import Progress, Update
+from engraft.formats.records import Records, parse_records
 
 _TEXT_KEYS = ("text", "note", "content", "memory", "statement")
 _FACT_KEYS = ("subject", "relation", "prompt", "question", "answer")
 _ABOUT_KEYS = ("key", "keys", "title")
 _GRAPH_KEYS = ("type", "name", "entity_type", "observations", "from", "to", "relation_type")
-_READ_KEYS = frozenset((*_TEXT_KEYS, *_FACT_KEYS, *_ABOUT_KEYS, *_GRAPH_KEYS, "column", "enabled", "disable", ""))
+_READ_KEYS = frozenset((*_TEXT_KEYS, *_FACT_KEYS, *_ABOUT_KEYS, *_GRAPH_KEYS, "enabled", "disable", ""))
 
 
-def read_note_records(path: Path, progress: Progress, json: str | None = None) -> list[tuple[str, str]]:
-    """Return the text and the place of each note. Keys that go unused, and records that are switched off, get a remark.
+def is_note(record: Record) -> bool:
+    """Return whether a record has a text and no answer, or is part of a lorebook or a graph."""
+    keys = (*_TEXT_KEYS[:-1], "entries", "entities", "observations", "relation_type", "character_book", "spec")
+    return any(key in record for key in keys) and not any(record.get(key) for key in ("answer", *OTHER_NAMES["answer"]))
 
-    `json` is the file's text, if that was read already. Raises InputError with every bad line.
+
+def note_texts(records: Records, path: Path, warn: Warn) -> list[tuple[str, str]]:
+    """Return the text and the place of each note. Unused keys, and records that are switched off, get a warning.
+
+    Raises InputError with every bad line.
     """
     notes, unused, disabled = list[tuple[str, str, Any]](), dict[str, None](), list[str]()
 
@@ -30,27 +35,25 @@ def read_note_records(path: Path, progress: Progress, json: str | None = None) -
             if own.get("disable") is True or str(own.get("enabled")).lower() in ("false", "no", "0"):
                 disabled.append(place)
                 continue
-            texts = _graph_texts(own) or [_about(own, record_text(own))]
+            texts = _graph_texts(own) or [_about(own, _text(own))]
             notes.extend((text, place, own.get("user_id")) for text in texts)
             said = " ".join(texts)
             unused.update(
                 {key: None for key, value in own.items() if value and key not in _READ_KEYS and str(value) not in said}
             )
 
-    read_records(path, "note", parse, progress, json)
+    parse_records(records, path, "note", parse)
     if is_shared := len({str(user) for *_, user in notes if user}) > 1:
         unused.pop("user_id", None)
     if disabled:
-        progress(Update(None, note=f"{path}: what is switched off was left out: {abridged(disabled)}."))
+        warn(f"what is switched off was left out: {abridged(disabled)}.")
     if unused:
-        progress(Update(None, note=f"{path}: what it holds under {abridged(list(map(repr, unused)))} was left out."))
+        warn(f"what it holds under {abridged(list(map(repr, unused)))} was left out.")
     return [(f"{user}: {text}" if is_shared and user else text, place) for text, place, user in notes]
 
 
-def record_text(record: Record) -> str:
+def _text(record: Record) -> str:
     """Return a note's text, or a fact as a sentence. Raises BadRecordError if the record is neither."""
-    if "column" in record and "relation" in record and "answer" in record:
-        return f"The {record['column']} of {record['subject']} is {record['answer']}."
     # A note may be longer than a fact's field.
     if text := next((text for key in _TEXT_KEYS if isinstance(text := record.get(key), str) and text.strip()), None):
         asked = record.get("question")
@@ -59,7 +62,7 @@ def record_text(record: Record) -> str:
         text_field(record, key) or other_field(record, key) for key in _FACT_KEYS
     )
     if answer and subject and relation:
-        return f"The {relation} of {subject} is {answer}."
+        return f"{subject}, {relation}: {answer}"
     if answer and (cue := prompt or question):
         return f"{cue.replace('{}', subject or '')} {answer}"
     raise BadRecordError('a note needs a "text". Write it as {"text": "..."}.')
@@ -84,9 +87,9 @@ def _members(record: Record, place: str) -> Iterator[tuple[str, Record]]:
 def _graph_texts(record: Record) -> list[str]:
     if all(key in record for key in ("from", "to", "relation_type")):
         start, relation, end = (text_field(record, key) or "" for key in ("from", "relation_type", "to"))
-        return [f"{start} {plain_label(relation)} {end}."]
+        return [f"{start} {relation.replace('_', ' ')} {end}."]
     if "observations" in record and (name := text_field(record, "name")):
-        kinds = [f"{name} is of the type {kind}."] if (kind := text_field(record, "entity_type")) else []
+        kinds = [f"{name}: {kind}"] if (kind := text_field(record, "entity_type")) else []
         return [*kinds, *(f"{name}: {seen}" for seen in list_field(record, "observations"))] or [name]
     return []
 

@@ -1,80 +1,328 @@
-"""Reads the text of a PDF."""
+"""Reads a PDF with pdfplumber, which gives the words with their positions, and the tables that have rules.
+
+Columns of text are read in the order in which they are drawn, since programs draw one to its end before the next.
+"""
 
 import io
+import itertools
 import logging
 import re
-import unicodedata
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
+
+import pdfplumber
+from pdfminer.pdfdocument import PDFEncryptionError
+from pdfminer.pdftypes import resolve1
+from pdfminer.utils import decode_text
 
 from engraft.errors import InputError
-from engraft.formats.blocks import Document
-from engraft.formats.plain import Line, plain_blocks
+from engraft.formats.blocks import (
+    LEVEL,
+    LOWERED,
+    MINOR,
+    RAISED,
+    Block,
+    Item,
+    Paragraph,
+    Table,
+    Warn,
+    checkbox,
+    text_of,
+    tidy,
+    warn_of,
+)
+from engraft.formats.kinds import abridged
+from engraft.formats.layout import STOPS, Line, Span, blocks_of
 from engraft.progress import Progress, Update
 
 MAX_PAGES = 1000
 
-_LIGATURE = re.compile("[\ufb00-\ufb06]")
+_MARGIN = 0.1  # of a page's height, where its header and its footer stand
+_BOLD = re.compile(r"(?i)bold|black|demi|medi\b|cmbx|sfbx")
+_UNKNOWN = re.compile(r"\(cid:\d+\)")
+_BROKEN = re.compile(r"(?<!\S)(\S*[^\W_])([-‐])\n(\S+)")
+
+Part = Span | Table
 
 
-def read_pdf(data: bytes, path: Path, progress: Progress) -> Document:
-    """Return the document in a PDF. Raises InputError if it is scanned, encrypted, damaged or too long."""
-    pages = _pages(data, path, progress)
-    blank = [str(number) for number, page in enumerate(pages, 1) if not re.search(r"\w", page)]
-    if len(blank) == len(pages):
+def read_pdf(data: bytes, path: Path, warn: Warn, progress: Progress) -> list[Block]:
+    """Return the blocks of a PDF. Raises InputError if it is scanned, encrypted, damaged or too long."""
+    logging.getLogger("pdfminer").setLevel(logging.ERROR)
+    pages, edges, left_out = list[list[Part]](), list[set[Span]](), Counter[str]()
+    try:
+        with pdfplumber.open(io.BytesIO(data)) as document:
+            if len(document.pages) > MAX_PAGES:
+                raise InputError(f"{path} has more than {MAX_PAGES:,} pages, the limit for a document. Split it.")
+            for page in document.pages:
+                pages.append(parts := _parts(page, left_out))
+                spans = [part for part in parts if isinstance(part, Span)]
+                edges.append({span for span in spans if not _MARGIN < span.top / page.height < 1 - _MARGIN})
+                page.close()
+                progress(Update(f"Reading {path.name}", len(pages), len(document.pages)))
+    except InputError:
+        raise
+    except Exception as error:  # a damaged file raises whatever its parser meets
+        if any(isinstance(cause, PDFEncryptionError) for cause in (error, *error.args)):
+            raise InputError(
+                f"{path} is encrypted. Open it with its password, and save a copy that has none."
+            ) from None
+        raise InputError(f"{path} is a damaged PDF ({error}). Download or export it again.") from None
+    if not any(pages):
         raise InputError(
             f"{path} has no text on its pages, so it is scanned or empty. Give the original document, or add a text "
             "layer with an OCR program such as OCRmyPDF."
         )
-    if blank:
-        progress(Update(None, note=f"{path}: these pages hold no text, and may be scanned: {', '.join(blank)}."))
-    running = _running_lines(pages)
-    if running:
-        progress(Update(None, note=f"{path}: the headers and footers of its pages were left out."))
-    lines: list[Line] = []
-    for number, page in enumerate(pages, 1):
-        own = page.strip("\n").split("\n")
-        kept = [line for at, line in enumerate(own) if 0 < at < len(own) - 1 or _unnumbered(line) not in running]
-        lines += [(f"page {number}", line) for line in (*"\n".join(kept).strip("\n").split("\n"), "")]
-    return Document(path, tuple(plain_blocks(lines)))
+    if blank := [str(number) for number, parts in enumerate(pages, 1) if not parts]:
+        warn(f"these pages hold no text, and may be scanned: {abridged(blank)}.")
+    running = _running(edges)
+    left_out["page headers and footers"] = len(running)
+    warn_of(left_out, warn)
+    return _blocks([[part for part in parts if isinstance(part, Table) or part not in running] for parts in pages])
 
 
-def _pages(data: bytes, path: Path, progress: Progress) -> list[str]:
-    import pypdf  # it is slow to import
+def _parts(page: Any, left_out: Counter[str]) -> list[Part]:
+    """Return a page's spans and ruled tables, in the order in which they are drawn."""
+    place, words = f"page {page.page_number}", list(_words(page, left_out))
+    left_out["pictures"] += len(page.images)
+    tables = [(found.bbox, table) for found in page.find_tables() if (table := _ruled(found, words, place))]
 
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    encrypted = InputError(f"{path} is encrypted. Open it with its password, and save or print a copy that has none.")
-    try:
-        reader = pypdf.PdfReader(io.BytesIO(data))
-        if len(reader.pages) > MAX_PAGES:
-            raise InputError(f"{path} has more than {MAX_PAGES:,} pages, the limit for a document. Split it.")
-        pages = []
-        for page in reader.pages:
-            text = (
-                page.extract_text(extraction_mode="layout", layout_mode_strip_rotated=False)
-                if "/Contents" in page
-                else ""
+    def table_of(word: Any) -> Table | None:
+        return next((table for box, table in tables if _is_inside(word, box)), None)
+
+    parts: list[Part] = []
+    for table, run in itertools.groupby(words, table_of):
+        parts += _spans(list(run), place) if table is None else [table] * (table not in parts)
+    return parts + list(_fields(page, place))
+
+
+def _words(page: Any, left_out: Counter[str]) -> Iterator[Any]:
+    rules = [edge for edge in page.horizontal_edges if edge["object_type"] != "curve_edge"]
+    shown, seen = [], set()
+    for char in page.chars:
+        a, b, *_ = char["matrix"]
+        key = char["text"], round(char["x0"]), round(char["top"]), round(char["size"])
+        if min(abs(a), abs(b)) > 0.5 * max(abs(a), abs(b)) or not _is_inside(char, page.bbox):
+            left_out["characters of watermarks or off the page"] += 1
+        elif key not in seen or char["width"] < 1:  # some programs draw bold type twice
+            seen.add(key)
+            shown.append(char)
+    for word in pdfplumber.utils.extract_words(
+        shown, use_text_flow=True, x_tolerance_ratio=0.13, extra_attrs=["size", "fontname"]
+    ):
+        middle, reach = (word["top"] + word["bottom"]) / 2, word["size"] / 5
+        if word["upright"] and any(
+            abs(rule["top"] - middle) < reach
+            and rule["x0"] - 1 <= word["x0"]
+            and word["x1"] <= rule["x1"] + 1
+            and rule["width"] < 0.8 * page.width
+            for rule in rules
+        ):
+            left_out["struck-out words"] += 1
+            continue
+        word["text"], unknown = _UNKNOWN.subn("•" if _UNKNOWN.fullmatch(word["text"]) else "�", word["text"])
+        left_out["characters that its fonts do not name"] += unknown * ("�" in word["text"])
+        if word["text"].strip("�"):
+            yield word
+
+
+def _is_inside(word: Any, box: Sequence[float]) -> bool:
+    return box[0] <= (word["x0"] + word["x1"]) / 2 < box[2] and box[1] <= (word["top"] + word["bottom"]) / 2 < box[3]
+
+
+def _spans(words: Sequence[Any], place: str) -> list[Span]:
+    """Join words until their line ends, or a gap wider than their type is high."""
+    runs: list[list[Any]] = []
+    for word in words:
+        last = runs[-1][-1] if runs else word
+        size = max(word["size"], last["size"])
+        is_level = word["top"] < last["bottom"] - size / 4 and last["top"] < word["bottom"] - size / 4
+        if runs and (
+            (is_level and -size < word["x0"] - last["x1"] < 1.1 * size) or not (word["upright"] or last["upright"])
+        ):
+            runs[-1].append(word)
+        else:
+            runs.append([word])
+    return [span for run in runs if (span := _span(run, place)).text]
+
+
+def _span(words: Sequence[Any], place: str) -> Span:
+    main, text = max(words, key=lambda word: (word["size"] * min(len(word["text"]), 2), len(word["text"]))), ""
+    for before, word in itertools.pairwise([words[0], *words]):
+        text += " " * (word["x0"] - before["x1"] > 0.13 * main["size"] or not word["upright"])
+        rise = (
+            (main["bottom"] - word["bottom"]) / main["size"] if word["upright"] and word["size"] <= main["size"] else 0
+        )
+        mark = RAISED if rise > 0.22 else LOWERED if rise < -0.08 and word["size"] < 0.9 * main["size"] else ""
+        text += f"{mark}{word['text']}{LEVEL}" if mark else word["text"]
+    level = MINOR if all(_BOLD.search(word["fontname"]) for word in words) else None
+    size = round(main["size"], 1) if main["upright"] else min(main["size"], 6)
+    return Span(
+        tidy(text.replace("\u00ad", "-")), words[0]["x0"], words[-1]["x1"], main["top"], size or 1, place, level
+    )
+
+
+def _ruled(found: Any, words: Sequence[Any], place: str) -> Table | None:
+    """Return a table, unless its rules are those of a picture or a frame, or do not part its rows."""
+    words = [word for word in words if _is_inside(word, found.bbox)]
+    lefts, tops = (sorted({box[side] for box in found.cells}) for side in (0, 1))
+    grid, filled = [[""] * len(lefts) for _ in tops], list[list[Span]]()
+    for box in found.cells:
+        filled += filter(None, [spans := _spans([word for word in words if _is_inside(word, box)], place)])
+        text = "\n".join(span.text for span in spans)
+        for row, column in itertools.product(
+            range(tops.index(box[1]), len(tops)), range(lefts.index(box[0]), len(lefts))
+        ):
+            if tops[row] < box[3] - 1 and lefts[column] < box[2] - 1:
+                grid[row][column] = text
+    crowded = sum(len(spans) > 1 and not any(re.search(r"[^\W\d]{2}", span.text) for span in spans) for spans in filled)
+    is_whole = all(any(_is_inside(word, box) for box in found.cells) for word in words)
+    if sum(len(set(row) - {""}) > 1 for row in grid) < 2 or crowded > len(filled) / 4 or not is_whole:
+        return None
+    return Table([(place, row) for row in grid])
+
+
+def _fields(page: Any, place: str) -> Iterator[Table]:
+    """Yield what was filled into a form, which is not among the page's words."""
+    rows = {}
+    for annotation in map(resolve1, resolve1(page.page_obj.annots) or ()):
+        field = {**(resolve1(annotation.get("Parent")) or {}), **annotation} if isinstance(annotation, dict) else {}
+        name, value = resolve1(field.get("TU") or field.get("T")), resolve1(field.get("V"))
+        if isinstance(name, bytes) and "FT" in field:
+            state = getattr(value, "name", "")
+            shown = (
+                decode_text(value)
+                if isinstance(value, bytes)
+                else {"Off": checkbox(False), "Yes": checkbox(True), "On": checkbox(True)}.get(state, state)
             )
-            pages.append(_LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text).rstrip())
-            progress(Update(f"Reading {path.name}", len(pages), len(reader.pages)))
-    except InputError:
-        raise
-    except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError):
-        raise encrypted from None
-    except Exception as error:  # a damaged file raises whatever its parser meets
-        raise InputError(f"{path} is a damaged PDF ({error}). Download or export it again.") from None
-    return pages
+            rows[tidy(decode_text(name))] = tidy(str(shown))
+    if filled := [(place, row) for row in rows.items() if row[1]]:
+        yield Table(filled, 0)
 
 
-def _running_lines(pages: list[str]) -> set[str]:
-    """Return the first and last lines that most pages repeat, and bare page numbers."""
-    edges = Counter(line for page in pages for line in {_unnumbered(page.strip().split("\n")[end]) for end in (0, -1)})
+def _running(edges: Sequence[set[Span]]) -> set[Span]:
+    """Return the lines in the margins that several pages repeat but for their number."""
+    found: dict[tuple[str, int], list[Line]] = {}
+    for spans in edges:
+        for line in _lines(list(spans)):
+            text = " ".join(span.text for span in line)
+            pattern = (
+                re.sub(r"\d+", "0", text)
+                if len(line) < 3 and not text.endswith(".")
+                else re.sub(r"^\d+|\d+$", "", text)
+            )
+            found.setdefault((pattern.strip("0 "), round(line[0].top / 5)), []).append(line)
     return {
-        line
-        for line, count in edges.items()
-        if line == "0" or (line and count > max(len(pages) / 2, 1) and not line.endswith("."))
+        span for lines in found.values() if len(lines) >= min(max(len(edges), 2), 3) for line in lines for span in line
     }
 
 
-def _unnumbered(line: str) -> str:
-    return re.sub(r"\d+", "0", " ".join(line.split()))
+def _lines(spans: Sequence[Span]) -> list[Line]:
+    lines: list[list[Span]] = []
+    for span in sorted(spans, key=lambda span: span.top):
+        if lines and span.top - lines[-1][0].top < min(span.size, lines[-1][0].size) / 2:
+            lines[-1].append(span)
+        else:
+            lines.append([span])
+    return [sorted(line, key=lambda span: span.left) for line in lines]
+
+
+def _blocks(pages: Sequence[Sequence[Part]]) -> list[Block]:
+    spans = [part for parts in pages for part in parts if isinstance(part, Span)]
+    sizes = Counter[float]()
+    for span in spans:
+        sizes[span.size] += len(span.text)
+    body = max(sizes, key=sizes.__getitem__, default=0)
+    larger = sorted({round(size) for size in sizes if size > 1.12 * body}, reverse=True)[: MINOR - 1]
+
+    def ranked(span: Span) -> Span:
+        if round(span.size) in larger and span.size > 1.12 * body and re.search(r"[^\W\d]{2}", span.text):
+            return replace(span, level=larger.index(round(span.size)) + 1)
+        return span if span.size > 0.85 * body else replace(span, level=None)
+
+    blocks: list[Block] = []
+    for column in (column for parts in pages for column in _columns(parts)):
+        if isinstance(column, Table):
+            found: list[Block] = [column]
+        else:
+            lines = _lines(list(map(ranked, column)))
+            found = list(blocks_of(lines, partial(_wraps, column)))
+        blocks[-1:] = [*_joined(blocks[-1], found[0]), *found[1:]] if blocks else found
+    unbroken = _BROKEN.sub(" ", text_of(blocks))
+    words = set(re.findall(r"\w+(?:-\w+)*", unbroken.lower()))
+    return [_with_texts(block, partial(_unwrapped, words=words)) for block in blocks]
+
+
+def _columns(parts: Sequence[Part]) -> Iterator[list[Span] | Table]:
+    """A new column starts where the drawing goes back up by more than a cell's few lines."""
+    column: list[Span] = []
+    for at, part in enumerate(parts):
+        is_new = isinstance(part, Table)
+        if isinstance(part, Span) and column and column[-1].top - part.top > 6 * part.size:
+            near = [one for one in (*column[-8:], *parts[at : at + 8]) if isinstance(one, Span)]
+            is_new = sum(one.is_prose for one in near) > len(near) / 4  # else it is a table, drawn column by column
+        if is_new and column:
+            yield column
+            column = []
+        if isinstance(part, Table):
+            yield part
+        else:
+            column.append(part)
+    if column:
+        yield column
+
+
+def _wraps(column: Sequence[Span], above: Span, line: Span) -> bool:
+    """A line goes on with the one above if it follows closely, and its first word would not have fitted there."""
+    near = [
+        one
+        for one in column
+        if abs(one.top - above.top) < 6 * above.size and abs(one.left - above.left) < 3 * above.size
+    ]
+    word = (line.right - line.left) * (len(line.text.split()[0]) + 4) / len(line.text)
+    is_full = above.right + word > max(one.right for one in (above, line, *near)) and (
+        above.is_prose or above.level is not None
+    )
+    is_open, gap = not above.text.endswith(STOPS), (line.top - above.top) / line.size
+    if abs(above.size - line.size) > 0.6 or gap > (2.6 if is_open and line.text[0].islower() else 1.6):
+        return False
+    if is_open:
+        return is_full or line.text[0].islower() or above.text.endswith(("-", ","))
+    return line.text[0].islower() or (is_full and line.left < above.left + line.size / 2)
+
+
+def _joined(first: Block, second: Block) -> list[Block]:
+    """Return as one block what the end of a column or a page has cut in two."""
+    match first, second:
+        case Paragraph() | Item(), Paragraph() if not first.text.endswith(STOPS) and (
+            second.text[0].islower() or "\n" in first.text
+        ):
+            return [replace(first, text=f"{first.text}\n{second.text}")]
+        case Table(), Table() if (
+            len(first.rows[-1][1]) == len(second.rows[0][1]) and first.rows[-1][0] != second.rows[0][0]
+        ):
+            return [replace(first, rows=[*first.rows, *second.rows])]
+    return [first, second]
+
+
+def _with_texts(block: Block, change: Callable[[str], str]) -> Block:
+    if isinstance(block, Table):
+        return replace(block, rows=[(place, list(map(change, cells))) for place, cells in block.rows])
+    return replace(block, text=change(block.text))
+
+
+def _unwrapped(text: str, words: set[str]) -> str:
+    """A hyphen at a line's end goes if it parts a plain word. One in an address, a code or a double name stays."""
+
+    def mended(found: re.Match[str]) -> str:
+        start, end = found[1].lstrip("(“\"'"), found[3].rstrip(".,;:!?)”\"'")
+        is_plain = start.isalpha() and end.isalpha() and end.islower() and f"{start}-{end}".lower() not in words
+        is_compound = (
+            len(start) > 3 and len(end) > 3 and f"{start}{end}".lower() not in words and {start.lower(), end} <= words
+        )
+        return found[1] + found[2] * (not is_plain or is_compound) + found[3]
+
+    return re.sub(r"(?<=[\u3000-\u9fff])\n|(?<=\w[/@–])\n", "", _BROKEN.sub(mended, text)).replace("\n", " ")

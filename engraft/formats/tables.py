@@ -5,34 +5,30 @@ import io
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.facts.wording import label_wording, property_wording, row_aliases
-from engraft.formats.fields import KNOWN_NAMES, BadRecordError, UnclearCellError, field_name, record_of
+from engraft.formats.blocks import Warn
+from engraft.formats.fields import KNOWN_NAMES, BadRecordError, Cell, Row, field_name, record_of
+from engraft.formats.grids import header_height, joined_header
 from engraft.formats.headers import (
     WIDE_KINDS,
     header_fault,
-    holds_names,
     is_row_number,
     looks_like_header,
     names_fields,
     repeats_header,
     thing_column,
 )
-from engraft.formats.kinds import abridged
-
-Cell = str | BadRecordError
-Row = tuple[str, Sequence[Cell] | BadRecordError]  # with its place
-Remark = Callable[[str], None]
+from engraft.formats.kinds import DELIMITED, HTML, abridged
 
 _TITLE_ROWS = 30
 _DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
-_VALUES = ("value", "detail", "details", "description", "definition", "meaning", "info", "information")
+_ASKS = ("?", "？", "؟")
 _NOTHING = ("", "-", "–", "—", "n/a")
 _YEAR_AS_FLOAT = re.compile(r"^(\d{4})\.0$")  # as pandas saves a column that has a gap
 
@@ -49,7 +45,7 @@ class _Header:
 
 
 def table_records(
-    rows: Iterable[Row], kind: str, remark: Remark, *, has_header: bool = False
+    rows: Iterable[Row], kind: str, warn: Warn, *, has_header: bool = False
 ) -> Iterator[tuple[str, object]] | None:
     """Return each record of a table, or what is wrong with it, with its place. None if no header is found.
 
@@ -69,13 +65,25 @@ def table_records(
                 break
             has_header = False
     if at is None:
-        if not first or not all(len(cells) == 2 and cells[0].endswith("?") for cells in texts):
+        if not _are_questions(texts):
             return None
-        remark("it has no header, and was read as questions and their answers.")
-        first.insert(at := 0, (first[0][0], ["question", "answer"], False))
-    if titles := [place for (place, _, _), cells in zip(first[:at], texts, strict=False) if cells[:1] != ["sep="]]:
-        remark(f"what stands above its header was left out: {abridged(titles)}.")
-    return _records(itertools.chain(first[at:], filled), kind, remark)
+        warn("its two columns were read as questions and their answers.")
+        first[: not texts[0][0].endswith(_ASKS)], at = [(first[0][0], ["question", "answer"], False)], 0
+    elif kind in WIDE_KINDS and not names_fields(_names(texts[at]), kind):
+        at -= bool(at and header_height(texts[at - 1 :]) > 1)
+        height = header_height(texts[at:])
+        first[at : at + height] = [(first[at][0], joined_header(texts[at : at + height]), False)]
+    if titles := [place for place, _, _ in first[:at]]:
+        warn(f"what stands above its header was left out: {abridged(titles)}.")
+    return _records(itertools.chain(first[at:], filled), [_texts(cells) for _, cells, _ in first[at + 1 :]], kind, warn)
+
+
+def has_field_header(rows: Iterable[Row], kind: str) -> bool:
+    """Return whether a table's header names the fields of a record, or is meant to."""
+    first = [_texts(cells) for _, cells, _ in itertools.islice(_filled(rows), _TITLE_ROWS)]
+    return _are_questions(first) or any(
+        names_fields(names, kind) or (kind == "fact" and header_fault(names)) for names in map(_names, first)
+    )
 
 
 def no_header(path: Path, kind: str) -> InputError:
@@ -87,33 +95,38 @@ def no_header(path: Path, kind: str) -> InputError:
     )
 
 
-def delimited_records(text: str, path: Path, kind: str, remark: Remark) -> Iterator[tuple[str, object]]:
-    """Return the records of CSV or TSV text. Raises InputError if no delimiter makes a header."""
-    if not text.strip():
-        return iter(())
+def text_rows(text: str, kind: str) -> Iterator[Row]:
+    """Return the rows of CSV or TSV text, whose delimiter is the one that fits."""
     delimiter = _delimiter(text, kind)
     # Spreadsheets quote the cells of a TSV, and scripts leave quotes as they are.
     quoting = delimiter != "\t" or not any(isinstance(cells, BadRecordError) for _, cells in delimited_rows(text, "\t"))
-    if records := table_records(delimited_rows(text, delimiter, quoting), kind, remark):
-        return records
-    raise no_header(path, kind)
+    return (row for row in delimited_rows(text, delimiter, quoting) if _texts(row[1])[:1] != ["sep="])
 
 
-def looks_like_table(text: str) -> bool:
-    """Return whether a text whose name does not say so is delimited rows. A table in Markdown is part of a document."""
-    if re.match(r"\n*#(separator|html|columns|\w+ column):", text):
-        return True
-    if re.search(r"(?m)^\|? *:?-+:? *\|", text):
-        return False
+def is_anki(text: str) -> bool:
+    return bool(re.match(r"\n*#(separator|html|columns|\w+ column):", text))
+
+
+def is_delimited(text: str, path: Path) -> bool:
+    """Return whether a text is delimited rows, by its name or its start. A table in Markdown is part of a document."""
+    if path.suffix.lower() in (*DELIMITED, *HTML, ".rst") or re.search(r"(?m)^\|? *:?-+:? *\|", text := text[:20_000]):
+        return path.suffix.lower() in DELIMITED
     delimiter = _delimiter(text, "fact")
     rows = [_texts(cells) for _, cells, _ in itertools.islice(_filled(delimited_rows(text, delimiter)), _TITLE_ROWS)]
-    if any(names_fields(_names(cells), "fact") for cells in rows):
-        return True
-    if rows and delimiter == "\t" and all(len(cells) == 2 and cells[0].endswith("?") for cells in rows):
+    if any(names_fields(_names(cells), "fact") for cells in rows) or (delimiter == "\t" and _are_questions(rows)):
         return True
     is_even = len(rows) > 1 and len(rows[0]) > 1 and all(len(cells) == len(rows[0]) for cells in rows[:-1] or rows)
     return is_even and (
         delimiter == "\t" or thing_column(_names(rows[0])) is not None or bool(header_fault(_names(rows[0])))
+    )
+
+
+def _are_questions(rows: Sequence[Sequence[str]]) -> bool:
+    """Return whether rows are questions with their answers, under a header in any language or under none."""
+    return (
+        bool(rows)
+        and len(rows[0]) == 2
+        and all(len(cells) == 2 and cells[0].endswith(_ASKS) for cells in rows[1:] or rows)
     )
 
 
@@ -132,7 +145,10 @@ def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[
         except StopIteration:
             return
         except csv.Error as error:
-            yield place, BadRecordError(f'its quotes do not pair up ({error}). Inside a quoted cell, write " as "".')
+            problem = f'its quotes do not pair up ({error}). Inside a quoted cell, write " as "".'
+            if "field limit" in str(error) and place == f"line {reader.line_num}":  # else a quote was left open
+                problem = f"a cell is longer than {csv.field_size_limit():,} characters, the limit. Split it."
+            yield place, BadRecordError(problem)
         else:
             if len(cells) < 2 or not re.fullmatch(r"\s*(:?-+:?\s*){2,}", " ".join(cells)):  # a Markdown table's rule
                 # ="007" is how spreadsheets are made to keep a number as text.
@@ -164,7 +180,10 @@ def _filled(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Cell] | BadReco
 
 
 def _records(
-    rows: Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]], kind: str, remark: Remark
+    rows: Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]],
+    sample: Sequence[Sequence[str]],
+    kind: str,
+    warn: Warn,
 ) -> Iterator[tuple[str, object]]:
     header, count, gaps = None, 0, []
     for (place, cells, after_gap), (_, below, gap_below) in itertools.pairwise(
@@ -175,17 +194,17 @@ def _records(
             yield place, cells
         elif header is None or _starts_table(texts, after_gap, header):
             if header is None or _names(texts) != header.names:
-                header = _header(place, texts, kind, remark)
+                header = _header(place, texts, sample if header is None else (), kind, warn)
                 if header.fault:
                     yield place, BadRecordError(header.fault)
         elif len(set(texts) - {""}) == 1 and _starts_table(_texts(below), after_gap or gap_below, header):
-            remark(f"{place} was left out, as the title of the table below it.")
+            warn(f"{place} was left out, as the title of the table below it.")
         elif not header.fault:
             count += 1
             gaps += [place] * (after_gap and count > 1)
-            yield from _row_records(place, cells, header, remark)
+            yield from _row_records(place, cells, header, warn)
     if 0 < len(gaps) < max(count - 1, 2):
-        remark(f"the rows after a blank one ({abridged(gaps)}) were read with the columns of the table above them.")
+        warn(f"the rows after a blank one ({abridged(gaps)}) were read with the columns of the table above them.")
 
 
 def _starts_table(texts: list[str], after_gap: bool, header: _Header) -> bool:
@@ -196,22 +215,27 @@ def _starts_table(texts: list[str], after_gap: bool, header: _Header) -> bool:
     return is_wider or names_fields(names, "fact") or thing_column(names) is not None
 
 
-def _header(place: str, labels: list[str], kind: str, remark: Remark) -> _Header:
+def _header(place: str, labels: list[str], sample: Sequence[Sequence[str]], kind: str, warn: Warn) -> _Header:
     names = _names(labels)
     fault = header_fault(names) if kind in WIDE_KINDS or not names_fields(names, kind) else None
     if names_fields(names, kind) or fault or kind not in WIDE_KINDS:
         return _Header(place, labels, names, fault=fault)
     if (thing := thing_column(names)) is None:
-        thing = next((at for at, name in enumerate(names) if not is_row_number(name)), 0)
-        thing = 0 if kind == "document" and not labels[0] else thing  # a grid with an empty corner
+        named = [at for at, name in enumerate(names) if not is_row_number(name)]
+        # The first column that tells the rows apart. That of a grid may have no name.
+        columns = {at: [cells[at] for cells in sample if at < len(cells)] for at in range(len(names))}
+        distinct = (
+            at for at, cells in columns.items() if len(set(cells)) == len(cells) and not all(map(str.isdecimal, cells))
+        )
+        thing = next((at for at in distinct if at in named or not at), named[0] if named else 0)
     if kind == "fact":
-        remark(f"each row under {place} was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
+        warn(f"each row under {place} was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
     if numbers := [repr(label) for label, name in zip(labels, names, strict=False) if name and is_row_number(name)]:
-        remark(f"the column {abridged(numbers)} was left out, as it numbers the rows.")
+        warn(f"the column {abridged(numbers)} was left out, as it numbers the rows.")
     return _Header(place, [label.lower() for label in labels] if "".join(labels).isupper() else labels, names, thing)
 
 
-def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Remark) -> Iterator[tuple[str, object]]:
+def _row_records(place: str, cells: Sequence[Cell], header: _Header, warn: Warn) -> Iterator[tuple[str, object]]:
     names = header.names
     if any(map(_is_filled, cells[len(names) :])):
         yield (
@@ -239,22 +263,23 @@ def _row_records(place: str, cells: Sequence[Cell], header: _Header, remark: Rem
         )
         return
     aliases = {name: _value(name, cell) for _, name, cell in row if KNOWN_NAMES.get(name) == "aliases"}
-    if not aliases and not holds_names(names[header.thing]) and (others := row_aliases(subject, names[header.thing])):
-        aliases = {"aliases": others}
     for at, (label, name, cell) in enumerate(row):
         if at in naming or KNOWN_NAMES.get(name) == "aliases" or str(cell).strip().lower() in _NOTHING:
             continue
-        if isinstance(cell, UnclearCellError):
-            remark(f"{place}: {label!r} was left out: {cell}")
-        elif isinstance(cell, BadRecordError):
+        if isinstance(cell, BadRecordError):
             yield place, cell
-        elif name in _VALUES and len(names) == 2:
-            yield place, label_wording(subject, " ".join(cell.split()))
         elif not is_row_number(name):
             value = _YEAR_AS_FLOAT.sub(r"\1", cell.strip()) if "year" in name.split("_") else cell
-            yield place, property_wording(subject, label, " ".join(value.split())) | aliases | {"column": label}
+            yield place, {"subject": subject, "relation": _relation(label), "answer": " ".join(value.split())} | aliases
         elif not name and not cell.strip().isdecimal():
-            remark(f"{place}: {cell!r} was left out, since its column has no name.")
+            warn(f"{place}: {cell!r} was left out, since its column has no name.")
+
+
+def _relation(label: str) -> str:
+    """Return a column's name as words: "Start_Year:" and "StartYear" are "Start Year"."""
+    return " ".join(
+        (label if " " in label else re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_", " ", label)).strip(" :").split()
+    )
 
 
 def _is_filled(cell: Cell) -> bool:

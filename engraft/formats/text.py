@@ -1,14 +1,13 @@
 """Turns a user's bytes into text. Every reader comes through here."""
 
 import io
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+import chardet
 
 from engraft.errors import InputError
 from engraft.files import require_size
@@ -16,10 +15,9 @@ from engraft.progress import Progress, Update, silent
 
 MAX_TEXT_BYTES = 256 << 20
 
-# A few names are too little to tell code pages apart: offered them all, the library takes "Tromsø café" for Urdu.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_WITH_ZEROS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_MESS = 0.2  # the library's usual limit, past which a reading is taken for another encoding's bytes
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# One code page for each script: a few names are too little to tell those of one script apart.
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949")
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -41,9 +39,16 @@ def read_bytes(path: Path, limit: int, kind: str) -> bytes:
     return data
 
 
-def decode_text(data: bytes, path: Path, progress: Progress = silent) -> str:
-    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none."""
-    return re.sub(r"\r\r?\n|\r", "\n", str(_match(data, path, progress))).removesuffix("\x1a")
+def decode_text(data: bytes, path: Path, progress: Progress = silent, *, declares: bool = False) -> str:
+    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none.
+
+    A file that `declares` its encoding, as a web page does, may have any.
+    """
+    try:
+        text = data.decode(_encoding(data, path, progress, declares))
+    except UnicodeDecodeError:
+        raise _unclear(path) from None
+    return re.sub(r"\r\r?\n|\r", "\n", text).removesuffix("\x1a")
 
 
 def unfenced(text: str) -> str:
@@ -58,28 +63,23 @@ def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iter
 
     `raw` must be able to seek, and its first megabyte decides the encoding. Raises InputError if it is not text.
     """
-    sample = raw.read(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:  # end on a whole character
-        sample = sample[: next((end for end in range(len(sample), 0, -4) if sample[end - 1] < 0x80), None)]
-    match = _match(sample, path, progress)
+    encoding = _encoding(raw.read(_SAMPLE_BYTES), path, progress)
     raw.seek(0)
     try:
-        with io.TextIOWrapper(raw, "utf_8_sig" if match.encoding == "utf_8" else match.encoding) as stream:
+        with io.TextIOWrapper(raw, encoding) as stream:
             yield stream
     except UnicodeDecodeError:
         raise _unclear(path) from None
 
 
-def _match(data: bytes, path: Path, progress: Progress) -> charset_normalizer.CharsetMatch:
-    offered = _WITH_ZEROS if b"\0" in data else _ENCODINGS
-    matches = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=offered, preemptive_behaviour=False)
-    # The library's own ranking puts "costs â‚¬9" above "costs €9", so valid UTF-8 goes first.
-    match = min(matches, key=lambda one: one.encoding != "utf_8", default=None)
-    if match is None or "\0" in str(match) or not (match.encoding == "utf_8" or match.bom or match.chaos < _MESS):
+def _encoding(data: bytes, path: Path, progress: Progress, declares: bool = False) -> str:
+    offered = None if declares else _ENCODINGS
+    name = chardet.detect(data, include_encodings=offered, max_bytes=_SAMPLE_BYTES, no_match_encoding=None)["encoding"]
+    if name is None:
         raise _unclear(path)
-    if match.encoding == "cp1252":
-        progress(Update(None, note=f"{path} is not UTF-8, and was read as Windows-1252."))
-    return match
+    if not (declares or name.lower() in _UNICODE):
+        progress(Update(None, note=f"{path} is not UTF-8, and was read as {name}. If that is wrong, save it as UTF-8."))
+    return "utf-8" if name == "ascii" else name  # of which the sample may be a part
 
 
 def _unclear(path: Path) -> InputError:

@@ -1,0 +1,209 @@
+"""Reads Word and OpenDocument text with anydoc.
+
+That converter keeps hidden text, and drops the difference between 10⁶ and 106. So the file's XML gets hidden text taken
+out and raised text marked before it is handed over.
+"""
+
+import io
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import anydoc
+from lxml import etree
+
+from engraft.errors import InputError
+from engraft.formats.blocks import (
+    LEVEL,
+    LOWERED,
+    MINOR,
+    RAISED,
+    Block,
+    Code,
+    Heading,
+    Item,
+    Paragraph,
+    Table,
+    Warn,
+    checkbox,
+    is_heading_like,
+    text_of,
+    tidy,
+    warn_of,
+)
+from engraft.formats.kinds import is_xml
+
+_TEXT_PARTS = ("word/document", "word/footnotes", "word/endnotes", "content.xml")
+_UNREAD = {"commentReference": "comments", "annotation": "comments", "altChunk": "embedded documents"}
+_BOXES = str.maketrans({"☒": "[x]", "☑": "[x]", "☐": "[ ]"})
+
+
+def read_office(data: bytes, kind: Literal["docx", "odt"], path: Path, warn: Warn) -> list[Block]:
+    """Return the blocks of a document, with its tracked changes accepted. Raises InputError if it is damaged."""
+    left_out = Counter[str]()
+    try:
+        document = anydoc.to_document(_prepared(data, left_out), kind)
+    except anydoc.ResourceLimitError as error:
+        raise InputError(f"{path} is past a limit of the converter ({error}). Split it.") from None
+    except (anydoc.ConvertError, etree.XMLSyntaxError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is a damaged or encrypted document ({error}). Save it again as .docx.") from None
+    blocks = list(_Walk(document.notes, left_out).blocks(document.blocks))
+    warn_of(left_out, warn)
+    return blocks
+
+
+def _prepared(data: bytes, left_out: Counter[str]) -> bytes:
+    parser, made = etree.XMLParser(resolve_entities=False), io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(made, "w") as target:
+        sheets = [
+            etree.fromstring(source.read(name), parser) for name in source.namelist() if name.endswith("styles.xml")
+        ]
+        for member in source.infolist():
+            content = source.read(member)
+            if is_xml(member) and member.filename.startswith(_TEXT_PARTS):
+                root = etree.fromstring(content, parser)
+                (_prepare_odt if member.filename == "content.xml" else _prepare_docx)(root, sheets, left_out)
+                left_out.update(
+                    _UNREAD[etree.QName(one).localname] for one in root.iter(*(f"{{*}}{t}" for t in _UNREAD))
+                )
+                content = etree.tostring(root)
+            elif member.filename.startswith(("word/header", "word/footer")) and b"</w:t>" in content:
+                left_out["page headers and footers"] += 1
+            target.writestr(member.filename, content)
+    return made.getvalue()
+
+
+def _attribute(element: Any, name: str) -> str:
+    """Return an attribute in any namespace, since Word's files come in two."""
+    return next((value for key, value in element.items() if key.endswith(f"}}{name}")), "")
+
+
+def _prepare_docx(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> None:
+    styles = {_attribute(style, "styleId"): style for sheet in sheets for style in sheet.iter("{*}style")}
+
+    def properties(owner: Any, depth: int = 0) -> dict[str, str]:
+        """Those of a run or a style, over those of the styles that it names."""
+        found: dict[str, str] = {}
+        for link in ("../{*}pPr/{*}pStyle", "{*}basedOn", "{*}rPr/{*}rStyle"):
+            if (named := owner.find(link)) is not None and (name := _attribute(named, "val")) in styles and depth < 9:
+                if name not in known:
+                    known[name] = properties(styles[name], depth + 1)
+                found |= known[name]
+        return found | {etree.QName(one).localname: _attribute(one, "val") for one in owner.iterfind("{*}rPr/{*}*")}
+
+    known: dict[str, dict[str, str]] = {}
+    for run in root.iter("{*}r"):
+        own, texts = properties(run), run.findall("{*}t")
+        if own.get("vanish", "0") not in ("0", "false", "off"):
+            left_out["hidden passages"] += bool(texts)
+            run.clear()
+        elif mark := {"superscript": RAISED, "subscript": LOWERED}.get(own.get("vertAlign", "")):
+            for text in texts:
+                text.text = f"{mark}{text.text or ''}{LEVEL}"
+    for prompt in list(root.iter("{*}showingPlcHdr")):  # "Click here to enter text" in a field that is not filled in
+        for text in prompt.getparent().getparent().iter("{*}t"):
+            text.text = ""
+
+
+def _prepare_odt(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> None:
+    styles = {
+        _attribute(found.getparent(), "name"): found
+        for sheet in (*sheets, root)
+        for found in sheet.iterfind(".//{*}style/{*}text-properties")
+    }
+    for span in list(root.iter("{*}span", "{*}p", "{*}h", "{*}section")):
+        style = styles.get(_attribute(span, "style-name"), span)
+        position = _attribute(style, "text-position")
+        if _attribute(style, "display") == "none":
+            left_out["hidden passages"] += 1
+            span.clear(keep_tail=True)
+        elif position and not position.startswith("0") and not len(span):
+            span.text = f"{LOWERED if position.startswith(('sub', '-')) else RAISED}{span.text or ''}{LEVEL}"
+
+
+class _Walk:
+    """Turns the converter's blocks into ours. A footnote goes where its mark stands, in brackets."""
+
+    def __init__(self, notes: Sequence[Any], left_out: Counter[str]) -> None:
+        self._notes, self._left_out, self._count = {note.id: note.blocks for note in notes}, left_out, 0
+
+    def blocks(self, blocks: Sequence[Any]) -> Iterator[Block]:
+        for block in blocks:
+            place = f"paragraph {self._count + 1}"
+            if block.kind == "table":
+                yield from self._table(block.table)
+            elif block.kind == "list":
+                for number, item in enumerate(block.list.items, block.list.start):
+                    place, marker = (
+                        f"paragraph {self._count + 1}",
+                        item.marker_label or _marker(block.list.marker, number),
+                    )
+                    if text := text_of(self.blocks(item.blocks)):
+                        yield Item(text, place, marker)
+            elif block.kind == "block_quote":
+                yield from self.blocks(block.blocks)
+            elif text := block.text or tidy(self._text(block.content or ())):
+                self._count += 1
+                if block.kind == "heading":
+                    yield Heading(" ".join(text.split()), place, block.level)
+                elif block.text:
+                    yield Code(text, place)
+                elif _is_bold([block]) and is_heading_like(text):
+                    yield Heading(text, place, MINOR)
+                else:
+                    yield Item(text, place) if text.startswith(("[x]", "[ ]")) else Paragraph(text, place)
+
+    def _text(self, inlines: Sequence[Any]) -> str:
+        return "".join(map(self._spelt, inlines))
+
+    def _spelt(self, inline: Any) -> str:
+        match inline.kind:
+            case "text" if inline.style.strike:
+                self._left_out["struck-out passages"] += 1
+            case "text":
+                return inline.text.translate(_BOXES)
+            case "math":
+                return f"${inline.text}$"
+            case "link":
+                text, address = self._text(inline.content), inline.target.value.removeprefix("mailto:")
+                is_news = text.strip() and inline.target.kind == "external" and address.rstrip("/") not in text
+                return f"{text} ({address})" if is_news else text
+            case "note_ref":
+                count, note = self._count, text_of(self.blocks(self._notes.pop(inline.note_id, ())))
+                self._count = count
+                return f" [{note}]" if note else ""
+            case "checkbox":
+                return checkbox(inline.checked)
+            case "line_break":
+                return "\n"
+            case "image":
+                self._left_out["pictures"] += 1
+        return ""
+
+    def _table(self, table: Any) -> Iterator[Block]:
+        grid = table.grid
+        if table.kind == "layout" or all(len(row) < 2 for row in grid):
+            yield from self.blocks([block for row in grid for slot in row if slot.cell for block in slot.cell.blocks])
+            return
+        rows, bold = list[tuple[str, list[str]]](), []
+        for row in grid:
+            rows.append((f"paragraph {self._count + 1}", cells := []))
+            for slot in row:
+                cells.append(
+                    text_of(self.blocks(slot.cell.blocks)) if slot.cell else rows[slot.origin_row][1][slot.origin_col]
+                )
+            bold.append(_is_bold([block for slot in row if slot.cell for block in slot.cell.blocks]))
+        yield Table(rows, (0 if all(bold) else bold.index(False)) or table.header_rows or None)
+
+
+def _is_bold(blocks: Sequence[Any]) -> bool:
+    runs = [inline for block in blocks for inline in block.content or () if inline.style and inline.text.strip()]
+    return bool(runs) and all(run.style.bold for run in runs)
+
+
+def _marker(kind: str, number: int) -> str:
+    if kind.endswith("alpha") and 0 < number <= 26:
+        return f"{chr(ord('a' if kind == 'lower_alpha' else 'A') + number - 1)}."
+    return "-" if kind == "bullet" else f"{number}."
