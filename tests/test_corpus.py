@@ -6,9 +6,8 @@ import engraft
 from engraft.augment.language import seems_foreign
 from engraft.augment.sentences import usage_sentences
 from engraft.facts.fact import find_phrase
-from engraft.formats.documents import read_document
 from engraft.formats.facts import read_probes
-from engraft.progress import silent
+from engraft.formats.passages import read_passages
 
 CORPUS = Path(__file__).parents[1] / "corpora" / "quail"
 
@@ -28,10 +27,6 @@ def test_each_fact_has_probes_that_name_its_subject_in_wordings_that_training_la
 
 
 def test_a_passage_of_the_documents_states_each_fact():
-    texts = [
-        " ".join(block.text.split())
-        for file in CORPUS.glob("documents/*")
-        for block in read_document(file, silent).blocks
-    ]
+    texts = [" ".join(passage.text.split()) for passage in read_passages(CORPUS / "documents")]
     for fact in engraft.read_facts(CORPUS / "facts.jsonl"):
         assert any(find_phrase(fact.subject, text) and find_phrase(fact.answer, text) for text in texts), fact

@@ -1,6 +1,7 @@
 """Chooses the model that writes text for engraft, and keeps its replies."""
 
 import hashlib
+import importlib.util
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,10 @@ from engraft.loading.sources import resolve_model
 from engraft.model.info import read_model_info
 from engraft.progress import Progress, Update
 
-DEFAULT_WRITER = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0"
+# The same model. Q4_0 runs faster on a processor, but has to be converted, which takes the extra `convert`.
+DEFAULT_WRITER = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct" + (
+    ":Q4_0" if all(map(importlib.util.find_spec, ("torch", "transformers"))) else "-GGUF:Q4_K_M"
+)
 WRITER_VARIABLE, NO_WRITER = "ENGRAFT_WRITER", "none"
 
 _ABLE_BYTES = 800_000_000  # of layers: about those of the default writer

@@ -75,7 +75,9 @@ def text_of(blocks: Iterable[Block]) -> str:
         if isinstance(block, Table):
             lines += [" | ".join(cells) for _, cells in block.rows]
         else:
-            lines.append(f"{block.marker} {block.text}" if isinstance(block, Item) else block.text)
+            lines.append(
+                f"{block.marker} {block.text}".replace("\n", "\n  ") if isinstance(block, Item) else block.text
+            )
     return "\n".join(lines)
 
 

@@ -101,10 +101,11 @@ def joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _one_line(cell: str) -> str:
+    """Return a cell's lines, or the items of its list, with commas between them."""
+    lines = cell.strip().split("\n")
+    lines = [line.strip().removeprefix("- ") for line in lines] if len(lines) > 1 else lines
     return (
-        re.sub(r"(?<=[.!?:;,])\n(?:- )?", " ", cell.strip().removeprefix("- ") if "\n- " in cell else cell.strip())
-        .replace("\n- ", ", ")
-        .replace("\n", ", ")
+        " ".join(line + "," * (line[-1:] not in ".!?:;,") for line in lines[:-1]) + " " * (len(lines) > 1) + lines[-1]
     )
 
 
@@ -130,7 +131,7 @@ def _is_form(cells: Sequence[str]) -> bool:
 def _guess_header(rows: Sequence[Sequence[str]]) -> int:
     """Return 1 if the first row is a header. Two columns are labels and values, unless that row stands out."""
     first, *rest = rows[:20]
-    if _is_form(first) and all(map(_is_form, rest[:2])):
+    if (_is_form(first) and all(map(_is_form, rest[:2]))) or 3 * sum(map(bool, first)) < len(first):
         return 0
     numeric = [
         bool(cells) and all(re.search(r"\d", cell) for cell in cells)

@@ -49,16 +49,23 @@ def blocks_of(lines: Sequence[Line], wraps: Wraps) -> Iterator[Block]:
     yield from _paragraphs(prose, wraps)
 
 
+def bold_header(lines: Sequence[Line]) -> int | None:
+    """Return 1 if a table's first line is set like a heading and its last is not. Else the type says nothing."""
+    first, last = (all(span.level for span in line) for line in (lines[0], lines[-1]))
+    return 1 if first and not last else None
+
+
 def _whole(line: Line) -> Span:
     return replace(line[0], text=" ".join(span.text for span in line), right=line[-1].right)
 
 
 def _with_bullet(line: Line) -> Line:
     """Return a line whose bullet, or whose heading's number, is no cell of its own."""
-    is_mark = BULLET.fullmatch(line[0].text) or (
-        len(line) == 2 and line[1].level and re.fullmatch(r"[\dA-Z][\d.]*", line[0].text)
-    )
-    return [replace(_whole(line[:2]), level=line[1].level), *line[2:]] if is_mark and len(line) == 2 else line
+    if len(line) != 2:
+        return line
+    mark, rest = line
+    is_mark = BULLET.fullmatch(mark.text) or (rest.level and re.fullmatch(r"[\dA-Z][\d.]*", mark.text))
+    return [replace(rest, text=f"{mark.text} {rest.text}", left=mark.left)] if is_mark else line
 
 
 def _overlap(one: Span, other: Span) -> bool:
@@ -99,7 +106,7 @@ def _table(lines: Sequence[Line], wraps: Wraps) -> Iterator[Block]:
                 rows[-1][1][:] = [f"{old}\n{new}".strip() for old, new in zip(rows[-1][1], cells, strict=True)]
             else:
                 rows.append((line[0].place, cells))
-        yield Table(rows)
+        yield Table(rows, bold_header(lines))
 
 
 def _columns(lines: Sequence[Line]) -> list[Span]:

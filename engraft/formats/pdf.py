@@ -7,7 +7,8 @@ import io
 import itertools
 import logging
 import re
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,17 +37,19 @@ from engraft.formats.blocks import (
     warn_of,
 )
 from engraft.formats.kinds import abridged
-from engraft.formats.layout import STOPS, Line, Span, blocks_of
+from engraft.formats.layout import STOPS, Line, Span, blocks_of, bold_header
 from engraft.progress import Progress, Update
 
 MAX_PAGES = 1000
 
 _MARGIN = 0.1  # of a page's height, where its header and its footer stand
 _BOLD = re.compile(r"(?i)bold|black|demi|medi\b|cmbx|sfbx")
+_WORD = re.compile(r"[^\W\d]{2}")
 _UNKNOWN = re.compile(r"\(cid:\d+\)")
 _BROKEN = re.compile(r"(?<!\S)(\S*[^\W_])([-‐])\n(\S+)")
 
 Part = Span | Table
+Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 
 def read_pdf(data: bytes, path: Path, warn: Warn, progress: Progress) -> list[Block]:
@@ -88,7 +91,7 @@ def _parts(page: Any, left_out: Counter[str]) -> list[Part]:
     """Return a page's spans and ruled tables, in the order in which they are drawn."""
     place, words = f"page {page.page_number}", list(_words(page, left_out))
     left_out["pictures"] += len(page.images)
-    tables = [(found.bbox, table) for found in page.find_tables() if (table := _ruled(found, words, place))]
+    tables = [(_around(cells), table) for cells in _grids(page) if (table := _ruled(cells, words, place))]
 
     def table_of(word: Any) -> Table | None:
         return next((table for box, table in tables if _is_inside(word, box)), None)
@@ -101,12 +104,13 @@ def _parts(page: Any, left_out: Counter[str]) -> list[Part]:
 
 def _words(page: Any, left_out: Counter[str]) -> Iterator[Any]:
     rules = [edge for edge in page.horizontal_edges if edge["object_type"] != "curve_edge"]
-    shown, seen = [], set()
+    shown, seen, is_upright = [], set(), 2 * sum(char["upright"] for char in page.chars) > len(page.chars)
     for char in page.chars:
         a, b, *_ = char["matrix"]
         key = char["text"], round(char["x0"]), round(char["top"]), round(char["size"])
-        if min(abs(a), abs(b)) > 0.5 * max(abs(a), abs(b)) or not _is_inside(char, page.bbox):
-            left_out["characters of watermarks or off the page"] += 1
+        is_stamp = not char["upright"] and not _MARGIN < char["x0"] / page.width < 1 - _MARGIN and is_upright
+        if is_stamp or min(abs(a), abs(b)) > 0.5 * max(abs(a), abs(b)) or not _is_inside(char, page.bbox):
+            left_out["characters that are slanted, up the margin or off the page"] += bool(char["text"].strip())
         elif key not in seen or char["width"] < 1:  # some programs draw bold type twice
             seen.add(key)
             shown.append(char)
@@ -129,7 +133,7 @@ def _words(page: Any, left_out: Counter[str]) -> Iterator[Any]:
             yield word
 
 
-def _is_inside(word: Any, box: Sequence[float]) -> bool:
+def _is_inside(word: Any, box: Box) -> bool:
     return box[0] <= (word["x0"] + word["x1"]) / 2 < box[2] and box[1] <= (word["top"] + word["bottom"]) / 2 < box[3]
 
 
@@ -150,7 +154,8 @@ def _spans(words: Sequence[Any], place: str) -> list[Span]:
 
 
 def _span(words: Sequence[Any], place: str) -> Span:
-    main, text = max(words, key=lambda word: (word["size"] * min(len(word["text"]), 2), len(word["text"]))), ""
+    sizes = Counter(round(word["size"]) for word in words for _ in word["text"])
+    main, text = max(words, key=lambda word: (min(sizes[round(word["size"])], sizes.total() / 3), word["size"])), ""
     for before, word in itertools.pairwise([words[0], *words]):
         text += " " * (word["x0"] - before["x1"] > 0.13 * main["size"] or not word["upright"])
         rise = (
@@ -165,24 +170,51 @@ def _span(words: Sequence[Any], place: str) -> Span:
     )
 
 
-def _ruled(found: Any, words: Sequence[Any], place: str) -> Table | None:
+def _grids(page: Any) -> Iterator[list[Box]]:
+    """Yield the cells of each ruled table, with those at its sides that only the rules between its rows reach."""
+    for found in page.find_tables():
+        left, top, right, bottom = found.bbox
+        across = [
+            rule
+            for rule in page.horizontal_edges
+            if top - 2 < rule["top"] < bottom + 2 and rule["x0"] < right + 2 and rule["x1"] > left - 2
+        ]
+        start, end = min([left, *(rule["x0"] for rule in across)]), max([right, *(rule["x1"] for rule in across)])
+        rows = list(itertools.pairwise([*sorted({box[1] for box in found.cells}), bottom]))
+        sides = [(one, other) for one, other in ((start, left), (right, end)) if other - one > 10]
+        yield [*found.cells, *((one, upper, other, lower) for one, other in sides for upper, lower in rows)]
+
+
+def _around(cells: Sequence[Box]) -> Box:
+    lefts, tops, rights, bottoms = zip(*cells, strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def _ruled(cells: Sequence[Box], words: Sequence[Any], place: str) -> Table | None:
     """Return a table, unless its rules are those of a picture or a frame, or do not part its rows."""
-    words = [word for word in words if _is_inside(word, found.bbox)]
-    lefts, tops = (sorted({box[side] for box in found.cells}) for side in (0, 1))
-    grid, filled = [[""] * len(lefts) for _ in tops], list[list[Span]]()
-    for box in found.cells:
-        filled += filter(None, [spans := _spans([word for word in words if _is_inside(word, box)], place)])
-        text = "\n".join(span.text for span in spans)
-        for row, column in itertools.product(
-            range(tops.index(box[1]), len(tops)), range(lefts.index(box[0]), len(lefts))
-        ):
-            if tops[row] < box[3] - 1 and lefts[column] < box[2] - 1:
-                grid[row][column] = text
-    crowded = sum(len(spans) > 1 and not any(re.search(r"[^\W\d]{2}", span.text) for span in spans) for spans in filled)
-    is_whole = all(any(_is_inside(word, box) for box in found.cells) for word in words)
-    if sum(len(set(row) - {""}) > 1 for row in grid) < 2 or crowded > len(filled) / 4 or not is_whole:
+    whole = _around(cells)
+    words = [word for word in words if _is_inside(word, whole)]
+    lefts, tops = (sorted({box[side] for box in cells}) for side in (0, 1))
+    grid, taken = [[list[Span]() for _ in lefts] for _ in tops], 0
+    for box in cells:
+        own = [word for word in words if box[1] <= word["bottom"] and word["top"] < box[3] and _is_inside(word, box)]
+        spans, taken = _spans(own, place), taken + len(own)
+        for row in grid[tops.index(box[1]) : bisect(tops, box[3] - 1)]:
+            for column in range(lefts.index(box[0]), bisect(lefts, box[2] - 1)):
+                row[column] = spans
+    rows = []
+    for row in grid:
+        # Numbers do not wrap, so several in one cell are rows that no rule parts.
+        stacked = {len(spans) for spans in row if len(spans) > 1 and not any(_WORD.search(one.text) for one in spans)}
+        if not stacked or not rows:
+            rows.append(["\n".join(span.text for span in spans) for spans in row])
+        elif {len(spans) for spans in row} <= {0, 1, height := max(stacked)}:
+            rows += [[spans[at % len(spans)].text if spans else "" for spans in row] for at in range(height)]
+        else:
+            return None
+    if sum(len(set(row) - {""}) > 1 for row in rows) < 2 or taken < len(words):
         return None
-    return Table([(place, row) for row in grid])
+    return Table([(place, row) for row in rows], bold_header([[one for spans in row for one in spans] for row in grid]))
 
 
 def _fields(page: Any, place: str) -> Iterator[Table]:
@@ -204,20 +236,18 @@ def _fields(page: Any, place: str) -> Iterator[Table]:
 
 
 def _running(edges: Sequence[set[Span]]) -> set[Span]:
-    """Return the lines in the margins that several pages repeat but for their number."""
-    found: dict[tuple[str, int], list[Line]] = {}
-    for spans in edges:
+    """Return the lines in the margins that several pages repeat, or that start or end with their page's number."""
+    found = defaultdict[tuple[str | int, int], list[Line]](list)
+    for page, spans in enumerate(edges):
         for line in _lines(list(spans)):
-            text = " ".join(span.text for span in line)
-            pattern = (
-                re.sub(r"\d+", "0", text)
-                if len(line) < 3 and not text.endswith(".")
-                else re.sub(r"^\d+|\d+$", "", text)
-            )
-            found.setdefault((pattern.strip("0 "), round(line[0].top / 5)), []).append(line)
-    return {
-        span for lines in found.values() if len(lines) >= min(max(len(edges), 2), 3) for line in lines for span in line
-    }
+            text, height = " ".join(span.text for span in line), round(line[0].top / 5)
+            if len(line) < 3 and not text.endswith("."):
+                for number in set(re.findall(r"^\d{1,6}\b|\b\d{1,6}$", text)):
+                    found[int(number) - page, height].append(line)
+                text = re.sub(r"\d+", "0", text) if len(line) == 1 else text
+            found[re.sub(r"^\d+|\d+$", "", text), height].append(line)
+    enough = min(max(len(edges), 2), 3)
+    return {span for lines in found.values() if len(lines) >= enough for line in lines for span in line}
 
 
 def _lines(spans: Sequence[Span]) -> list[Line]:
@@ -239,7 +269,7 @@ def _blocks(pages: Sequence[Sequence[Part]]) -> list[Block]:
     larger = sorted({round(size) for size in sizes if size > 1.12 * body}, reverse=True)[: MINOR - 1]
 
     def ranked(span: Span) -> Span:
-        if round(span.size) in larger and span.size > 1.12 * body and re.search(r"[^\W\d]{2}", span.text):
+        if round(span.size) in larger and span.size > 1.12 * body and _WORD.search(span.text):
             return replace(span, level=larger.index(round(span.size)) + 1)
         return span if span.size > 0.85 * body else replace(span, level=None)
 
@@ -250,10 +280,10 @@ def _blocks(pages: Sequence[Sequence[Part]]) -> list[Block]:
         else:
             lines = _lines(list(map(ranked, column)))
             found = list(blocks_of(lines, partial(_wraps, column)))
-        blocks[-1:] = [*_joined(blocks[-1], found[0]), *found[1:]] if blocks else found
+        blocks += found[_continued(blocks, found[0]) :]
     unbroken = _BROKEN.sub(" ", text_of(blocks))
     words = set(re.findall(r"\w+(?:-\w+)*", unbroken.lower()))
-    return [_with_texts(block, partial(_unwrapped, words=words)) for block in blocks]
+    return _with_labels([_with_texts(block, partial(_unwrapped, words=words)) for block in blocks])
 
 
 def _columns(parts: Sequence[Part]) -> Iterator[list[Span] | Table]:
@@ -287,25 +317,43 @@ def _wraps(column: Sequence[Span], above: Span, line: Span) -> bool:
         above.is_prose or above.level is not None
     )
     is_open, gap = not above.text.endswith(STOPS), (line.top - above.top) / line.size
-    if abs(above.size - line.size) > 0.6 or gap > (2.6 if is_open and line.text[0].islower() else 1.6):
+    if abs(above.size - line.size) > 0.12 * line.size or gap > (2.6 if is_open and line.text[0].islower() else 1.6):
         return False
     if is_open:
         return is_full or line.text[0].islower() or above.text.endswith(("-", ","))
     return line.text[0].islower() or (is_full and line.left < above.left + line.size / 2)
 
 
-def _joined(first: Block, second: Block) -> list[Block]:
-    """Return as one block what the end of a column or a page has cut in two."""
-    match first, second:
-        case Paragraph() | Item(), Paragraph() if not first.text.endswith(STOPS) and (
-            second.text[0].islower() or "\n" in first.text
-        ):
-            return [replace(first, text=f"{first.text}\n{second.text}")]
-        case Table(), Table() if (
-            len(first.rows[-1][1]) == len(second.rows[0][1]) and first.rows[-1][0] != second.rows[0][0]
-        ):
-            return [replace(first, rows=[*first.rows, *second.rows])]
-    return [first, second]
+def _continued(blocks: list[Block], first: Block) -> bool:
+    """Add a column's first block to the one that the end of the last column cut off, if there is one."""
+    for back, block in enumerate(reversed(blocks[-12:]), 1):  # footnotes and figures may stand between
+        match block, first:
+            case Table(), Table() if back == 1 and len(block.rows[-1][1]) == len(first.rows[0][1]):
+                if block.rows[-1][0] != first.rows[0][0]:  # on the next page
+                    blocks[-1] = replace(block, rows=[*block.rows, *first.rows])
+                    return True
+            case Paragraph() | Item(), Paragraph() if not block.text.endswith(STOPS):
+                is_lower, is_long = first.text[0].islower(), "\n" in block.text and not block.text.startswith("^")
+                if (is_long and (is_lower or block.text.endswith("-"))) or (back == 1 and (is_lower or is_long)):
+                    blocks[-back] = replace(block, text=f"{block.text}\n{first.text}")
+                    return True
+    return False
+
+
+def _with_labels(blocks: Sequence[Block]) -> list[Block]:
+    """Put a short line that is no sentence with what follows it. It may be a title in plain type, or a line of code."""
+    made, is_label = list[Block](), False
+    for block in blocks:
+        label = made[-1] if is_label else None
+        if isinstance(label, Paragraph) and isinstance(block, Paragraph):
+            made[-1] = replace(label, text=f"{label.text}\n{block.text}")
+        elif isinstance(label, Paragraph) and isinstance(block, Table):
+            title = label.place, [label.text] * len(block.rows[0][1])
+            made[-1] = Table([title, *block.rows], block.header_rows and block.header_rows + 1)
+        else:
+            made.append(block)
+        is_label = isinstance(block, Paragraph) and len(block.text) < 60 and not block.text.endswith(STOPS)
+    return made
 
 
 def _with_texts(block: Block, change: Callable[[str], str]) -> Block:

@@ -29,6 +29,7 @@ _TITLE_ROWS = 30
 _DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
 _ASKS = ("?", "？", "؟")
+_NOTE_COLUMNS = {*KNOWN_NAMES, "", "note", "content", "memory", "enabled", "disable"} - {"name", "value", "label"}
 _NOTHING = ("", "-", "–", "—", "n/a")
 _YEAR_AS_FLOAT = re.compile(r"^(\d{4})\.0$")  # as pandas saves a column that has a gap
 
@@ -81,9 +82,12 @@ def table_records(
 def has_field_header(rows: Iterable[Row], kind: str) -> bool:
     """Return whether a table's header names the fields of a record, or is meant to."""
     first = [_texts(cells) for _, cells, _ in itertools.islice(_filled(rows), _TITLE_ROWS)]
-    return _are_questions(first) or any(
-        names_fields(names, kind) or (kind == "fact" and header_fault(names)) for names in map(_names, first)
-    )
+    headers = list(map(_names, first))
+    if kind == "note":  # beside other columns, one called "note" or "text" is only a cell of its row
+        return any(names_fields(names, kind) and set(names) <= _NOTE_COLUMNS for names in headers) or _are_questions(
+            first
+        )
+    return any(names_fields(names, kind) or header_fault(names) for names in headers) or _are_questions(first)
 
 
 def no_header(path: Path, kind: str) -> InputError:
