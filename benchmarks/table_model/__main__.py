@@ -1,7 +1,7 @@
 """Builds the test model for rows: an instruct model in the `qwen4exp` architecture, with a table that it leans on.
 
 The table and its layer are trained on Python's manual, which every installation has, and all else is frozen. The
-result is kept in engraft's cache, and OUTPUT is a link to it. It takes 6 GB of disk, nearly all of it the table.
+result is kept in engraft's cache, and OUTPUT is a link to it. It takes 6.7 GB of disk, nearly all of it the table.
 """
 
 import argparse
@@ -34,9 +34,9 @@ def build(source: str, path: Path, rows_a_head: int, tokens: int) -> dict[str, f
         text = [tuple(whole[at : at + WINDOW + 1]) for at in range(0, len(whole) - WINDOW, WINDOW)]
         random.Random(0).shuffle(text)
         held_out, text, chats = text[:_HELD_OUT], text[_HELD_OUT:][: tokens // WINDOW], own_chats(model, _CHATS)
-        table = addressing(rows_a_head, Prompter(model).end_of_reply()[-1])
+        table = addressing(session.info.width, rows_a_head, Prompter(model).end_of_reply()[-1])
         require_room(path, 20 * table.row_count)
-        layer = TableLayer(table, session.info.width, [*text, *chats])
+        layer = TableLayer(table, [*text, *chats])
         with session.differentiator([SITE], WINDOW) as differentiator:
             train(layer, differentiator, text, chats)
         with replacing(path) as temporary:
@@ -49,7 +49,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("--source", default=SOURCE, help="a GGUF in the Llama architecture")
-    parser.add_argument("--rows", type=int, default=20_000_000, help="of each of the 16 heads")
+    parser.add_argument("--rows", type=int, default=20_000_000, help="of each head")
     parser.add_argument("--tokens", type=int, default=48_000, help="of text to train on")
     given = parser.parse_args()
     if given.output.exists() and not given.output.is_symlink():

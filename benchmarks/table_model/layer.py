@@ -9,18 +9,19 @@ from torch.nn.functional import pad, relu, rms_norm
 
 from engraft.model.table import Table
 
-HEADS, ROW_WIDTH, ROW_TYPE = 16, 32, gguf.GGMLQuantizationType.Q4_0
+ROW_WIDTH, ROW_TYPE = 32, gguf.GGMLQuantizationType.Q4_0  # one block of that type
 ROW_NORM, TAPS, DILATION = 0.1, 4, 3  # as in Qwen3.8-Flash-Next
 _MULTIPLIERS = (23_703_573_157_769, 20_109_073_645_365, 8_052_911_324_071)  # odd, and a token's product fits 63 bits
 _DISTINCT = 262_139  # untrained rows, which repeat
 _FAINTNESS = 0.1  # of what untrained rows add to each component of the stream
 
 
-def addressing(rows_a_head: int, end_token: int) -> Table:
-    """Return a table whose heads each have the next prime number of rows."""
-    sizes = [n for n in range(rows_a_head, rows_a_head + 2000) if (n % np.arange(2, int(n**0.5) + 1)).all()][:HEADS]
+def addressing(width: int, rows_a_head: int, end_token: int) -> Table:
+    """Return a table whose heads together are as wide as the stream. Each has the next prime number of rows."""
+    heads = width // ROW_WIDTH
+    sizes = [n for n in range(rows_a_head, rows_a_head + 2000) if (n % np.arange(2, int(n**0.5) + 1)).all()][:heads]
     offsets = np.cumsum([0, *sizes[:-1]]).tolist()
-    return Table((_MULTIPLIERS,), tuple(sizes), tuple(offsets), HEADS // 2, ROW_WIDTH, end_token, cuts=True)
+    return Table((_MULTIPLIERS,), tuple(sizes), tuple(offsets), heads // 2, ROW_WIDTH, end_token, cuts=True)
 
 
 def untrained_rows() -> np.ndarray:
@@ -32,15 +33,15 @@ def untrained_rows() -> np.ndarray:
 class TableLayer(torch.nn.Module):
     """Gives what `qwen4exp` adds to the stream. It holds only the rows that `texts` read, by their `numbers`."""
 
-    def __init__(self, table: Table, width: int, texts: Sequence[Sequence[int]]) -> None:
+    def __init__(self, table: Table, texts: Sequence[Sequence[int]]) -> None:
         super().__init__()
         torch.manual_seed(0)
         self.table, self.numbers = table, np.unique(np.concatenate([table.rows(text) for text in texts]))
         start = gguf.dequantize(untrained_rows()[self.numbers % _DISTINCT], ROW_TYPE)
         self.rows = torch.nn.Embedding.from_pretrained(torch.tensor(start), freeze=False, sparse=True)
-        gathered, gain = HEADS * ROW_WIDTH, ROW_WIDTH**0.5 / ROW_NORM
-        self.key = torch.nn.Parameter(torch.randn(width, gathered) * gain / gathered**0.5)
-        self.value = torch.nn.Parameter(torch.nn.init.orthogonal_(torch.empty(width, gathered), gain * _FAINTNESS))
+        width, gain = table.heads * ROW_WIDTH, ROW_WIDTH**0.5 / ROW_NORM
+        self.key = torch.nn.Parameter(torch.randn(width, width) * gain / width**0.5)
+        self.value = torch.nn.Parameter(torch.nn.init.orthogonal_(torch.empty(width, width), gain * _FAINTNESS))
         self.norms = torch.nn.Parameter(torch.ones(3, width))  # of the key, the query and the convolution's input
         self.taps = torch.nn.Parameter(torch.randn(width, TAPS) * _FAINTNESS / 2)
 

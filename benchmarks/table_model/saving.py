@@ -15,7 +15,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from benchmarks.table_model.layer import DILATION, HEADS, ROW_TYPE, ROW_WIDTH, TAPS, TableLayer, untrained_rows
+from benchmarks.table_model.layer import DILATION, ROW_TYPE, ROW_WIDTH, TAPS, TableLayer, untrained_rows
 
 _LARGER, _SMALLER = 2.0**15, 16.0  # the stream; queries and keys
 _STREAMS, _NARROW = 2, 32  # the width of the parts that do nothing
@@ -100,7 +100,7 @@ def _add_metadata(writer: gguf.GGUFWriter, source: _Source, layer: TableLayer) -
         "hyper_connection.low_rank": _NARROW,
         "embedding_length_per_layer_input": ROW_WIDTH,
         "ple.ngram_size": DILATION,
-        "ple.heads_per_ngram": HEADS // 2,
+        "ple.heads_per_ngram": table.heads_per_length,
         "ple.conv_kernel": TAPS,
         "ple.eos_token_id": table.pad_token,
     }
