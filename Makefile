@@ -5,7 +5,7 @@ BIN := .venv/bin
 # llama-cpp-python is wanted for its bindings alone. Left to itself, it would compile a second, unpatched llama.cpp.
 INSTALL := CMAKE_ARGS=-DLLAMA_BUILD=OFF $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo setup test lint fuzz wheel gpu-check
+.PHONY: demo setup browser test lint fuzz wheel gpu-check
 
 demo: .venv/installed
 	$(BIN)/engraft demo
@@ -13,7 +13,13 @@ demo: .venv/installed
 setup: .venv/installed-all
 	$(BIN)/engraft engine build
 
-test: setup
+# The pages' tests need a browser: Debian's where it can be installed, and else Playwright's own.
+browser: .venv/installed-all
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	    || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+	    || $(BIN)/playwright install chromium
+
+test: setup browser
 	$(BIN)/python -m compileall -q engraft
 	$(BIN)/pytest -n 2 --dist loadfile
 
