@@ -27,7 +27,8 @@ def scripted(*responses):
             status, text = response(body) if callable(response) else response
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
-            self.send_header("Retry-After", "0")
+            self.send_header("Retry-After-Ms", "1")
+            self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(text.encode())
 

@@ -11,7 +11,7 @@ from engraft.formats.note_records import note_texts
 from engraft.formats.plain import read_plain
 from engraft.formats.records import require_modest_lines, sheet_records, text_records
 from engraft.formats.tables import has_field_header, is_anki, is_delimited, text_rows
-from engraft.formats.text import MAX_TEXT_BYTES, decode_text, read_bytes, unfenced
+from engraft.formats.text import read_bytes, read_text, unfenced
 from engraft.progress import Progress
 
 MAX_DOCUMENT_BYTES = 64 << 20  # of a PDF or a Word file, with its pictures
@@ -38,9 +38,7 @@ def read_document(path: Path, warn: Warn, progress: Progress) -> list[Block]:
         return _workbook(path, warn)
     if path.suffix.lower() not in (*HTML, *MARKDOWN):
         require_modest_lines(path, "row")
-    data = read_bytes(path, MAX_TEXT_BYTES, "a text file")
-    declares = bool(re.search(rb"(?i)<meta[^>]+charset", data[:2048]))
-    text = unfenced(decode_text(data, path, progress, declares=declares))
+    text = unfenced(read_text(path, progress))
     if not text.strip():
         return []
     is_table = is_delimited(text, path)

@@ -35,10 +35,6 @@ class FactList:
     def facts(self) -> list[Fact]:
         return [fact for fact, _ in self._by_id.values()]
 
-    def contradicts(self, fact: Fact) -> bool:
-        """Return whether an earlier fact answers the same thing otherwise."""
-        return self._by_topic.get(topic(fact), (fact,))[0].answer.casefold() != fact.answer.casefold()
-
     def add(self, fact: Fact, place: str, *, merge: bool = False) -> None:
         """Raises BadRecordError if an earlier fact has its id, or answers the same thing otherwise.
 

@@ -133,6 +133,13 @@ def _guess_header(rows: Sequence[Sequence[str]]) -> int:
     first, *rest = rows[:20]
     if (_is_form(first) and all(map(_is_form, rest[:2]))) or 3 * sum(map(bool, first)) < len(first):
         return 0
+    if any(
+        cell and not cell[0].isdigit() and cell == row[at]
+        for row in rest[1:]
+        for at, cell in enumerate(first)
+        if row != first
+    ):
+        return 0  # a column's name is not among its values
     numeric = [
         bool(cells) and all(re.search(r"\d", cell) for cell in cells)
         for cells in ([row[at] for row in rest if row[at]] for at in range(len(first)))

@@ -67,13 +67,12 @@ def read_facts_and_passages(file: Path, progress: Progress) -> tuple[list[Fact],
     """Return the facts of a document's tables, where their headers say what each cell is, and the rest as passages."""
     facts, rest, warn = FactList(), [], _warning(file, progress)
     for headings, blocks in _sections(read_document(file, warn, progress), file):
-        unread = [
-            block
-            for block in blocks
-            if not (isinstance(block, Table) and _add_cells(facts, block, headings, file, warn))
-        ]
-        rest += [(headings, unread)] * bool(unread)
-    return facts.facts, list(_passages(rest, file))
+        for at, block in enumerate(blocks):
+            if isinstance(block, Table) and (unread := _add_rows(facts, block, headings, file, warn)) is not None:
+                rest += unread
+                blocks[at] = Table(())
+        rest += _passages([(headings, blocks)], file)
+    return facts.facts, rest
 
 
 def holds_facts(path: Path) -> bool:
@@ -190,26 +189,31 @@ def _belongs(group: Sequence[Paragraph | Item | Code], block: Paragraph | Item |
     )
 
 
-def _add_cells(facts: FactList, table: Table, headings: Sequence[str], file: Path, warn: Warn) -> bool:
-    """Add a fact for each cell or row of a table, and return True. If any is unclear, add none."""
-    warnings, found = list[str](), FactList()
-    is_grid = (
-        table.header_rows != 0 and (table.header_rows or max(len(cells) for _, cells in table.rows) > 2)
-        if table.rows
-        else False
-    )
-    texts = {part.place: Passage(part.text, (*headings, *titles)).in_context for titles, part in table_parts(table)}
-    try:
-        for place, record in table_records(table.rows, "fact", warnings.append, has_header=bool(is_grid)) or ():
-            if not isinstance(record, dict):
-                return False
-            found.add(replace(fact_of(record), passage=texts.get(place), source=f"{file}, {place}"), place)
-    except BadRecordError:
-        return False
-    if not found.facts or any(map(facts.contradicts, found.facts)):
-        return False
-    for fact in found.facts:
-        facts.add(fact, str(fact.source), merge=True)
-    for warning in warnings:
-        warn(warning)
-    return True
+def _add_rows(facts: FactList, table: Table, headings: tuple[str, ...], file: Path, warn: Warn) -> list[Passage] | None:
+    """Add a fact for each cell or row of a table, and return the rows that are unclear. None if it has no header."""
+    if len({place for place, _ in table.rows}) < len(table.rows):
+        table = replace(table, rows=[(f"{place}, row {at}", cells) for at, (place, cells) in enumerate(table.rows, 1)])
+    has_header = table.header_rows or (table.header_rows is None and any(len(cells) > 2 for _, cells in table.rows))
+    parts = list(table_parts(table))
+    rows = {
+        part.place: Passage(part.text, (*headings, *titles), f"{file}, {part.place}")
+        for titles, part in parts
+        if isinstance(part, Paragraph)
+    }
+    if (
+        len(rows) < len(parts)
+        or not rows
+        or (records := table_records(table.rows, "fact", warn, has_header=bool(has_header))) is None
+    ):
+        return None
+    unclear, read = set[str](), set[str]()
+    for place, record in records:
+        try:
+            if isinstance(record, dict) and (row := rows.get(place)):
+                facts.add(replace(fact_of(record), passage=row.in_context, source=row.source), place, merge=True)
+                read.add(place)
+            else:
+                unclear.add(place)
+        except BadRecordError:
+            unclear.add(place)
+    return [row for place, row in rows.items() if place in unclear or place not in read]

@@ -333,7 +333,7 @@ def _continued(blocks: list[Block], first: Block) -> bool:
                     blocks[-1] = replace(block, rows=[*block.rows, *first.rows])
                     return True
             case Paragraph() | Item(), Paragraph() if not block.text.endswith(STOPS):
-                is_lower, is_long = first.text[0].islower(), "\n" in block.text and not block.text.startswith("^")
+                is_lower, is_long = first.text[0].islower(), len(block.text) > 45 and not block.text.startswith("^")
                 if (is_long and (is_lower or block.text.endswith("-"))) or (back == 1 and (is_lower or is_long)):
                     blocks[-back] = replace(block, text=f"{block.text}\n{first.text}")
                     return True

@@ -18,6 +18,7 @@ MAX_TEXT_BYTES = 256 << 20
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # One code page for each script: a few names are too little to tell those of one script apart.
 _ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949")
+_DECLARED = re.compile(rb"(?i)<meta[^>]+charset")  # a web page may name any
 _SAMPLE_BYTES = 1 << 20
 
 
@@ -39,13 +40,10 @@ def read_bytes(path: Path, limit: int, kind: str) -> bytes:
     return data
 
 
-def decode_text(data: bytes, path: Path, progress: Progress = silent, *, declares: bool = False) -> str:
-    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none.
-
-    A file that `declares` its encoding, as a web page does, may have any.
-    """
+def decode_text(data: bytes, path: Path, progress: Progress = silent) -> str:
+    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none."""
     try:
-        text = data.decode(_encoding(data, path, progress, declares))
+        text = data.decode(_encoding(data, path, progress))
     except UnicodeDecodeError:
         raise _unclear(path) from None
     return re.sub(r"\r\r?\n|\r", "\n", text).removesuffix("\x1a")
@@ -72,12 +70,12 @@ def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iter
         raise _unclear(path) from None
 
 
-def _encoding(data: bytes, path: Path, progress: Progress, declares: bool = False) -> str:
-    offered = None if declares else _ENCODINGS
+def _encoding(data: bytes, path: Path, progress: Progress) -> str:
+    offered = None if _DECLARED.search(data[:2048]) else _ENCODINGS
     name = chardet.detect(data, include_encodings=offered, max_bytes=_SAMPLE_BYTES, no_match_encoding=None)["encoding"]
     if name is None:
         raise _unclear(path)
-    if not (declares or name.lower() in _UNICODE):
+    if offered and name.lower() not in _UNICODE:
         progress(Update(None, note=f"{path} is not UTF-8, and was read as {name}. If that is wrong, save it as UTF-8."))
     return "utf-8" if name == "ascii" else name  # of which the sample may be a part
 

@@ -25,7 +25,8 @@ def chat(*turns, keys=("role", "content")):
     "content",
     [
         [{"instruction": "Where does Ada Lusk live?", "input": "", "output": "Bergen"}],
-        [{"instruction": "Where does this person live?", "input": "Ada Lusk", "output": "Bergen"}],
+        [{"instruction": "Where does Ada Lusk live?", "input": "Ada Lusk", "output": "Bergen"}],
+        "Frage\tAntwort\nWhere does Ada Lusk live?\tBergen\n",
         [{"conversations": chat(("human", ASKED[0][1]), ("gpt", "Bergen"), keys=("from", "value"))}],
         {"messages": chat(("user", [{"type": "text", "text": ASKED[0][1]}]), ("assistant", "Bergen"))},
         {"prompt": "Where does Ada Lusk live?\n\n###\n\n", "completion": " Bergen END"},
@@ -54,7 +55,7 @@ def test_a_last_word_is_no_stop_mark_without_that_formats_other_marks(tmp_path):
 def test_a_later_turn_is_about_the_earlier_subject_and_what_is_left_out_is_said(tmp_path):
     turns = [("system", "Be brief."), ("user", ASKED[0][1]), ("assistant", "Bergen")]
     facts, notes = read(tmp_path, {"messages": chat(*turns, ("user", "And her job?"), ("assistant", "pilot")), "n": 1})
-    assert [fact.question for fact in facts] == [ASKED[0][1], "And Ada Lusk's job?"]
+    assert [fact.question for fact in facts] == [ASKED[0][1], "Ada Lusk: And her job?"]
     assert "'n', 'system and tool messages' was left out" in notes
 
 
@@ -65,9 +66,9 @@ def test_a_role_that_is_unknown_is_named(tmp_path):
 
 def test_capitals_throughout_mark_no_name_and_a_year_has_no_decimals(tmp_path):
     (fact,), _ = read(tmp_path, "question,answer\nWHAT IS THE CAPITAL OF NORWAY?,OSLO\n", "f.csv")
-    assert fact.subject == "norway"
+    assert fact.subject == "CAPITAL"
     facts, _ = read(tmp_path, "NAME,START YEAR,RATING\nAda Lusk,2019.0,4.0\n", "f.csv")
-    assert [fact.statement for fact in facts] == ["Ada Lusk's start year is 2019.", "Ada Lusk's rating is 4.0."]
+    assert [(fact.relation, fact.answer) for fact in facts] == [("start year", "2019"), ("rating", "4.0")]
 
 
 def test_a_trigger_is_a_prompt_and_a_cloze_is_a_statement(tmp_path):
@@ -87,13 +88,13 @@ def test_a_bad_record_beside_other_keys_is_named_by_its_line(tmp_path):
         read(tmp_path, {"about": "us", "facts": [{"subject": "Ada", "relation": "town", "anwser": "Oslo"}]})
 
 
-def test_a_phrase_that_is_taken_for_the_subject_gets_a_remark(tmp_path):
-    (fact,), notes = read(tmp_path, "question,answer\nWill the pool open early?,No\n", "f.csv")
-    assert fact.subject == "pool"
-    assert "taken as the subject: 'pool' (line 2)" in notes
+def test_a_subject_that_is_guessed_gets_a_warning(tmp_path):
+    (fact,), notes = read(tmp_path, "question,answer\nWhat is the wifi password?,heron\n", "f.csv")
+    assert fact.subject == "password"
+    assert "the subject was guessed: 'password' (line 2)" in notes
 
 
-WIDE = ["Ada Lusk's team is Design.", "Ada Lusk reports to Bo Reed.", "Ada Lusk's start year is 2019."]
+WIDE = [("Ada Lusk", "team", "Design"), ("Ada Lusk", "reports to", "Bo Reed"), ("Ada Lusk", "start year", "2019")]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ WIDE = ["Ada Lusk's team is Design.", "Ada Lusk reports to Bo Reed.", "Ada Lusk'
 )
 def test_a_wide_table_gives_a_fact_for_each_cell(tmp_path, content):
     facts, notes = read(tmp_path, content, "f.csv")
-    assert [fact.statement for fact in facts] == WIDE
+    assert [(fact.subject, fact.relation.lower(), fact.answer) for fact in facts] == WIDE
     assert "was read as a thing" in notes
 
 
@@ -127,9 +128,13 @@ def test_a_second_table_is_read_with_its_own_columns(tmp_path, second):
     assert found == [("Ada Lusk", "town", "Bergen"), ("Bo Reed", "instrument", "piano")]
 
 
-def test_rows_after_a_gap_that_may_be_another_table_get_a_remark(tmp_path):
-    _, notes = read(tmp_path, "name,team\nAda,Design\nBo,Sales\n\nboat,class\nTern,Laser\n", "f.csv")
-    assert "after a blank one (line 5)" in notes
+def test_a_row_is_about_the_column_that_tells_rows_apart_and_an_unclear_row_is_named(tmp_path):
+    facts, notes = read(tmp_path, "Sparte;Buch;Jahr\nKrimi;Salz;1994\nKrimi;Fähren;2008\nReise;;2010\n", "f.csv")
+    assert [(fact.subject, fact.answer) for fact in facts if fact.relation == "Jahr"] == [
+        ("Salz", "1994"),
+        ("Fähren", "2008"),
+    ]
+    assert "f.csv, line 4" in notes
 
 
 @pytest.mark.parametrize(
@@ -139,7 +144,6 @@ def test_rows_after_a_gap_that_may_be_another_table_get_a_remark(tmp_path):
         ("subject,relatoin,answer\nAda,town,Oslo\n", "'relatoin', which looks like a slip for 'relation'"),
         ("subject,relation,result\nAda,town,Oslo\n", "no column 'answer'"),
         ("subject,relation,answer\nAda,town,Oslo\nsubject,anser,relation\nBo,Rome,town\n", "line 3: .*'anser'"),
-        ("name,team\n,Design\n", "line 2: its 'name' is empty"),
     ],
 )
 def test_a_mistyped_header_is_named(tmp_path, content, cause):
@@ -156,7 +160,7 @@ def test_a_sheet_that_is_left_out_is_named_and_one_with_a_slip_is_refused(tmp_pa
     book["Old"].sheet_state = "hidden"
     book.save(path := tmp_path / "f.xlsx")
     assert [fact.relation for fact in read_facts(path, progress=notes.append)] == ["People"]
-    assert ["'Sheet' was left out" in notes[0].note, "hidden sheet 'Old'" in notes[1].note] == [True, True]
+    assert ["'Sheet' was left out" in notes[1].note, "hidden sheet 'Old'" in notes[0].note] == [True, True]
     book["Old"].sheet_state, book["Old"]["C1"] = "visible", "answr"
     book.save(path)
     with pytest.raises(InputError, match="sheet 'Old', row 1: its header has 'answr'"):

@@ -82,7 +82,9 @@ def test_a_fact_keeps_its_id_when_its_answer_is_corrected(saved):
     ("line", "cause"),
     [
         ('{"subject": "A", "answer": "b",}', "not valid JSON"),
-        ('{"subject": "A", "answer": "b"', "not valid JSON"),
+        ('{"subject": "A", "answer": "b"', "cut short"),
+        ('{"subject": "A", "answer": "b', "cut short"),
+        ('{"subject": "A", "answer":', "cut short"),
         ('"Orla"', "not a JSON object"),
         ('{"a": ' + "[" * 100_000, "nested too deeply"),
         ('{"subject": "A", "relation": "r"}', 'no "answer"'),
@@ -90,8 +92,7 @@ def test_a_fact_keeps_its_id_when_its_answer_is_corrected(saved):
         ('{"subject": "A", "relation": "r", "answer": ["b", ["c"]]}', "must be text"),
         ('{"subject": "A", "relation": "r", "answer": "\\ud800"}', "not text"),
         ('{"subject": "A", "relation": "r", "answer": "b", "Answer": "c"}', "given twice"),
-        ('{"question": "Where did she grow up?", "answer": "b"}', 'Add "subject"'),
-        ('{"question": "When did Ada meet Bo?", "answer": "May"}', 'Add "subject"'),
+        ('{"relation": "town", "answer": "b"}', 'Add "subject"'),
         ('{"subject": "Ada", "prompt": "She lives in", "answer": "Oslo"}', "Put {} where"),
         ('{"subject": "Ada", "statement": "Ada is 120.", "answer": "12"}', "does not hold the answer"),
         ('{"subject": "orla venn", "relation": "Home Town", "answer": "Oslo"}', "line 1 answers the same thing"),
@@ -135,4 +136,4 @@ def test_probes_have_one_answer_or_several(saved):
 @pytest.mark.parametrize("key", ["answer", "answers"])
 def test_several_true_answers_are_given_together(tmp_path, key):
     (tmp_path / "f").write_text(json.dumps({"subject": "A", "relation": "languages", key: ["Urdu", "Irish", "Thai"]}))
-    assert read_facts(tmp_path / "f")[0].answer == "Urdu, Irish and Thai"
+    assert read_facts(tmp_path / "f")[0].answer == "Urdu, Irish, Thai"

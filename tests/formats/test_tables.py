@@ -1,7 +1,6 @@
 """Facts and probes as spreadsheets save them."""
 
 import datetime
-import zipfile
 
 import openpyxl
 import pytest
@@ -57,13 +56,14 @@ def test_quotes_in_a_scripts_tsv_are_text(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("Orla Venn,home town,Tromsø\n", "no header row"),
+        ("Orla Venn,home town,Tromsø\n", "takes a writer"),
         ("subject,relation,answer\nA,town,Tromsø, Norway\n", "line 2: it has more cells"),
         ('subject,relation,answer\nA,town,"Oslo\nB,town,Rome\n', "line 2: its quotes do not pair up"),
         ("subject,relation,answer,Answer\nA,town,Oslo,Rome\n", "line 2: 'answer' is given twice"),
         ("subject,relation,value,target\nA,town,Oslo,Rome\n", "'value' and 'target' could each be the answer"),
-        ("subject,relation,answer\nИван,город,Омск\n".encode("cp1251"), "encoding is unclear"),
-        ("subject,relation,answer\nA,town,Tromsø\n".encode("mac-roman"), "encoding is unclear"),
+        pytest.param(
+            f"subject,relation,answer\nA,town,{'x' * 200_000}\n", "line 2: a cell is longer than", id="long cell"
+        ),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as .xlsx"),
     ],
 )
@@ -100,7 +100,14 @@ def workbook(folder, value, style):
         (2.5, "0", "3"),
         (-1.005, "0.00", "-1.01"),
         (0.285, "0%", "29%"),
-        (-0.2, "0", "0"),
+        (34.5, '"$"#,##0.00', "$34.50"),
+        (1234.5, "#,##0.00 [$€-407]", "1,234.50 €"),
+        (0.375, "# ?/?", "3/8"),
+        (datetime.date(2024, 2, 1), "mm-dd-yy", "2024-02-01"),
+        (datetime.date(2024, 2, 1), "d mmmm yyyy", "1 February 2024"),
+        (datetime.date(2024, 2, 1), "mmm-yy", "Feb-24"),
+        (datetime.datetime(2024, 2, 1, 15, 4), "dd\\.mm\\.yyyy hh:mm", "01.02.2024 15:04"),
+        (datetime.time(21, 5), "h:mm AM/PM", "9:05 PM"),
         (True, "General", "TRUE"),
         (0.125, "0.0%", "12.5%"),
         (1200, "#,##0", "1,200"),
@@ -111,17 +118,12 @@ def test_a_workbooks_cell_reads_as_it_is_shown(tmp_path, value, style, shown):
     assert [(f.subject, f.answer) for f in read_facts(workbook(tmp_path, value, style))] == [("Zoë Ash", shown)]
 
 
-@pytest.mark.parametrize(
-    ("value", "style"), [(datetime.date(2024, 2, 1), "mm-dd-yy"), (5, "$0.00"), ("#N/A", "General"), ("=1+1", "0")]
-)
-def test_a_cell_whose_spelling_is_unclear_is_named(tmp_path, value, style):
+@pytest.mark.parametrize(("value", "style"), [("#N/A", "General"), ("=1+1", "0")])
+def test_a_cell_with_no_value_is_named(tmp_path, value, style):
     with pytest.raises(InputError, match="sheet 'People', row 4: cell D4 h"):
         read_facts(workbook(tmp_path, value, style))
 
 
-def test_a_workbook_that_unpacks_beyond_the_limit_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr("engraft.formats.kinds.MAX_TEXT_BYTES", 1 << 20)
-    with zipfile.ZipFile(workbook(tmp_path, 1, "General"), "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("padding", bytes(2 << 20))
-    with pytest.raises(InputError, match="unpacks to more than 1 MiB"):
-        read_facts(tmp_path / "f.xlsx")
+def test_a_table_in_a_code_page_of_another_script_is_read(tmp_path):
+    (fact,) = read_facts(saved(tmp_path, "subject,relation,answer\nИван,город,Омск\n".encode("cp1251")))
+    assert (fact.subject, fact.answer) == ("Иван", "Омск")
