@@ -33,6 +33,8 @@ def compare_facts(old: Sequence[Fact], new: Sequence[Fact]) -> Changes:
     left, right = list(old), list(new)
 
     def pair(by: Callable[[Fact], Hashable]) -> list[tuple[Fact, Fact]]:
+        if not (left and right):
+            return []
         waiting = defaultdict(list)
         for fact in reversed(left):
             waiting[by(fact)].append(fact)

@@ -50,7 +50,7 @@ def _with_all_aliases(facts: Sequence[Fact]) -> list[Fact]:
     aliases = defaultdict[str, dict[str, None]](dict)
     for fact in facts:
         aliases[fact.subject.casefold()].update(dict.fromkeys(fact.aliases))
-    return [replace(fact, aliases=tuple(aliases[fact.subject.casefold()])) for fact in facts]
+    return [replace(fact, aliases=tuple(own)) if (own := aliases[fact.subject.casefold()]) else fact for fact in facts]
 
 
 def _text(fact: Fact) -> str:

@@ -26,41 +26,34 @@ class Draft:
 
 def forget(overlay: Overlay, ids: Collection[str]) -> Draft:
     """Without these facts, their notes, and any entry that they trained."""
-    gone = [overlay.owners.get(fact, Ownership()) for fact in ids]
-    slots, rows = {slot for owned in gone for slot in owned.slots}, {row for owned in gone for row in owned.rows}
-    kept_slots = sorted(set(overlay.keys.values()) - slots)
-    renumbered = {slot: number for number, slot in enumerate(kept_slots)}
-    kept_rows = [number for number, row in enumerate(overlay.rows) if row not in rows]
+    slots, rows = _owned(overlay, ids)
     owners = {fact: owned for fact, owned in overlay.owners.items() if fact not in ids}
-    result = replace(
+    rest = replace(
         overlay,
-        keys={key: renumbered[slot] for key, slot in overlay.keys.items() if slot in renumbered},
-        key_deltas={site: deltas[kept_slots] for site, deltas in overlay.key_deltas.items() if kept_slots},
-        rows=tuple(overlay.rows[number] for number in kept_rows),
-        row_deltas=overlay.row_deltas[kept_rows],
         facts=tuple(fact for fact in overlay.facts if fact.id not in ids),
-        owners={
-            fact: Ownership(
-                tuple(renumbered[slot] for slot in owned.slots if slot in renumbered),
-                tuple(row for row in owned.rows if row not in rows),
-            )
-            for fact, owned in owners.items()
-        },
+        owners=owners,
         probes=tuple(probe for probe in overlay.probes if probe.id not in ids),
         notes=tuple(note for note in overlay.notes if note.id not in ids),
     )
-    return Draft(result, frozenset(_owning(owners, slots, rows)))
+    return Draft(_erased(rest, slots, rows), frozenset(_owning(owners, slots, rows)))
 
 
 def restate(overlay: Overlay, facts: Sequence[Fact]) -> Draft:
-    """With `facts` in place of its own."""
+    """With `facts` in place of its own.
+
+    A fact that is only corrected keeps the entries that it shares, to be trained on. Those that it alone owns could
+    spell its old answer, and are erased.
+    """
     changes = compare_facts(overlay.facts, facts)
     noted = {note.id for note in overlay.notes}
     erased = [*changes.deleted, *(old for old, new in changes.changed if old.id in noted or not overwrites(old, new))]
     rest = forget(overlay, {fact.id for fact in erased})
+    corrected = {old.id for old, new in changes.changed if old.answer != new.answer}
+    slots, rows = _owned(rest.overlay, corrected)
+    shared_slots, shared_rows = _owned(rest.overlay, rest.overlay.owners.keys() - corrected)
     ids = {old.id: new.id for old, new in (*changes.kept, *changes.changed)}
     trained = {new.id for old, new in changes.kept if old.id not in rest.untrained}
-    result = replace(_renamed(rest.overlay, ids), facts=tuple(facts))
+    result = replace(_renamed(_erased(rest.overlay, slots - shared_slots, rows - shared_rows), ids), facts=tuple(facts))
     return Draft(result, frozenset(fact.id for fact in facts if fact.id not in trained))
 
 
@@ -130,6 +123,32 @@ def entry_values(overlay: Overlay) -> dict[Key | int | str, Values]:
 
 def alike(first: Values, second: Values) -> bool:
     return first.keys() == second.keys() and all(np.array_equal(first[site], second[site]) for site in first)
+
+
+def _owned(overlay: Overlay, ids: Collection[str]) -> tuple[set[int], set[int]]:
+    """The slots and the rows that any of these facts owns."""
+    own = [overlay.owners[id] for id in ids if id in overlay.owners]
+    return {slot for owned in own for slot in owned.slots}, {row for owned in own for row in owned.rows}
+
+
+def _erased(overlay: Overlay, slots: set[int], rows: set[int]) -> Overlay:
+    kept_slots = sorted(set(overlay.keys.values()) - slots)
+    renumbered = {slot: number for number, slot in enumerate(kept_slots)}
+    kept_rows = [number for number, row in enumerate(overlay.rows) if row not in rows]
+    return replace(
+        overlay,
+        keys={key: renumbered[slot] for key, slot in overlay.keys.items() if slot in renumbered},
+        key_deltas={site: deltas[kept_slots] for site, deltas in overlay.key_deltas.items() if kept_slots},
+        rows=tuple(overlay.rows[number] for number in kept_rows),
+        row_deltas=overlay.row_deltas[kept_rows],
+        owners={
+            fact: Ownership(
+                tuple(renumbered[slot] for slot in owned.slots if slot in renumbered),
+                tuple(row for row in owned.rows if row not in rows),
+            )
+            for fact, owned in overlay.owners.items()
+        },
+    )
 
 
 def _owning(owners: Mapping[str, Ownership], slots: set[int], rows: set[int]) -> Iterator[str]:

@@ -6,7 +6,7 @@ import typing
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -39,9 +39,9 @@ class _GatedError(Exception):
 def metadata_of(overlay: Overlay) -> dict[str, Any]:
     origin = overlay.origin
     documents = (
-        [{name: value for name, value in asdict(fact).items() if name not in _PRIVATE} for fact in overlay.facts],
-        {fact: asdict(owned) for fact, owned in overlay.owners.items()},
-        [asdict(probe) for probe in overlay.probes],
+        [{name: value for name, value in vars(fact).items() if name not in _PRIVATE} for fact in overlay.facts],
+        {fact: vars(owned) for fact, owned in overlay.owners.items()},
+        [vars(probe) for probe in overlay.probes],
         overlay.recipe,
     )
     keys = [(key, number) for number, note in enumerate(overlay.notes) for key in note.keys]

@@ -132,10 +132,10 @@ def test_diff_counts_facts_and_entries(demo, corrected):
     ((old, new),) = corrected.changes.changed
     shown = json.loads(commands.engraft("overlay", "diff", demo.written.path, corrected.path, "--json").stdout)
     assert [(pair["old"]["answer"], pair["new"]["answer"]) for pair in shown["changed"]] == [(old.answer, new.answer)]
-    assert (shown["unchanged"], shown["same_model"], shown["entries_deleted"]) == (19, True, 0)
+    assert (shown["unchanged"], shown["same_model"]) == (19, True)
     was, now = (entry_values(load_overlay(path)) for path in (demo.written.path, corrected.path))
-    assert shown["entries_added"] == len(now) - len(was)
-    assert shown["entries_changed"] == sum(not alike(was[row], now[row]) for row in was) > 0
+    assert shown["entries_added"] - shown["entries_deleted"] == len(now) - len(was)
+    assert shown["entries_changed"] == sum(not alike(was[row], now[row]) for row in was.keys() & now.keys()) > 0
 
 
 def test_a_stripped_overlay_holds_no_text_answers_the_same_and_cannot_be_synced(demo, tmp_path):

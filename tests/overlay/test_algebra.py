@@ -1,5 +1,7 @@
 """Laws of the algebra, on overlays with random entries."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,3 +95,15 @@ def test_forgetting_erases_exactly_the_entries_that_the_facts_own(overlay, ids):
     restated = restate(overlay, [fact for fact in overlay.facts if fact.id not in ids])
     np.testing.assert_equal(vectors(restated.overlay), kept)
     assert restated.untrained == draft.untrained
+
+
+@seeded
+@given(overlays())
+def test_a_correction_erases_the_entries_that_the_old_answer_alone_owned(overlay):
+    for fact in overlay.facts:
+        draft = restate(overlay, [replace(other, answer="no") if other == fact else other for other in overlay.facts])
+        others = [addresses(overlay, id) for id in overlay.owners if id != fact.id]
+        erased = addresses(overlay, fact.id).difference(*others)
+        kept = {place: vector for place, vector in vectors(overlay).items() if place[0] not in erased}
+        np.testing.assert_equal(vectors(draft.overlay), kept)
+        assert draft.untrained == {fact.id}
