@@ -6,10 +6,12 @@ Scores are on wordings that writing never sees. Costs are wall times of whole co
 import argparse
 import json
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -36,9 +38,19 @@ class Bench:
     def command(self, *arguments: object) -> float:
         """The seconds that it took."""
         started = time.perf_counter()
-        line = [sys.executable, "-m", "engraft", *map(str, arguments)]
-        subprocess.run(line, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        if (process := self.start(*arguments)).wait():
+            raise subprocess.CalledProcessError(process.returncode, process.args)
         return time.perf_counter() - started
+
+    def start(self, *arguments: object) -> subprocess.Popen[bytes]:
+        line = [sys.executable, "-m", "engraft", *map(str, arguments)]
+        return subprocess.Popen(line, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def world(self, size: int) -> World:
+        world: World = {}
+        while len(world) < size:
+            world |= self.person()
+        return dict(list(world.items())[:size])
 
     def save(self, world: World) -> str:
         records = [
@@ -70,9 +82,7 @@ class Bench:
 
 def syncing(bench: Bench, size: int, rounds: int) -> dict[str, object]:
     """Each round changes a fact, deletes one, and adds one to a known subject or to a new one."""
-    world: World = {}
-    while len(world) < size:
-        world |= bench.person()
+    world = bench.world(size)
     fresh_seconds, corrections, deleted, replaced = bench.write(world, "synced.ovl"), [], {}, []
 
     def correct() -> None:
@@ -146,9 +156,43 @@ def replacing(bench: Bench, size: int) -> dict[str, object]:
     }
 
 
+def scaling(bench: Bench, size: int) -> dict[str, object]:
+    """The median seconds of whole commands on notes, at one fact and at up to `size`, taken in turns."""
+    sizes, seconds = (1, size // 10, size), defaultdict(list)
+    for count in sizes * 3:
+        world, overlay = bench.world(count), f"{count}.ovl"
+        seconds[f"write {count}"].append(bench.write(world, overlay, "--force"))
+        fact = next(iter(world))
+        world[fact] = bench.other_answer(fact[1], world[fact])
+        seconds[f"sync {count}"].append(bench.command("sync", bench.save(world), "--overlay", overlay))
+    medians = {label: round(statistics.median(own), 2) for label, own in sorted(seconds.items())}
+    return {"seconds": medians, "bytes a fact": (bench.folder / f"{size}.ovl").stat().st_size // size}
+
+
+def killing(bench: Bench, size: int, rounds: int) -> dict[str, object]:
+    """Each round kills a sync within 0.3 s of when it starts to save, and looks at what is left."""
+    worlds, path, outcomes = [bench.world(size), bench.world(size)], bench.folder / "o.ovl", Counter[str]()
+    versions = []
+    for world in worlds:
+        bench.write(world, path.name, "--force")
+        versions.append(path.read_bytes())
+    for _ in range(rounds):
+        now, earlier = versions.index(path.read_bytes()), set(bench.folder.glob(".*.tmp"))
+        process = bench.start("sync", bench.save(worlds[1 - now]), "--overlay", path)
+        while set(bench.folder.glob(".*.tmp")) <= earlier and process.poll() is None:
+            time.sleep(0.001)
+        time.sleep(bench.rng.uniform(0, 0.3))
+        process.kill()
+        process.wait()
+        outcomes[{versions[now]: "old", versions[1 - now]: "new"}.get(path.read_bytes(), "damaged")] += 1
+        outcomes["left hidden files"] += any(bench.folder.glob(".*"))
+    bench.write(worlds[0], path.name, "--force")
+    return {**outcomes, "hidden files after the next write": len(list(bench.folder.glob(".*")))}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("sync", "merge", "replace"))
+    parser.add_argument("part", choices=("sync", "merge", "replace", "scale", "kill"))
     parser.add_argument("--method", default="graft")
     parser.add_argument("--model", type=Path, default=DEMO_FILES / "model.gguf")
     parser.add_argument("--facts", type=int, default=100)
@@ -161,6 +205,8 @@ if __name__ == "__main__":
             "sync": partial(syncing, rounds=given.rounds),
             "merge": partial(merging),
             "replace": partial(replacing),
+            "scale": partial(scaling),
+            "kill": partial(killing, rounds=given.rounds),
         }
         found = parts[given.part](bench, given.facts)
     for label, figure in found.items():
