@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,7 +17,7 @@ class Repository:
     gated: bool = False
     mirrored: bool = False  # its record names a later commit than its files, which are listed for main alone
     breaks_off: bool = False  # downloads end half way, and cannot be resumed
-    stalls: threading.Event | None = None  # downloads wait for it half way
+    held: threading.Event | None = None  # downloads wait for it half way
 
     @property
     def commit(self):
@@ -58,9 +58,12 @@ class Handler(BaseHTTPRequestHandler):
             if repository.breaks_off and "Range" in self.headers:
                 return self.reply({}, 400)
             content = repository.files[rest.split("/", 2)[2]]
-            if (stall := repository.stalls) and self.command == "GET":
+            if (held := repository.held) and self.command == "GET":
                 self.reply(content, 200, [("X-Repo-Commit", repository.commit)], 0.5)
-                return stall.wait(60)
+                held.wait(60)
+                with suppress(ConnectionError):
+                    self.wfile.write(content[len(content) // 2 :])
+                return None
             return self.reply(content, 200, [("X-Repo-Commit", repository.commit)], 0.5 if repository.breaks_off else 1)
         if action == "tree" and repository.mirrored and not rest.startswith("/main"):
             return self.reply({}, 404)

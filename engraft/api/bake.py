@@ -11,14 +11,17 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUFValueType
 
+from engraft.api.evaluate import scoring_server
 from engraft.api.exchange import changed_rows
 from engraft.errors import InputError
 from engraft.files import PathLike, replacing, require_room
 from engraft.loading.origin import model_for
-from engraft.loading.session import Resources, Session
+from engraft.loading.session import Resources
 from engraft.loading.sources import new_model_files, resolve_overlay
-from engraft.measure.recall import answer_probes
+from engraft.measure.asking import Column
+from engraft.measure.subjects import Subjects
 from engraft.model.header import read_header
+from engraft.model.info import read_model_info
 from engraft.model.stored import find_table
 from engraft.overlay.format import load_overlay
 from engraft.overlay.overlay import Overlay
@@ -126,7 +129,6 @@ def _linked(shard: Path, link: Path) -> bool:
 def _exact(overlay: Overlay, model: Path, applied: list[Path], resources: Resources) -> float | None:
     if not overlay.probes:
         return None
-    with Session(model, resources, trainable=False) as session:
-        asked = overlay.probes, overlay.facts
-        replies = answer_probes(session.model, applied, *asked, resources.threads, resources.progress)
+    with scoring_server(read_model_info(model), applied, resources) as server:
+        replies = Column(server, Subjects(overlay.facts), progress=resources.progress).probes(overlay.probes)
     return sum(reply.exact for reply in replies) / len(replies)

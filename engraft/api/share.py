@@ -47,7 +47,7 @@ def push_overlay(
     path = resolve_overlay(overlay, progress)
     loaded, scores = load_overlay(path), None
     shared = _stripped(loaded, path) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
-    if loaded.probes or probes is not None:
+    if loaded.probes or loaded.facts or probes is not None:
         scores = evaluate(path, model, probes=probes, threads=threads, progress=progress).as_dict()
     with tempfile.TemporaryDirectory() as folder:
         save_overlay(shared, Path(folder) / "overlay.ovl")
@@ -55,7 +55,7 @@ def push_overlay(
         return "hf:" + upload(
             repository.removeprefix("hf:"),
             Path(folder) / "overlay.ovl",
-            lambda name: model_card(shared, name, scores, own_probes=probes is None),
+            lambda name: model_card(shared, name, scores),
             public=public,
         )
 

@@ -1,17 +1,21 @@
 """The Hugging Face hub. Downloads go into the hub's own cache."""
 
 import errno
+import io
 import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from engraft.errors import InputError
 from engraft.model.info import SHARD, shards_of
+from engraft.progress import Progress, Update, silent
 
 # Files that lie beside a model in its repository: draft heads, projectors for images, and importance matrices.
 _NO_MODEL = re.compile(r"(?:^|/)(?:mtp|dflash|eagle3?|draft)[-_./]|mmproj|(?:^|/)imatrix[^/]*$|imatrix\.gguf$", re.I)
@@ -40,7 +44,9 @@ def downloaded_gguf(name: str, quantisation: str) -> Path | None:
     return None
 
 
-def download(name: str, quantisation: str, before_converting: Callable[[int], None] | None = None) -> Path:
+def download(
+    name: str, quantisation: str, before_converting: Callable[[int], None] | None = None, progress: Progress = silent
+) -> Path:
     """A GGUF file (the first, if it is split) or, where the repository has none, a folder of safetensors.
 
     `name` is owner/repo, or owner/repo@revision. All files come from one commit. Before safetensors are fetched,
@@ -64,13 +70,35 @@ def download(name: str, quantisation: str, before_converting: Callable[[int], No
     missing = [file for file in wanted if not (snapshot / file).is_file()]
     with _explained(repository):
         _remove_abandoned(repository)
-        _require_room(repository, sum(sizes[file] for file in missing))
+        _require_room(repository, total := sum(sizes[file] for file in missing))
+        done = 0
         for file in missing:
-            hub.hf_hub_download(repository, file, revision=commit)
+            bar = _reporting(Update(f"Downloading {repository}", done, total), progress)
+            hub.hf_hub_download(repository, file, revision=commit, tqdm_class=bar)
+            done += sizes[file]
         if (revision := name.partition("@")[2]) and not commit.startswith(revision):
             (reference := _home(repository) / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
             reference.write_text(commit)  # as the hub's client does when it is given the branch itself
     return snapshot / chosen[0] if chosen else snapshot
+
+
+def _reporting(start: Update, progress: Progress) -> Any:
+    """A class of progress bar for the hub's client, which draws nothing and reports the bytes after `start`."""
+    from tqdm import tqdm
+
+    furthest = 0  # the client may count a file with two bars, one for the network and one for the disk
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: object, **__: object) -> None:
+            nonlocal furthest
+            furthest = max(furthest, int(self.n))
+            done = start.done + furthest
+            progress(replace(start, done=done, note=f"{done / 1e6:,.0f} MB"))
+
+    return Bar
 
 
 def commit_of(path: Path) -> str | None:

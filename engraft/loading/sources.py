@@ -64,7 +64,7 @@ def _download(repository: str, quant: str, converted: Path, progress: Progress) 
         _require_quantisation(quant)
         require_room(converted, size * 3 // 2)  # for the converter's GGUF, and the quantised one beside it
 
-    return download(repository, quant, before_converting)
+    return download(repository, quant, before_converting, progress)
 
 
 def _require_quantisation(quant: str) -> None:

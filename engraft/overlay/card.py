@@ -11,7 +11,7 @@ from engraft.overlay.overlay import Overlay
 _LISTED_LICENCES = frozenset({"apache-2.0", "mit", "bsd-3-clause", "cc-by-4.0", "cc-by-nc-4.0", "gemma", "llama3.2"})
 
 
-def model_card(overlay: Overlay, repository: str, scores: Mapping[str, Any] | None, *, own_probes: bool) -> str:
+def model_card(overlay: Overlay, repository: str, scores: Mapping[str, Any] | None) -> str:
     """`scores` has the keys of `engraft eval --json`."""
     origin = overlay.origin
     licence = origin.licence.lower()
@@ -36,25 +36,24 @@ def model_card(overlay: Overlay, repository: str, scores: Mapping[str, Any] | No
         "",
         "## Scores",
         "",
-        *(_scores(scores, own_probes) if scores else ["None were measured."]),
+        *(_scores(scores) if scores and scores["probes"] else ["None were measured."]),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _scores(scores: Mapping[str, Any], own_probes: bool) -> list[str]:
-    source = "that writing kept aside, from engraft's templates" if own_probes else "that its author supplied"
-    shares = {"exact": "Exact answers", "completion_exact": "In completions", "chat_exact": "In chat"}
+def _scores(scores: Mapping[str, Any]) -> list[str]:
+    def row(label: str, key: str) -> str:
+        shares = (scores[column + key] for column in ("base_", "", "prompt_"))
+        return f"| {label} | " + " | ".join("" if share is None else f"{share:.2f}" for share in shares) + " |"
+
+    labels = {"exact": "Exact answers", "completion_exact": "In completions", "chat_exact": "In chat"}
     return [
-        f"Measured by `engraft eval` on {scores['probes']} probes {source}.",
+        f"Measured by `engraft eval` on {scores['probes']} probes, {scores['sources']['probes']}.",
         "",
-        "| | Base model | With the overlay |",
-        "|---|---|---|",
-        *(
-            f"| {label} | {scores['base_' + key]:.2f} | {scores[key]:.2f} |"
-            for key, label in shares.items()
-            if scores[key] is not None
-        ),
-        f"| KL on neutral text, nats a token | | {scores['neutral_kl']:.5f} |",
+        "| | Base model | With the overlay | Facts in the prompt |",
+        "|---|---|---|---|",
+        *(row(label, key) for key, label in labels.items() if scores[key] is not None),
+        f"| KL on neutral text, nats a token | | {scores['neutral_kl']:.5f} | |",
     ]
 
 

@@ -48,7 +48,6 @@ class Ownership:
 
     slots: tuple[int, ...] = ()
     rows: tuple[int, ...] = ()
-    entries: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 import time
 
@@ -81,17 +82,20 @@ def test_a_gated_repository_a_broken_download_and_no_network_each_say_so_and_lea
     assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
 
 
-def test_the_part_that_a_killed_download_left_is_removed_by_the_next(demo, hub, repositories, tmp_path):
+def test_the_part_that_a_killed_download_left_is_removed_by_the_next_which_reports_its_bytes(
+    demo, hub, repositories, tmp_path
+):
     tiny, command = repositories["owner/tiny"], ["model", "get", "owner/tiny", "-o", tmp_path / "m.gguf"]
-    tiny.stalls = stall = threading.Event()
+    tiny.held = threading.Event()
     with subprocess.Popen([*ENGRAFT, *command], env=hub) as process:
         while not list(tmp_path.glob("hub/**/*.incomplete")):
             assert process.poll() is None
             time.sleep(0.05)
         process.kill()
-    tiny.stalls = None
-    stall.set()
-    assert engraft(*command, env=hub).returncode == 0
+    tiny.held.set()
+    get = "import engraft; engraft.get_model('owner/tiny', 'm.gguf', progress=lambda at: print(at.done, at.total))"
+    size = demo.model.stat().st_size
+    assert run(sys.executable, "-c", get, env=hub, cwd=tmp_path).stdout.splitlines()[-1] == f"{size} {size}"
     assert (tmp_path / "m.gguf").read_bytes() == demo.model.read_bytes()
     assert not list(tmp_path.glob("hub/**/*.incomplete"))
 

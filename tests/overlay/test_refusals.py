@@ -9,7 +9,7 @@ import pytest
 from engraft.errors import InputError
 from engraft.model.header import read_header
 from engraft.overlay.contents import VERSION
-from engraft.overlay.format import load_overlay, save_overlay
+from engraft.overlay.format import load_overlay, save_overlay, seal
 from engraft.runtime.build import engine_tool
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model, quantise
@@ -17,11 +17,13 @@ from tests.commands import assert_refused, engraft, free_port, run
 from tests.overlays import feed, make_overlay
 
 
-def overwrite(path, tensor, value):
+def overwrite(path, tensor, value, *, sealed=True):
     data = bytearray(path.read_bytes())
     start = read_header(path).tensors[tensor].start
     data[start : start + value.nbytes] = value.tobytes()
     path.write_bytes(data)
+    if sealed:
+        seal(path)
 
 
 def engine_refusal(model_path, overlay):
@@ -53,7 +55,11 @@ DAMAGE = {
     "negative row": (lambda path: overwrite(path, "rows", np.int32(-4)), "do not match", "outside the model's table"),
     "row twice": (lambda path: overwrite(path, "rows", np.int32(8)), "do not match", "twice"),
     "negative token": (lambda path: overwrite(path, "keys", np.int32(-7)), "malformed", "token that the model lacks"),
-    "another number": (lambda path: overwrite(path, "row_deltas", np.float16(0.5)), "checksum", "checksum"),
+    "another number": (
+        lambda path: overwrite(path, "row_deltas", np.float16(0.5), sealed=False),
+        "checksum",
+        "checksum",
+    ),
     "another letter": (
         lambda path: path.write_bytes(path.read_bytes().replace(b"Q8_0", b"Q4_0")),
         "checksum",
