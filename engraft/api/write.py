@@ -181,12 +181,12 @@ def read_for(
 def read_as_notes(sources: PathLike | Sequence[PathLike], progress: Progress = silent) -> list[Fact]:
     """Return the facts of facts files, and then the passages of documents in their own words. No writer is needed.
 
-    A passage's source names its document from the given file or folder on, so it holds no path of this machine.
+    A passage's source names its document within the given folder, so it holds no path of this machine.
     """
     facts_files, passages, problems = list[Path](), dict[str, Fact](), list[str]()
     for given in _paths(sources):
         for file in files_in(given, progress):
-            name = file.relative_to(given.parent).as_posix()
+            name = file.name if file == given else file.relative_to(given).as_posix()
             try:
                 if file != given and not file.stat().st_size:
                     progress(Update(None, note=f"{file} is empty."))

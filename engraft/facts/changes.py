@@ -1,5 +1,6 @@
 """What became of each fact between two lists of them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -72,7 +73,10 @@ def superseding(old: Sequence[Fact], new: Sequence[Fact]) -> tuple[list[Fact], l
 
 def document_of(fact: Fact) -> str | None:
     """Return the name of the document that a passage comes from."""
-    return (fact.source.rpartition(", ")[0] or fact.source) if fact.is_passage and fact.source else None
+    if not (fact.is_passage and fact.source):
+        return None
+    named = re.match(r"(.*?\.\w+), ", fact.source)  # a file's name, and a place in it, may each hold a comma
+    return named[1] if named else fact.source.partition(", ")[0]
 
 
 def _revised_documents(old: Sequence[Fact], new: Sequence[Fact]) -> set[str]:

@@ -10,7 +10,8 @@ import engraft
 from engraft import Fact
 from engraft.api.demo import DEMO_FILES
 from engraft.api.upgrade import upgraded
-from engraft.methods.notes import note_of
+from engraft.facts.changes import document_of
+from engraft.methods.notes import note_of, passage_fact
 from engraft.overlay.format import load_contents, load_overlay
 from engraft.progress import silent
 from tests import commands
@@ -62,7 +63,7 @@ def test_notes_are_the_default_without_a_table_and_need_no_writer(small, handboo
     assert result.stdout.startswith("Wrote 2 facts and 3 passages to"), result.stderr
     last = load_overlay(path).notes[-1]
     assert (last.text, last.keys) == ("Parking\nLevel 2 is ours.", ("Parking",))
-    assert last.source.startswith(f"{tmp_path.name}/handbook.md")
+    assert last.source.startswith("handbook.md, ")
     assert str(tmp_path).encode() not in path.read_bytes()
 
 
@@ -111,6 +112,11 @@ def test_notes_are_merged_compared_listed_exported_and_removed(handbook, tmp_pat
     engraft.remove_facts(path, ["b"], subjects=["Handbook.md"])
     assert texts(path) == ["Orla Venn, pet: parrot"]
     assert not [word for word in (b"gecko", b"Welsh", b"Parking") if word in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["Smith, J. notes.xlsx", "teams/staff.v2.xlsx", "stdin"])
+def test_a_passage_knows_its_document_whatever_commas_its_source_has(name):
+    assert document_of(passage_fact("Text.", "Heading", f"{name}, sheet 'A, B', row 3")) == name
 
 
 def test_what_text_cannot_do_is_refused_with_its_cause(tmp_path):
