@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Update:
-    """`done` of `total` units of `task` are finished. An update with no task is a remark for the user."""
+    """`done` of `total` units of `task` are finished. An update with no task is a warning or a notice for the user."""
 
     task: str | None
     done: int = 0

@@ -190,8 +190,8 @@ def _agreeing(earlier: Draft, later: Overlay, path: Path, prefer: str | None) ->
     conflicts = contradictions(earlier.overlay.facts, later.facts)
     if conflicts and prefer is None:
         lines = [f"  {a.subject}, {a.cue}: {a.answer!r} ({a.id}) or {b.answer!r} ({b.id})" for a, b in conflicts]
-        cure = "Remove one of each pair, or give --prefer first or --prefer last."
-        raise InputError("\n".join([f"{path} contradicts an earlier overlay:", *lines, cure]))
+        hint = "Remove one of each pair, or give --prefer first or --prefer last."
+        raise InputError("\n".join([f"{path} contradicts an earlier overlay:", *lines, hint]))
     if prefer == "first":
         return earlier, forget(later, {new.id for _, new in conflicts})
     losers = {old.id for old, _ in conflicts}

@@ -110,7 +110,7 @@ def write(
             writer = own_writer(start) if writer is None and start else writer
             # The writer goes first, so that the two models are never in memory together.
             new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
-            wordings = training_wordings(_with_siblings(new, start), writer, config, session.info.path, resources)
+            wordings = training_wordings(_with_same_subjects(new, start), writer, config, session.info.path, resources)
             draft = _draft(new, start, session, output)
             choices = {
                 "settings": {**own_settings(draft.overlay, method), **(settings or {})},
@@ -283,7 +283,7 @@ def _config(session: Session, start: Overlay | None, method: str, address: str |
     return continued_config(session.info, start, address, method)
 
 
-def _with_siblings(facts: Sequence[Fact], start: Overlay | None) -> list[Fact]:
+def _with_same_subjects(facts: Sequence[Fact], start: Overlay | None) -> list[Fact]:
     """The facts, and those of the same subjects that stay in the overlay, which are trained again with them."""
     kept, subjects = superseding(start.facts if start else (), facts)[0], {fact.subject.casefold() for fact in facts}
     return [*(fact for fact in kept if fact.subject.casefold() in subjects and not fact.is_passage), *facts]

@@ -114,9 +114,9 @@ def download_overlay(repository: str, file: str) -> Path:
     offered = [name for name in list_files(repository) if name.endswith(".ovl")]
     chosen = [name for name in offered if name == (file or name)]
     if len(chosen) != 1:
-        cure = f"Choose from {', '.join(offered)}, as in hf:{repository}:{offered[0]}" if offered else "Check the name"
+        hint = f"Choose from {', '.join(offered)}, as in hf:{repository}:{offered[0]}" if offered else "Check the name"
         raise InputError(
-            f"{repository} has {'several overlays' if chosen else 'no overlay ' + file}".strip() + f". {cure}."
+            f"{repository} has {'several overlays' if chosen else 'no overlay ' + file}".strip() + f". {hint}."
         )
     with _explained(repository):
         _remove_abandoned(repository)
@@ -206,7 +206,7 @@ def upload(repository: str, file: Path, card: Callable[[str], str], *, public: b
 
 @contextmanager
 def _explained(
-    repository: str, action: str = "download", cure: str = "Check the name and the network"
+    repository: str, action: str = "download", hint: str = "Check the name and the network"
 ) -> Iterator[None]:
     from huggingface_hub import errors
     from huggingface_hub.utils import disable_progress_bars
@@ -227,5 +227,5 @@ def _explained(
         ) from None
     except Exception as error:  # the hub's HTTP client, and so its errors, change between releases
         reason = str(error).strip().partition("\n")[0]
-        cure = "Free space, or set HF_HOME" if getattr(error, "errno", None) == errno.ENOSPC else cure
-        raise InputError(f"Could not {action} {repository} ({reason}). {cure}.") from error
+        hint = "Free space, or set HF_HOME" if getattr(error, "errno", None) == errno.ENOSPC else hint
+        raise InputError(f"Could not {action} {repository} ({reason}). {hint}.") from error

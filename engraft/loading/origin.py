@@ -59,10 +59,10 @@ def model_for(overlay: Overlay, path: Path, model: PathLike | None, progress: Pr
 
 
 def check_overlay(model: Model, path: Path, progress: Progress) -> None:
-    """Have the engine load an overlay, and pass on its remarks. Raises InputError if it refuses."""
+    """Have the engine load an overlay, and pass on its warnings. Raises InputError if it refuses."""
     with Context(model, cells=32) as context:
-        for remark in context.set_overlays([path]):
-            progress(Update(None, note=remark))
+        for warning in context.set_overlays([path]):
+            progress(Update(None, note=warning))
 
 
 def open_together(

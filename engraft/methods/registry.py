@@ -20,8 +20,10 @@ METHODS: dict[type, type[Method[Any]]] = {GraftConfig: Graft, EditConfig: Edit} 
 
 def method_of(overlay: Overlay) -> str:
     """Return the method of an overlay's latest write, which later changes use too."""
-    method = overlay.recipe.get("method")
-    return NOTES if method == NOTES or overlay.recipe.get("gated") else "edit" if method == "edit" else "graft"
+    method = overlay.recipe.get("method", NOTES if overlay.notes else None)
+    if method == NOTES or overlay.recipe.get("gated"):  # an overlay whose gated entries were all removed still says so
+        return NOTES
+    return "edit" if method == "edit" else "graft"
 
 
 def choose_method(model: ModelInfo, onto: Overlay | None, method: str | None, address: str | None) -> str:
