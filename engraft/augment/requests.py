@@ -122,7 +122,7 @@ class Writer:
         plain = {"max_tokens": limit, "temperature": 0}
         unthinking = {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
         # llama.cpp's, the plain protocol, and that of OpenAI's reasoning models. A server refuses what it lacks.
-        dialects = [plain | unthinking, plain, {"max_completion_tokens": limit}]
+        dialects: list[dict[str, Any]] = [plain | unthinking, plain, {"max_completion_tokens": limit}]
         try:
             answer = client.chat.completions.create(**body, **dialects[self._dialect])
             choice = answer.choices[0]

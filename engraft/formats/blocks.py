@@ -14,7 +14,7 @@ MINOR = 20  # the level of a heading that is only a line in bold type, or a capt
 RAISED, LOWERED, LEVEL = "\ufdd0", "\ufdd1", "\ufdd2"
 
 _SHIFTED = re.compile(f"([{RAISED}{LOWERED}])((?:[^{RAISED}{LOWERED}{LEVEL}]|{LEVEL}\\1)*){LEVEL}")
-_INVISIBLE = re.compile(f"[\u00ad\u200b\ufeff{RAISED}{LOWERED}{LEVEL}]")
+_INVISIBLE = re.compile(f"[\0\u00ad\u200b\ufeff{RAISED}{LOWERED}{LEVEL}]")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ def table_parts(table: Table) -> Iterator[tuple[tuple[str, ...], Paragraph | Ite
     used = sorted({at for _, cells in rows for at, cell in enumerate(cells) if cell})
     marked = table.header_rows and sum(any(cells) for _, cells in rows[: table.header_rows])
     rows = [(place, [cells[at] if at < len(cells) else "" for at in used]) for place, cells in rows if any(cells)]
+    if len(used) > 2 and any(not _is_form(cells) and all(cells) for _, cells in rows[:9]):
+        for at, (place, cells) in enumerate(itertools.takewhile(lambda row: not any(row[1][2:]), rows)):
+            if cells[0].endswith(":"):  # "Exported:" and its date, above the header
+                rows[at] = place, [" ".join(cells).strip()] * len(used)
     if all(len(set(cells) - {""}) == 1 for _, cells in rows):
         yield from (((), Paragraph(max(cells), place)) for place, cells in rows)
         return
@@ -33,7 +37,7 @@ def table_parts(table: Table) -> Iterator[tuple[tuple[str, ...], Paragraph | Ite
         marked = start + _guess_header(texts)
     height = max(marked - start, 0) if len(texts) > 1 else 0
     height = min(max(height, header_height(texts)) if height else 0, len(texts) - 1)
-    labels, section = joined_header(texts[:height]), ()
+    labels, section = joined_header(texts[:height]), tuple[str, ...]()
     for (place, cells), (_, below) in itertools.pairwise([*rows[start + height :], ("", [])]):
         if len(set(cells)) == 1 and len(set(below)) > 1 and len(cells[0]) < 100:  # merged across the table
             section = (cells[0],)
@@ -67,10 +71,9 @@ def _starts_table(rows: Sequence[Sequence[str]], above: Sequence[Sequence[str]])
     if not (wide and earlier) or wide[0] == earlier[0] or any(map(_is_value, wide[0])):
         return False
     is_wider = sum(map(bool, wide[0])) > max(sum(map(bool, cells)) for cells in earlier)
-    has_words_for_numbers = any(
-        cell and _NUMBER.match(old) and not _NUMBER.match(cell) for cell, old in zip(wide[0], earlier[-1], strict=False)
+    return len(wide) > 1 and (
+        is_wider or wide[0] != rows[0] or _heads_numbers(wide[0], earlier[-1]) or _names_things(wide[0])
     )
-    return len(wide) > 1 and (is_wider or wide[0] != rows[0] or has_words_for_numbers or _names_things(wide[0]))
 
 
 def _names_things(cells: Sequence[str]) -> bool:
@@ -80,22 +83,32 @@ def _names_things(cells: Sequence[str]) -> bool:
 def header_height(rows: Sequence[Sequence[str]]) -> int:
     """Return how many rows a header takes that starts with the first: more than one where cells span columns."""
     height = 1
-    for above, row in itertools.pairwise(rows[:-1][:4]):
+    for above, row, below in zip(rows[:3], rows[1:], rows[2:], strict=False):
         pairs = list(itertools.zip_longest(above, row, fillvalue=""))
         is_split = any(
             top in ("", left) and one and other and one != other
             for (left, one), (top, other) in itertools.pairwise(pairs)
         )
-        is_under = any(cell in ("", top) and top for top, cell in pairs) or not above[0]
-        if not (is_split and is_under) or any(map(_is_value, row)):
+        is_under = (
+            any(cell in ("", top) and top for top, cell in pairs) or not any(above[:1]) or _heads_numbers(row, below)
+        )
+        units = [(cell, number) for cell, number in zip(row, below, strict=False) if cell]
+        is_units = not any(row[:1]) and all(len(cell) < 8 and _NUMBER.match(number) for cell, number in units)
+        if not ((is_split and is_under and any(above[1:])) or is_units) or any(map(_is_value, row)):
             break
         height += 1
     return height
 
 
+def _heads_numbers(cells: Sequence[str], below: Sequence[str]) -> bool:
+    return any(
+        cell and not re.search(r"\d", cell) and _NUMBER.match(one) for cell, one in zip(cells, below, strict=False)
+    )
+
+
 def joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
     """Return each column's label, such as "Summer Opens". In an upper row, an empty cell belongs to its left."""
-    spread = [list(itertools.accumulate(row, lambda left, cell: cell or left)) for row in rows[:-1]]
+    spread: list[list[str]] = [list(itertools.accumulate(row, lambda left, cell: cell or left)) for row in rows[:-1]]
     columns = itertools.zip_longest(*spread, *rows[-1:], fillvalue="")
     return [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
 

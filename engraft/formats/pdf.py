@@ -7,6 +7,7 @@ import io
 import itertools
 import logging
 import re
+import unicodedata
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +46,7 @@ MAX_PAGES = 1000
 _MARGIN = 0.1  # of a page's height, where its header and its footer stand
 _BOLD = re.compile(r"(?i)bold|black|demi|medi\b|cmbx|sfbx")
 _WORD = re.compile(r"[^\W\d]{2}")
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufefc]")
 _UNKNOWN = re.compile(r"\(cid:\d+\)")
 _BROKEN = re.compile(r"(?<!\S)(\S*[^\W_])([-‐])\n(\S+)")
 
@@ -113,7 +115,9 @@ def _words(page: Any, left_out: Counter[str]) -> Iterator[Any]:
             left_out["characters that are slanted, up the margin or off the page"] += bool(char["text"].strip())
         elif key not in seen or char["width"] < 1:  # some programs draw bold type twice
             seen.add(key)
-            shown.append(char)
+            shown.append(
+                char | {"text": char["text"][::-1]} if _RIGHT_TO_LEFT.match(char["text"]) else char
+            )  # a ligature
     for word in pdfplumber.utils.extract_words(
         shown, use_text_flow=True, x_tolerance_ratio=0.13, extra_attrs=["size", "fontname"]
     ):
@@ -140,7 +144,7 @@ def _is_inside(word: Any, box: Box) -> bool:
 def _spans(words: Sequence[Any], place: str) -> list[Span]:
     """Join words until their line ends, or a gap wider than their type is high."""
     runs: list[list[Any]] = []
-    for word in words:
+    for word in _in_line_order(words):
         last = runs[-1][-1] if runs else word
         size = max(word["size"], last["size"])
         is_level = word["top"] < last["bottom"] - size / 4 and last["top"] < word["bottom"] - size / 4
@@ -153,6 +157,14 @@ def _spans(words: Sequence[Any], place: str) -> list[Span]:
     return [span for run in runs if (span := _span(run, place)).text]
 
 
+def _in_line_order(words: Sequence[Any]) -> Iterator[Any]:
+    """Yield words as they are drawn, but those of a line in Hebrew or Arabic from the left."""
+    for _, found in itertools.groupby(words, lambda word: round(word["bottom"] / 4)):
+        line = list(found)
+        is_mirrored = any(_RIGHT_TO_LEFT.search(word["text"]) for word in line)
+        yield from sorted(line, key=lambda word: word["x0"]) if is_mirrored else line
+
+
 def _span(words: Sequence[Any], place: str) -> Span:
     sizes = Counter(round(word["size"]) for word in words for _ in word["text"])
     main, text = max(words, key=lambda word: (min(sizes[round(word["size"])], sizes.total() / 3), word["size"])), ""
@@ -163,6 +175,10 @@ def _span(words: Sequence[Any], place: str) -> Span:
         )
         mark = RAISED if rise > 0.22 else LOWERED if rise < -0.08 and word["size"] < 0.9 * main["size"] else ""
         text += f"{mark}{word['text']}{LEVEL}" if mark else word["text"]
+    if len(_RIGHT_TO_LEFT.findall(text)) > len(text) / 3:  # numbers and Latin words in it still run from the left
+        text = unicodedata.normalize(
+            "NFKC", re.sub(r"[A-Za-z\d]([ -~]*[A-Za-z\d])?", lambda one: one[0][::-1], text)[::-1]
+        )
     level = MINOR if all(_BOLD.search(word["fontname"]) for word in words) else None
     size = round(main["size"], 1) if main["upright"] else min(main["size"], 6)
     return Span(
@@ -202,7 +218,7 @@ def _ruled(cells: Sequence[Box], words: Sequence[Any], place: str) -> Table | No
         for row in grid[tops.index(box[1]) : bisect(tops, box[3] - 1)]:
             for column in range(lefts.index(box[0]), bisect(lefts, box[2] - 1)):
                 row[column] = spans
-    rows = []
+    rows: list[list[str]] = []
     for row in grid:
         # Numbers do not wrap, so several in one cell are rows that no rule parts.
         stacked = {len(spans) for spans in row if len(spans) > 1 and not any(_WORD.search(one.text) for one in spans)}

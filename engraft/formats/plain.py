@@ -1,7 +1,9 @@
 """Reads plain text, in which a line may be a note of its own, a part of a paragraph, or a row of a table."""
 
+import itertools
 import re
 from dataclasses import replace
+from functools import partial
 
 from engraft.formats.blocks import MINOR, Block, Table, is_heading_like, tidy
 from engraft.formats.layout import STOPS, Span, blocks_of
@@ -14,7 +16,11 @@ _WRAPPED = range(50, 121)  # the widths, in characters, at which editors wrap
 def read_plain(text: str) -> list[Block]:
     """Return the blocks of a text. A short line is a heading if it is underlined, or alone above a sentence."""
     texts = ["", *text.expandtabs(24).split("\n"), "", ""]
-    lines, top = [], 0
+    lines, top, widths = [], 0, dict[str, int]()
+    for _, found in itertools.groupby(enumerate(texts), lambda line: bool(line[1].strip())):
+        run = {f"line {number}": line.rstrip() for number, line in found}
+        if any(line.endswith(STOPS) for line in run.values()):  # else it is no prose, but a note on each line
+            widths |= dict.fromkeys(run, max(map(len, run.values())))
     for number, line in enumerate(texts[:-2]):
         if _RULE.fullmatch(line):
             continue
@@ -27,12 +33,14 @@ def read_plain(text: str) -> list[Block]:
         cells = [(tidy(found[0]), *found.span()) for found in _CELL.finditer(line)]
         if spans := [Span(*cell, top, 1, f"line {number}", level) for cell in cells if cell[0]]:
             lines.append(spans)
-    return [_unwrapped(block) for block in blocks_of(lines, _wraps)]
+    return [_unwrapped(block) for block in blocks_of(lines, partial(_wraps, widths))]
 
 
-def _wraps(above: Span, line: Span) -> bool:
+def _wraps(widths: dict[str, int], above: Span, line: Span) -> bool:
     is_broken = line.text[0].islower() and not above.text[0].islower() and line.text.endswith(STOPS)
-    is_full = above.right in _WRAPPED and (line.text[0].islower() or not above.text.endswith(STOPS))
+    width = widths.get(above.place, 0)
+    is_full = width in _WRAPPED and above.right + len(line.text.split()[0]) > 0.85 * width
+    is_full = is_full and (line.text[0].islower() or not above.text.endswith(STOPS))
     return line.top == above.top + 1 and (is_full or (is_broken and not above.text.endswith(STOPS)))
 
 

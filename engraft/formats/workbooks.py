@@ -115,7 +115,7 @@ def _rows(sheet: Any, path: Path, left_out: Counter[str]) -> Rows:
         raise InputError(f"{path}: the sheet {sheet.title!r} spans more than {MAX_CELLS:,} cells, the limit. Split it.")
     grid, numbers = list[list[Cell]](), []
     for cells in sheet.iter_rows(1, layout.height, 1, layout.width) if layout.height else ():
-        grid.append(row := [])
+        grid.append(row := list[Cell]())
         for cell in cells:
             if cell.value is not None and cell.font and cell.font.strike:
                 left_out["struck-out cells"] += 1
@@ -125,8 +125,8 @@ def _rows(sheet: Any, path: Path, left_out: Counter[str]) -> Rows:
                 numbers.append((row, len(row), (cell.value, cell.number_format)))
             row.append(_shown(cell, left_out))
     formatted = _formatted(list({number for *_, number in numbers}))
-    for row, at, number in numbers:
-        row[at] = formatted[number]
+    for row, at, pair in numbers:
+        row[at] = formatted[pair]
     for number, column in layout.uncomputed:
         name = f"{openpyxl.utils.get_column_letter(column)}{number}"
         grid[number - 1][column - 1] = BadRecordError(

@@ -270,6 +270,13 @@ CASES = {
         ["Ada | town | Oslo", "Bo | pet | cat", "Cy | town | Rome"],
         "",
     ),
+    "groups.csv": (
+        "Exported:,today\nWho,,Pay\nName,Team,Wage\nAda,Art,4",
+        ["Exported: today\nWho Name: Ada; Who Team: Art; Pay Wage: 4"],
+        "",
+    ),
+    "units.csv": ("Name,Team,Wage\n,,€\nAda,Art,4", ["Name: Ada; Team: Art; Wage €: 4"], ""),
+    "unstopped.txt": (f"{PROSE[:-1]}\nMy vet is Bo", [PROSE[:-1], "My vet is Bo"], ""),
     "gaps.pdf": (
         pdf(cells(("Item", "Shelf", "Colour"), ("Stool", "", "black"), ("Lamp", "B4", ""))),
         ["Item: Stool; Colour: black", "Item: Lamp; Shelf: B4"],
