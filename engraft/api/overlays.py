@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from engraft.api.reword import training_wordings
-from engraft.api.write import Sources, own_writer, read_for, train_and_save, write
+from engraft.api.write import Sources, chosen_writer, read_for, train_and_save, write
 from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions, document_of
 from engraft.facts.fact import Fact
@@ -83,7 +83,7 @@ def sync(
         old = _with_facts(path, model, progress)
         if method not in (None, method_of(old)):
             raise InputError(f"{path} was written by {method_of(old)}. To change that, write it anew with --force.")
-        writer = own_writer(old) if writer is None else writer
+        writer = chosen_writer(writer, old)
         wanted = tuple(read(method_of(old), writer=writer))
         draft, changes = restate(old, wanted), compare_facts(old.facts, wanted)
         if dry_run or (wanted == old.facts and write_notes(draft).notes == old.notes):
@@ -124,7 +124,7 @@ def remove_facts(
         named = {name.casefold() for name in subjects}
         draft = forget(old, {*ids, *(id for id, own in names.items() if own & named)})
         changes = compare_facts(old.facts, draft.overlay.facts)
-        return _settle(draft, changes, path, output, model, Resources(progress, threads), own_writer(old))
+        return _settle(draft, changes, path, output, model, Resources(progress, threads))
 
 
 def merge_overlays(
@@ -165,7 +165,7 @@ def merge_overlays(
             for overlay, path in zip(loaded, paths, strict=True):
                 model_for(overlay, path, model, progress)
         changes, resources = compare_facts(first.facts, merged.overlay.facts), Resources(progress, threads)
-        return _settle(merged, changes, paths[0], output, model, resources, own_writer(merged.overlay))
+        return _settle(merged, changes, paths[0], output, model, resources)
 
 
 def diff_overlays(old: PathLike, new: PathLike, *, progress: Progress = silent) -> Difference:
@@ -221,7 +221,7 @@ def _settle(
     output: Path,
     model: PathLike | None,
     resources: Resources,
-    writer: PathLike | None,
+    writer: PathLike | None = None,
 ) -> Revised:
     """Write what is untrained by the overlay's method, and save the result. The draft was made from `source`."""
     overlay, facts = draft.overlay, draft.overlay.facts
@@ -232,7 +232,8 @@ def _settle(
     related = [fact for fact in facts if fact.subject.casefold() in subjects and not fact.is_passage]
     # The writer goes first, so that the two models are never in memory together.
     info = Session(model or find_model(overlay.origin, source, resources.progress), resources).info
-    wordings = training_wordings(related, writer, config := continued_config(info, overlay), info.path, resources)
+    config = continued_config(info, overlay)
+    wordings = training_wordings(related, chosen_writer(writer, overlay), config, info.path, resources)
     with Session.for_overlay(overlay, source, model, resources) as session:
         result = train_and_save(draft, config, session, output, wordings)
     return Revised(output, facts, changes, trained, result.weak(facts), result.causes(facts))

@@ -107,7 +107,7 @@ def write(
                 return Written(output, tuple(new), None)
             config = _config(session, start, method, address).changed(settings or {})
             config = replace(config, seed=config.seed if seed is None else seed, effort=effort or config.effort)
-            writer = own_writer(start) if writer is None and start else writer
+            writer = chosen_writer(writer, start)
             # The writer goes first, so that the two models are never in memory together.
             new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
             wordings = training_wordings(_with_same_subjects(new, start), writer, config, session.info.path, resources)
@@ -148,7 +148,7 @@ def forecast_write(
         if method == NOTES:
             write_notes(draft := _draft(read_for(NOTES, facts, progress=progress), start, session, output))
             return Forecast(len(draft.untrained), own_memory(), time.perf_counter() - started, False)
-        config, writer = _config(session, start, method, address), writer or (start and own_writer(start))
+        config, writer = _config(session, start, method, address), chosen_writer(writer, start)
         new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
         if not (draft := _draft(new, start, session, output)).untrained:
             return Forecast(0, own_memory(), 0.0, False)
@@ -239,9 +239,9 @@ def train_and_save(
     return result
 
 
-def own_writer(overlay: Overlay) -> str | None:
-    """Return "none" if an overlay was written so. No other writer is kept, as a shared file must not choose one."""
-    return NO_WRITER if overlay.recipe.get("writer") == NO_WRITER else None
+def chosen_writer(writer: PathLike | None, overlay: Overlay | None) -> PathLike | None:
+    """Return the given writer, or else "none" if the overlay was written so. A shared file must choose no other."""
+    return NO_WRITER if writer is None and overlay and overlay.recipe.get("writer") == NO_WRITER else writer
 
 
 def _is_none(writer: PathLike | None) -> bool:

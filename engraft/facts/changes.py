@@ -83,7 +83,7 @@ def _revised_documents(old: Sequence[Fact], new: Sequence[Fact]) -> set[str]:
     """A name alone does not make a new edition, as unrelated files share names. Half of the wording must stay too."""
 
     def wording(facts: Sequence[Fact]) -> dict[str, set[tuple[str, str]]]:
-        pairs = defaultdict(set)
+        pairs = defaultdict[str, set[tuple[str, str]]](set)
         for fact in facts:
             if name := document_of(fact):
                 pairs[name].update(pairwise(fact.answer.split()))

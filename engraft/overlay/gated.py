@@ -37,7 +37,7 @@ def spoken_by(
     rows, openers, tokens = (checked(tensors, name, 2, ADDRESSES) for name in ("entries", "openers", "entry_tokens"))
     require(rows.shape[1] == 10 and rows[:, -1].min() > 0 and rows[:, -1].sum() == len(tokens), "an entry is malformed")
     require(tokens.min() >= 0 and max(tokens.max(), openers[:, 2:].max()) < vocabulary, "a token is unknown")
-    names = defaultdict(list)
+    names = defaultdict[int, list[str]](list)
     for (scope, kind), key in zip(openers[:, :2].tolist(), unpadded(openers[:, 2:]), strict=True):
         names[scope] += [spell(key).strip()] * (kind == _NAME)
     statements, answers = dict[tuple[int, int], Key](), dict[tuple[int, Key], Key]()
