@@ -22,16 +22,21 @@ MAX_RECORDS = 1_000_000
 _MAX_PROBLEMS = 1000
 
 
-def read_records(path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress) -> list[Item]:
+def read_records(
+    path: Path, kind: str, parse: Callable[[Record, str], Item], progress: Progress, json: str | None = None
+) -> list[Item]:
     """Return what `parse` makes of each record of a file. `kind` names a record in messages.
 
     `parse` gets the record, with its keys as `field_name` spells them, and its place, such as "line 3". Raises
-    InputError, with every bad line, if it raises BadRecordError or the file cannot be read.
+    InputError, with every bad line, if it raises BadRecordError or the file cannot be read. `json` is the file's
+    text, if that was read already and is to be taken for JSON.
     """
 
     def warn(text: str) -> None:
         progress(Update(None, note=f"{path}: {text}"))
 
+    if json:
+        return parse_records(json_records(json, warn), path, kind, parse)
     if (container := container_of(path)) == "xlsx":
         from engraft.formats.workbooks import read_sheets  # it is slow to import
 
