@@ -54,7 +54,7 @@ def files() -> Iterator[tuple[str, Callable[[], str | bytes]]]:
         lambda: "[" + lines('{"subject":"D#","relation":"r","answer":"a"},', 1_000_001)[:-1] + "]",
     )
     yield "facts.csv", lambda: header + lines(f"Depot #,town,Port # {'x' * 230}\n", 1_000_000)
-    yield "table.csv", lambda: "name,town\n" + lines("Depot #,Port #\n", 999_999)
+    yield "table.csv", lambda: "name,town\n" + lines("Depot #,Port #\n", 499_999)
     yield "text.docx", lambda: made.word(lines(f"<w:p>{made.run(said)}</w:p>", 374_000))
     yield "empty.docx", lambda: made.word(f"<w:p>{made.run(said)}</w:p>" + "<w:p/>" * 2_999_000)
     yield (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 Warn = Callable[[str], None]
 
+MAX_CELLS = 1_000_000  # of a sheet, or of a document's tables
 MINOR = 20  # the level of a heading that is only a line in bold type, or a caption
 
 # Converters put raised and lowered text between these noncharacters, and `tidy` spells it out.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.formats.blocks import Item, Paragraph, Table, Warn, tidy
+from engraft.formats.blocks import MAX_CELLS, Item, Paragraph, Table, Warn, tidy
 from engraft.formats.fields import BadRecordError, Row, field_name
 from engraft.formats.headers import thing_column
 
@@ -46,14 +46,17 @@ def table_parts(table: Table) -> Iterator[tuple[tuple[str, ...], Paragraph | Ite
 
 
 def sheet_tables(rows: Iterable[Row], path: Path, warn: Warn) -> Iterator[Table]:
-    """Yield the tables of a sheet or a CSV file. Raises InputError if a row cannot be cut into cells."""
-    texts = []
+    """Yield the tables of a sheet or a CSV file. Raises InputError if a row is faulty, or there are too many."""
+    filled, count = [], 0
     for place, cells in rows:
         if isinstance(cells, BadRecordError):
             raise InputError(f"{path}, {place}: {cells}")
+        if (count := count + len(cells)) > MAX_CELLS:
+            raise InputError(f"{path} has more than {MAX_CELLS:,} cells, the limit for a table. Split it.")
         for fault in (cell for cell in cells if isinstance(cell, BadRecordError)):
             warn(f"{place}: a cell was left out: {fault}")
-        texts.append((place, [tidy(cell) if isinstance(cell, str) else "" for cell in cells]))
+        filled.append((place, cells))
+    texts = ((place, [tidy(cell) if isinstance(cell, str) else "" for cell in cells]) for place, cells in filled)
     table: list[tuple[str, list[str]]] = []
     for is_filled, found in itertools.groupby(texts, lambda row: any(row[1])):
         run = list(found) * is_filled

@@ -18,6 +18,7 @@ from engraft.errors import InputError
 from engraft.formats.blocks import (
     LEVEL,
     LOWERED,
+    MAX_CELLS,
     MINOR,
     RAISED,
     Block,
@@ -59,7 +60,7 @@ _FORMULAS = {
     "msubsup": "{}_({})^({})",
     "mroot": "{}^(1/{})",
 }
-_MOST_CELLS, _MOST_RULES = 1_000_000, 100
+_MOST_RULES = 100
 
 
 def read_markdown(text: str, path: Path, warn: Warn) -> list[Block]:
@@ -256,8 +257,8 @@ class _Walk:
                 covered = grid[at : at + (_number(cell, "rowspan") or len(rows))]
                 columns = range(column, column + min(_number(cell, "colspan") or 1, 100))
                 self._cells += len(covered) * len(columns)
-                if self._cells > _MOST_CELLS:
-                    raise InputError(f"{self._path} has more than {_MOST_CELLS:,} cells, the limit. Split it.")
+                if self._cells > MAX_CELLS:
+                    raise InputError(f"{self._path} has more than {MAX_CELLS:,} cells, the limit. Split it.")
                 for row in covered:
                     row.update(dict.fromkeys(columns, text))
         marked = [

@@ -1,6 +1,7 @@
 """Reads the records of a JSON file, a table or a workbook, and reports all of the bad ones at once."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -74,6 +75,9 @@ def parse_records(records: Records, path: Path, kind: str, parse: Callable[[Reco
 def text_records(text: str, path: Path, kind: str, warn: Warn) -> Records:
     """Return the records of JSON, of Anki's export, or of delimited rows. Raises InputError if those have no header."""
     if looks_like_json(text, path) or not text.strip():
+        # The records of an array are counted by how the first one starts, which is far quicker than parsing them.
+        if (first := re.search(r'\[\s*(\{\s*"[^"]*")', text[:2000])) and text.count(first[1]) > MAX_RECORDS:
+            raise _too_many(path, kind)
         return json_records(text, warn)
     if records := anki_records(text, warn) or table_records(text_rows(text, kind), kind, warn):
         return records

@@ -156,7 +156,7 @@ def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[
         else:
             if len(cells) < 2 or not re.fullmatch(r"\s*(:?-+:?\s*){2,}", " ".join(cells)):  # a Markdown table's rule
                 # ="007" is how spreadsheets are made to keep a number as text.
-                yield place, [re.sub(r'^="(.*)"$', r"\1", cell) for cell in cells]
+                yield place, [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in cells]
 
 
 def _delimiter(text: str, kind: str) -> str:

@@ -19,10 +19,8 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
 from engraft.errors import InputError
-from engraft.formats.blocks import LEVEL, LOWERED, RAISED, Warn, tidy, warn_of
+from engraft.formats.blocks import LEVEL, LOWERED, MAX_CELLS, RAISED, Warn, tidy, warn_of
 from engraft.formats.fields import BadRecordError, Cell
-
-MAX_CELLS = 2_000_000  # of a sheet, from A1 to its last row and column that hold something
 
 _DATE_PART = re.compile(r'(?i)"[^"]*"|\\.|\[[^\]]*\]|AM/PM|y+|m+|d+|h+|s+')
 _DATE_CODES = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A", "am/pm": "%p"}
