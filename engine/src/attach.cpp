@@ -1,6 +1,6 @@
 // Gives overlays to a context, or to one of its sequences.
 
-#include "gated.h"
+#include "engram-internal.h"
 
 #include "llama-context.h"
 #include "llama-impl.h"
@@ -38,7 +38,6 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
         llama_adapter_engram ** adapters, size_t n_adapters, const float * scales) {
     llama_kv_cache * history = token_history(ctx.get_memory());
     std::set<int>    sites   = kept ? kept->sites : std::set<int>();
-    std::set<int>    gated   = kept ? kept->gated : std::set<int>();
     engram_choice    choice;
     for (size_t i = 0; i < n_adapters; ++i) {
         const float scale = scales ? scales[i] : 1.0f;
@@ -46,7 +45,11 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
             throw std::runtime_error("each needs a finite scale, and must have been loaded for this context's model");
         }
         const auto & overlay = adapters[i]->overlay;
-        if ((overlay->key_length > 0 || overlay->gated) && !history) {
+        if (overlay->notes && !adapters[i]->notes_are_read) {
+            throw std::runtime_error(format("'%s' holds notes, which this program would not read; use llama-server or "
+                    "llama-cli, or see llama-engram-notes.h", overlay->path.c_str()));
+        }
+        if (overlay->key_length > 0 && !history) {
             throw std::runtime_error(format("'%s' has keys, and this model keeps no history of tokens to match them "
                     "against; use a model with attention layers", overlay->path.c_str()));
         }
@@ -56,27 +59,17 @@ void attach(llama_context & ctx, llama_engram_set * kept, llama_seq_id seq_id,
         if (!overlay->rows.empty()) {
             sites.insert(ENGRAM_SITE_TABLE);
         }
-        if (overlay->gated) {
-            for (const auto & [site, keys] : overlay->gated->keys) {
-                gated.insert(site);
-            }
-            gated.insert(ctx.get_model().hparams.n_layer() - 2);
-        }
         if (scale != 0.0f) {
             choice.emplace_back(overlay, scale);
         }
     }
-    if (gated.size() >= GGML_MAX_SRC) {
-        throw std::runtime_error(format("their gates read more than %d sites together; use fewer overlays", GGML_MAX_SRC - 1));
-    }
-    if (kept && kept->sites == sites && kept->gated == gated) {
+    if (kept && kept->sites == sites) {
         kept->choices[seq_id] = choice;
         return;
     }
     auto set = kept ? std::make_shared<llama_engram_set>(*kept) : std::make_shared<llama_engram_set>();
     set->choices[seq_id] = choice;
     set->sites           = sites;
-    set->gated           = gated;
     set->history         = history;
     // A sequence's own choice is kept even if it is empty, since it holds against a later default.
     llama_engram_access::set(ctx, set->empty() && seq_id < 0 && !kept ? nullptr : set);
@@ -104,9 +97,7 @@ const engram_choice * llama_engram_set::choice_of(llama_seq_id seq_id) const {
 }
 
 void llama_engram_set::require_reached(const llama_model & model) const {
-    std::set<int> wanted = sites;
-    wanted.insert(gated.begin(), gated.end());
-    for (const int site : wanted) {
+    for (const int site : sites) {
         if (!reached.count(site)) {
             throw std::runtime_error(format("the %s architecture never reaches the site '%s', so an overlay there "
                     "would do nothing", model.arch_name().c_str(), engram_site_name(site).c_str()));

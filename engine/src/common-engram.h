@@ -15,6 +15,7 @@
 struct common_engram_overlay {
     std::string path;
     float       scale;
+    bool        reads_notes = false; // whether this tool does
 
     std::shared_ptr<llama_adapter_engram> adapter;
     uint64_t loaded = 0; // the stamp of the file that `adapter` came from
@@ -48,6 +49,9 @@ struct common_engram_overlay {
     bool load(const llama_model * model) {
         loaded = tried = stamp();
         adapter.reset(llama_adapter_engram_init(model, path.c_str()), llama_adapter_engram_free);
+        if (adapter && reads_notes) {
+            llama_adapter_engram_accept_notes(adapter.get());
+        }
         return adapter != nullptr;
     }
 };

@@ -9,6 +9,11 @@
 
 #include <cstring>
 
+// Vulkan cuts its submits by the work in them, and a driver's watchdog ends one that runs for seconds.
+inline uint64_t engraft_product_flops(const ggml_tensor * node) {
+    return 2*uint64_t(ggml_nelements(node))*node->src[1]->ne[0];
+}
+
 inline bool engraft_is_device_product(const ggml_tensor * node) {
     if (node->op != GGML_OP_CUSTOM || strcmp(node->name, "transposed_product") != 0) {
         return false;

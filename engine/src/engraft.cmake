@@ -4,10 +4,10 @@ set(ENGRAFT_SOURCES
     ${CMAKE_CURRENT_LIST_DIR}/attach.cpp
     ${CMAKE_CURRENT_LIST_DIR}/capture.cpp
     ${CMAKE_CURRENT_LIST_DIR}/fingerprint.cpp
-    ${CMAKE_CURRENT_LIST_DIR}/gated-file.cpp
-    ${CMAKE_CURRENT_LIST_DIR}/gated-hook.cpp
-    ${CMAKE_CURRENT_LIST_DIR}/gated-scope.cpp
     ${CMAKE_CURRENT_LIST_DIR}/hook.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/notes-open.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/notes-text.cpp
+    ${CMAKE_CURRENT_LIST_DIR}/notes-words.cpp
     ${CMAKE_CURRENT_LIST_DIR}/open.cpp
     ${CMAKE_CURRENT_LIST_DIR}/overlay.cpp)
 target_sources(llama PRIVATE ${ENGRAFT_SOURCES})
@@ -16,7 +16,6 @@ target_include_directories(llama PUBLIC ${CMAKE_CURRENT_LIST_DIR})
 
 # Everything above ggml is built at -O1 to save minutes. These files loop over the vocabulary or the weights.
 set_source_files_properties(llama-sampler.cpp llama-quant.cpp ${CMAKE_CURRENT_LIST_DIR}/overlay.cpp
-    ${CMAKE_CURRENT_LIST_DIR}/gated-hook.cpp ${CMAKE_CURRENT_LIST_DIR}/gated-scope.cpp
     PROPERTIES COMPILE_OPTIONS -O3)
 
 # Only training loads the kernels, so they stay out of libllama.

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-struct engram_gated;
+struct engram_notes;
 struct llm_graph_context;
 class  llama_kv_cache;
 
@@ -49,13 +49,14 @@ struct engram_overlay {
     engram_index  rows; // row of the table -> row of row_deltas
     engram_matrix row_deltas;
 
-    std::shared_ptr<const engram_gated> gated;
+    std::shared_ptr<const engram_notes> notes; // null if it has none
 
     static uint64_t edge(int32_t node, llama_token token) { return uint64_t(node) << 32 | uint32_t(token); }
 };
 
 struct llama_adapter_engram {
     std::shared_ptr<const engram_overlay> overlay;
+    bool notes_are_read = false;
 };
 
 // Overlays, each with its scale.
@@ -65,11 +66,10 @@ using engram_choice = std::vector<std::pair<std::shared_ptr<const engram_overlay
 struct llama_engram_set {
     std::map<llama_seq_id, engram_choice> choices; // that of -1 is for the sequences without their own
     std::set<int>          sites;   // where keys or rows add deltas
-    std::set<int>          gated;   // what gates read, and the last site, where their entries add values
     std::set<int>          reached; // the sites that some graph has asked for
     const llama_kv_cache * history = nullptr;
 
-    bool empty() const { return sites.empty() && gated.empty(); }
+    bool empty() const { return sites.empty(); }
 
     // The overlays of a sequence, or null.
     const engram_choice * choice_of(llama_seq_id seq_id) const;
@@ -81,9 +81,6 @@ struct llama_engram_set {
 // rows' numbers. Without an overlay on that site it returns `cur`, and the graph stays as upstream builds it.
 ggml_tensor * llama_engram_apply(
         const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows = {});
-
-// The hook's part for gated entries: notes the stream at a site that gates read, and adds their values at the last.
-ggml_tensor * llama_engram_apply_gated(const llm_graph_context & graph, ggml_tensor * cur, int site);
 
 // The hook for a table that several layers gather from. What they gathered, side by side, is one site.
 void llama_engram_apply_table(

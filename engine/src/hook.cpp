@@ -136,7 +136,7 @@ llm_graph_input_engram * graph_input(const llm_graph_context & graph) {
 ggml_tensor * llama_engram_apply(
         const llm_graph_context & graph, ggml_tensor * cur, int site, const std::vector<ggml_tensor *> & rows) {
     const auto & set = graph.cparams.engram;
-    if (!set || !(set->sites.count(site) || set->gated.count(site))) {
+    if (!set || !set->sites.count(site)) {
         return cur;
     }
     const int64_t width = engram_site_width(graph.model, site);
@@ -149,12 +149,6 @@ ggml_tensor * llama_engram_apply(
         return cur; // not one vector a token, so the site counts as not reached and the overlay is refused
     }
     set->reached.insert(site);
-    if (set->gated.count(site)) {
-        cur = llama_engram_apply_gated(graph, cur, site);
-    }
-    if (!set->sites.count(site)) {
-        return cur;
-    }
 
     llm_graph_input_engram * input = graph_input(graph);
     ggml_tensor *& deltas = input->deltas[site];

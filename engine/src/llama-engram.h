@@ -16,6 +16,13 @@ LLAMA_API struct llama_adapter_engram * llama_adapter_engram_init(const struct l
 // A context that uses the overlay keeps its data alive, so this may be called at any time.
 LLAMA_API void llama_adapter_engram_free(struct llama_adapter_engram * adapter);
 
+// An overlay with notes is refused by the calls below until the program has made this one, by which it takes on the
+// work of putting them into its prompts. llama-engram-notes.h has the calls for that.
+LLAMA_API void llama_adapter_engram_accept_notes(struct llama_adapter_engram * adapter);
+
+// False for an overlay of notes alone, which leaves what the model computes from a prompt as it is.
+LLAMA_API bool llama_adapter_engram_has_deltas(const struct llama_adapter_engram * adapter);
+
 // Replaces the overlays of all the context's sequences; n_adapters 0 removes them. `scales` may be NULL, for 1 throughout.
 // What the context has already cached was computed with the old ones: clear its memory too.
 // Returns 0, or -1 with the old overlays still in place.

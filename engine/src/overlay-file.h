@@ -16,7 +16,7 @@
 
 namespace engram {
 
-constexpr uint32_t FORMAT_VERSION = 2;
+constexpr uint32_t FORMAT_VERSION = 3;
 constexpr int64_t  MAX_KEY_LENGTH = 16;
 constexpr uint64_t MAX_FILE_BYTES = uint64_t(8) << 30;
 constexpr size_t   CHUNK_BYTES    = 256 << 10; // checked while they are still in the cache
@@ -41,6 +41,27 @@ inline bool all_finite(ggml_type type, const uint8_t * data, size_t size) {
     return type == GGML_TYPE_F16 ? all_finite<uint16_t>(data, size, 0x7c00) :
            type == GGML_TYPE_F32 ? all_finite<uint32_t>(data, size, 0x7f800000) : true;
 }
+
+class adler32 {
+public:
+    void add(const uint8_t * data, size_t n_bytes) {
+        for (size_t block = 0; block < n_bytes; block += 2048) { // short enough for sums in 32 bits, which vectorise
+            const uint32_t size = std::min<size_t>(2048, n_bytes - block);
+            uint32_t plain = 0, weighted = 0;
+            for (uint32_t i = 0; i < size; ++i) {
+                plain    += data[block + i];
+                weighted += uint16_t(size - i)*data[block + i];
+            }
+            sum_of_sums = (sum_of_sums + size*sum + weighted) % 65521;
+            sum         = (sum + plain) % 65521;
+        }
+    }
+
+    uint32_t value() const { return sum_of_sums << 16 | sum; }
+
+private:
+    uint64_t sum = 1, sum_of_sums = 0;
+};
 
 class overlay_file {
 public:
@@ -85,6 +106,22 @@ public:
         return names;
     }
 
+    // A list in the metadata, which is empty if it is absent.
+    std::vector<std::string> strings(const std::string & name) const {
+        const auto [id, size] = list(name, GGUF_TYPE_STRING);
+        std::vector<std::string> items;
+        for (size_t i = 0; i < size; ++i) {
+            items.push_back(gguf_get_arr_str(gguf.get(), id, i));
+        }
+        return items;
+    }
+
+    std::vector<int32_t> integers(const std::string & name) const {
+        const auto [id, size] = list(name, GGUF_TYPE_INT32);
+        const int32_t * items = size ? static_cast<const int32_t *>(gguf_get_arr_data(gguf.get(), id)) : nullptr;
+        return { items, items + size };
+    }
+
     engram_matrix addresses(const std::string & name) {
         engram_matrix matrix = read(name);
         require(matrix.type == GGML_TYPE_I32, "'" + name + "' is not I32");
@@ -104,24 +141,15 @@ public:
         require(stored.width == 1 && stored.count == 1, "'checksum' has the wrong shape");
 
         std::vector<uint8_t> chunk(CHUNK_BYTES);
-        uint64_t sum = 1, sum_of_sums = 0;
+        adler32 checksum;
         file.seek(0, SEEK_SET);
         for (size_t left = start_of(gguf_find_tensor(gguf.get(), "checksum")); left > 0;) {
             const size_t part = std::min(CHUNK_BYTES, left);
             file.read_raw(chunk.data(), part);
-            for (size_t block = 0; block < part; block += 2048) { // short enough for sums in 32 bits, which vectorise
-                const uint32_t size = std::min<size_t>(2048, part - block);
-                uint32_t plain = 0, weighted = 0;
-                for (uint32_t i = 0; i < size; ++i) {
-                    plain    += chunk[block + i];
-                    weighted += uint16_t(size - i)*chunk[block + i];
-                }
-                sum_of_sums = (sum_of_sums + size*sum + weighted) % 65521;
-                sum         = (sum + plain) % 65521;
-            }
+            checksum.add(chunk.data(), part);
             left -= part;
         }
-        require((sum_of_sums << 16 | sum) == uint32_t(stored.integers()[0]), "its checksum does not match");
+        require(checksum.value() == uint32_t(stored.integers()[0]), "its checksum does not match");
     }
 
     uint32_t version = 0;
@@ -141,6 +169,15 @@ private:
         const int64_t id = gguf_find_key(gguf.get(), name.c_str());
         require(id >= 0 && gguf_get_kv_type(gguf.get(), id) == type, "'" + name + "' is missing or has the wrong type");
         return id;
+    }
+
+    std::pair<int64_t, size_t> list(const std::string & name, gguf_type type) const {
+        if (gguf_find_key(gguf.get(), name.c_str()) < 0) {
+            return { -1, 0 };
+        }
+        const int64_t id = key(name, GGUF_TYPE_ARRAY);
+        require(gguf_get_arr_type(gguf.get(), id) == type, "'" + name + "' has the wrong type");
+        return { id, gguf_get_arr_n(gguf.get(), id) };
     }
 
     engram_matrix read(const std::string & name) {
@@ -169,10 +206,5 @@ private:
     gguf_context_ptr gguf;
     ggml_context_ptr tensors;
 };
-
-// Whether a tensor is one of those of gated entries, which `read_gated` reads together.
-bool is_gated(const std::string & name);
-
-std::shared_ptr<const engram_gated> read_gated(overlay_file & file, const llama_model & model);
 
 } // namespace engram

@@ -1,10 +1,12 @@
 // Reads an overlay file and checks every part of it. docs/format.md is the specification.
 
+#include "notes.h"
 #include "overlay-file.h"
 
 #include "llama-model.h"
 
 #include <cmath>
+#include <functional>
 
 std::string engram_site_name(int site) {
     return site == ENGRAM_SITE_TABLE ? "table" : "layer." + std::to_string(site);
@@ -134,25 +136,57 @@ void read_rows(overlay_file & file, engram_overlay & overlay) {
     }
 }
 
+// An overlay keeps its lineage through later changes. One that has none is known by its rows' checksum.
+void refuse_if_baked(const overlay_file & file, const engram_overlay & overlay) {
+    std::vector<std::string> lineage = file.strings("engraft.lineage");
+    if (const engram_matrix & deltas = overlay.row_deltas; lineage.empty()) {
+        adler32 checksum;
+        checksum.add(deltas.data.get(), ggml_row_size(deltas.type, deltas.width)*deltas.count);
+        lineage.push_back(format("%08x", checksum.value()));
+    }
+    for (const std::string & member : lineage) {
+        if (overlay.model->gguf_kv.count("engraft.baked." + member)) {
+            throw std::runtime_error("the model already has this overlay baked into its table, and would apply it twice; "
+                    "leave the overlay out, or use the original model");
+        }
+    }
+}
+
+std::shared_ptr<const engram_notes> read_notes(const overlay_file & file) {
+    std::vector<std::string>       texts     = file.strings("engraft.notes.texts");
+    const std::vector<std::string> keys      = file.strings("engraft.notes.keys");
+    const std::vector<int32_t>     key_notes = file.integers("engraft.notes.key_notes");
+    require(keys.size() == key_notes.size(), "'engraft.notes.key_notes' does not match 'engraft.notes.keys'");
+    for (const int32_t note : key_notes) {
+        require(note >= 0 && size_t(note) < texts.size(), "a key points outside the notes");
+    }
+    require(std::none_of(texts.begin(), texts.end(), std::mem_fn(&std::string::empty)), "a note is empty");
+    require(texts.empty() || file.version >= 3, "it has notes, which its format version has not");
+    return texts.empty() ? nullptr : std::make_shared<engram_notes>(std::move(texts), keys, key_notes.data());
+}
+
 std::shared_ptr<engram_overlay> load(const llama_model & model, const char * path) {
     overlay_file file(path);
+    const std::vector<std::string> names = file.tensor_names();
+    if (std::count(names.begin(), names.end(), "entries")) {
+        throw std::runtime_error("it holds gated entries, which this engine no longer runs; turn them into notes with "
+                "`engraft overlay upgrade OVERLAY --model MODEL`");
+    }
     check_model(file.fingerprint(), model, path);
 
     auto overlay = std::make_shared<engram_overlay>();
     overlay->model = &model;
     overlay->path  = path;
 
-    bool has_keys = false, has_rows = false, has_gated = false;
-    for (const std::string & name : file.tensor_names()) {
+    bool has_keys = false, has_rows = false;
+    for (const std::string & name : names) {
         if (name.rfind(KEY_DELTAS, 0) == 0) {
             const int site = engram_site_from_name(model, name.substr(KEY_DELTAS.size()));
             overlay->key_deltas[site] = file.deltas(name, engram_site_width(model, site));
             has_keys = true;
         } else if (name == "keys" || name == "key_slots") {
             has_keys = true;
-        } else if (file.version > 1 && (is_gated(name) || name == "checksum")) {
-            has_gated |= name != "checksum";
-        } else {
+        } else if (file.version == 1 || name != "checksum") {
             require(name == "rows" || name == "row_deltas", "it holds an unknown tensor '" + name + "'");
             has_rows = true;
         }
@@ -162,10 +196,9 @@ std::shared_ptr<engram_overlay> load(const llama_model & model, const char * pat
     }
     if (has_rows) {
         read_rows(file, *overlay);
+        refuse_if_baked(file, *overlay);
     }
-    if (has_gated) {
-        overlay->gated = read_gated(file, model);
-    }
+    overlay->notes = read_notes(file);
     if (file.version > 1) {
         file.verify();
     }
@@ -183,6 +216,14 @@ llama_adapter_engram * llama_adapter_engram_init(const llama_model * model, cons
         LLAMA_LOG_ERROR("cannot load engram overlay '%s': %s\n", path, error.what());
         return nullptr;
     }
+}
+
+void llama_adapter_engram_accept_notes(llama_adapter_engram * adapter) {
+    adapter->notes_are_read = true;
+}
+
+bool llama_adapter_engram_has_deltas(const llama_adapter_engram * adapter) {
+    return !adapter->overlay->key_deltas.empty() || !adapter->overlay->rows.empty();
 }
 
 void llama_adapter_engram_free(llama_adapter_engram * adapter) {

@@ -55,11 +55,11 @@ inline server_engram_overlays server_engram_choose(server_engram_overlays overla
     return overlays;
 }
 
-// 0 where no overlay is on. It lasts from one run of the server to the next, since saved slots hold it.
+// 0 where no overlay with deltas is on. It lasts from one run of the server to the next, since saved slots hold it.
 inline uint64_t server_engram_identity(const server_engram_overlays & overlays, const server_engram_choice & choice) {
     engram_hash hash;
     for (const common_engram_overlay & overlay : server_engram_choose(overlays, choice)) {
-        if (overlay.scale != 0.0f) {
+        if (overlay.scale != 0.0f && llama_adapter_engram_has_deltas(overlay.adapter.get())) {
             hash.number(overlay.loaded);
             hash.bytes(&overlay.scale, sizeof(overlay.scale));
         }

@@ -1,0 +1,436 @@
+// Chooses the notes that a conversation opens. docs/notes.md describes the rules.
+//
+// What a message opens depends on it and on those before it alone, so a conversation's prompt keeps its start as it grows.
+
+#include "engram-internal.h"
+#include "llama-engram-notes.h"
+#include "notes.h"
+
+#include "llama-model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <unordered_set>
+
+namespace {
+
+constexpr size_t TOKENS_A_MESSAGE = 1024;
+
+// Rarities, as engram_rarity gives them.
+constexpr float NAME_IF_CAPITALISED = 2.0f;
+constexpr float NAME_IN_ANY_CASE    = 4.5f;
+
+// Words with no name open a note if their weight, times their share of the message's weight, comes to this. A long
+// message counts as no heavier than LONG_MESSAGE, so that one very rare word is always enough.
+constexpr float EVIDENCE     = 1.3f;
+constexpr float LONG_MESSAGE = 24.0f;
+
+// Where a note starts in the ranking, before the words that it shares with the message.
+constexpr float OF_A_NAMED_SUBJECT = 6, OF_A_MENTION = 4, OF_AN_EARLIER_SUBJECT = 3, COST_OF_A_HOP = 3;
+
+constexpr size_t MOST_NAMESAKES = 3;  // subjects that a part of a name may stand for
+constexpr size_t MANY           = 20; // notes, that a small model can still choose among
+constexpr size_t FEW            = 6;
+constexpr int    MOST_HOPS      = 2;
+
+using note_id = uint64_t; // the overlay and the note's number, so that a greater one is newer
+using scores  = std::unordered_map<note_id, float>;
+using keys    = std::set<std::string>;
+
+struct candidate {
+    note_id id;
+    float   score;
+    int     hops;
+
+    bool operator<(const candidate & other) const { return std::tie(other.score, other.id) < std::tie(score, id); }
+};
+
+// The notes of several overlays, as one collection.
+class collection {
+public:
+    collection(llama_adapter_engram * const * adapters, size_t n_adapters) {
+        for (size_t i = 0; i < n_adapters; ++i) {
+            if (adapters[i] && adapters[i]->overlay->notes) {
+                parts[i] = adapters[i]->overlay->notes.get();
+                vocab    = &adapters[i]->overlay->model->vocab;
+                size    += parts[i]->texts.size();
+                length  += parts[i]->total_length;
+            }
+        }
+    }
+
+    const std::string & text(note_id id) const { return parts.at(id >> 32)->texts[uint32_t(id)]; }
+
+    std::vector<note_id> notes_of(const std::string & key) const {
+        std::vector<note_id> found;
+        for (const auto & [i, part] : parts) {
+            if (const auto entry = part->notes_of_key.find(key); entry != part->notes_of_key.end()) {
+                std::transform(entry->second.begin(), entry->second.end(), std::back_inserter(found), [i = i](int32_t n) { return i << 32 | n; });
+            }
+        }
+        return found;
+    }
+
+    // The keys that stand whole among the words, each with the place of its first word and the place after its last.
+    std::vector<std::tuple<std::string, size_t, size_t>> keys_in(const std::vector<engram_word> & words) const {
+        std::vector<std::tuple<std::string, size_t, size_t>> found;
+        for (const auto & [i, part] : parts) {
+            for (size_t first = 0; first < words.size(); ++first) {
+                std::string phrase = " ";
+                for (size_t last = first; last < words.size(); ++last) {
+                    const auto entry = part->notes_of_key.find(phrase += words[last].folded + " ");
+                    if (entry == part->notes_of_key.end()) {
+                        break;
+                    }
+                    if (!entry->second.empty()) {
+                        found.emplace_back(phrase, first, last + 1);
+                    }
+                }
+            }
+        }
+        return found;
+    }
+
+    // Calls `visit` with each form of a term that the notes or keys have: its overlay, spelling, uses and likeness.
+    template <typename Visit>
+    void for_forms(const std::string & term, Visit visit) const {
+        const std::string stem = term.substr(0, std::max<size_t>(3, term.size()/2));
+        const bool        only_itself = term.size() < 3 || term.find_first_of("0123456789") != std::string::npos;
+        for (const auto & [i, part] : parts) {
+            for (auto form = part->terms.lower_bound(only_itself ? term : stem); form != part->terms.end(); ++form) {
+                if (only_itself ? form->first != term : form->first.compare(0, stem.size(), stem) != 0) {
+                    break;
+                }
+                if (const float likeness = engram_likeness(term, form->first)) {
+                    visit(i, form->first, form->second, likeness);
+                }
+            }
+        }
+    }
+
+    // BM25's share for a term that stands `count` times in a note: 1 for once in a note of the mean length.
+    float prominence(note_id id, size_t count) const {
+        return 2.2f*count/(count + 0.8f + 0.4f*parts.at(id >> 32)->lengths[uint32_t(id)]*size/length);
+    }
+
+    // 1 for a term that one note has, and near 0 for one that all have.
+    float selectivity(size_t n_notes) const { return std::log((size + 1.0f)/n_notes)/std::log(size + 1.0f); }
+
+    const llama_vocab * vocab = nullptr;
+
+private:
+    std::map<uint64_t, const engram_notes *> parts;
+    size_t size   = 0;
+    double length = 0;
+};
+
+// A term of a message, and what it adds to each note that has it.
+struct clue {
+    float  rarity;
+    float  weight;
+    bool   in_name;
+    scores notes;
+};
+
+// What one message opens.
+class message_reader {
+public:
+    message_reader(const collection & notes, const keys & earlier, const keys & latest) : notes(notes), earlier(earlier), latest(latest) {}
+
+    // Others than the user open notes by whole names alone, since their messages are long and ask nothing.
+    std::vector<candidate> read(const std::string & text, bool from_user) {
+        const std::vector<engram_word> words = engram_words(text);
+        const std::vector<engram_term> terms = engram_terms(words);
+        in_name.assign(words.size(), false);
+        for (const auto & [key, first, end] : notes.keys_in(words)) {
+            named.insert(key);
+            std::fill(in_name.begin() + first, in_name.begin() + end, true);
+        }
+        if (from_user) {
+            find_parts_of_names(terms);
+            weigh(terms);
+        }
+        for (const std::string & key : named) {
+            offer(notes.notes_of(key), OF_A_NAMED_SUBJECT, MANY, SIZE_MAX, 0);
+        }
+        if (from_user) {
+            for (const std::string & key : named.empty() ? latest : keys()) {
+                offer(sharing_words(notes.notes_of(key)), OF_AN_EARLIER_SUBJECT, FEW, FEW, 0);
+            }
+            offer_mentions();
+            offer_by_words();
+            for (int hop = 1; hop <= MOST_HOPS; ++hop) {
+                offer_further(hop);
+            }
+        }
+        return ranked();
+    }
+
+    keys named;
+
+private:
+    // A first name, say, or a name with an ending. It stands for a subject that was named before, if one has it.
+    void find_parts_of_names(const std::vector<engram_term> & terms) {
+        std::map<std::string, int> votes;
+        std::map<std::string, keys> meanings; // by the term's spelling
+        for (const engram_term & term : terms) {
+            if (in_name[term.first] || meanings.count(term.typed)) {
+                continue;
+            }
+            keys exact, inflected;
+            notes.for_forms(term.folded, [&](uint64_t, const std::string &, const engram_notes::uses & uses, float likeness) {
+                for (const std::string * key : uses.keys) {
+                    (likeness == 1 ? exact : inflected).insert(*key);
+                }
+            });
+            keys & meant = meanings[term.typed];
+            if (!exact.empty() || !inflected.empty()) {
+                const bool  capital = engram_has_capital(term.typed) && !exact.empty();
+                const float rarity  = engram_rarity(*notes.vocab, term.typed);
+                if (rarity >= (capital ? NAME_IF_CAPITALISED : NAME_IN_ANY_CASE)) {
+                    meant = exact.empty() ? inflected : exact;
+                }
+            }
+            for (const std::string & key : meant) {
+                votes[key] += named.count(key) || earlier.count(key) ? 2 : 1;
+            }
+        }
+        for (auto & [spelling, meant] : meanings) {
+            int most = 0;
+            for (const std::string & key : meant) {
+                most = std::max(most, votes[key]);
+            }
+            for (auto key = meant.begin(); key != meant.end();) {
+                key = votes[*key] < most ? meant.erase(key) : std::next(key);
+            }
+        }
+        for (const engram_term & term : terms) {
+            const auto meant = meanings.find(term.typed);
+            if (meant != meanings.end() && !meant->second.empty() && meant->second.size() <= MOST_NAMESAKES) {
+                named.insert(meant->second.begin(), meant->second.end());
+                in_name[term.first] = true;
+            }
+        }
+    }
+
+    void weigh(const std::vector<engram_term> & terms) {
+        std::unordered_set<std::string> seen;
+        for (const engram_term & term : terms) {
+            if (!seen.insert(term.folded).second) {
+                continue;
+            }
+            std::vector<std::tuple<uint64_t, const std::string *, const std::vector<int32_t> *, float>> forms;
+            notes.for_forms(term.folded, [&](uint64_t overlay, const std::string & form, const engram_notes::uses & uses, float likeness) {
+                forms.emplace_back(overlay, &form, &uses.notes, likeness);
+            });
+            if (forms.empty() && weight >= LONG_MESSAGE) {
+                continue;
+            }
+            // Each character of a script without spaces is in several terms, which share its weight.
+            clue found = { engram_rarity_in_any_case(*notes.vocab, term.typed)/term.size, 0, in_name[term.first], {} };
+            for (const auto & [overlay, form, users, likeness] : forms) {
+                const float rarity = likeness == 1 ? found.rarity : std::min(found.rarity, engram_rarity_in_any_case(*notes.vocab, *form));
+                for (auto user = users->begin(); user != users->end();) {
+                    const auto    next = std::upper_bound(user, users->end(), *user);
+                    const note_id id   = overlay << 32 | *user;
+                    found.notes[id] = std::max(found.notes[id], rarity*likeness*notes.prominence(id, next - user));
+                    user = next;
+                }
+            }
+            const float selectivity = notes.selectivity(std::max<size_t>(found.notes.size(), 1));
+            for (auto & [id, share] : found.notes) {
+                share *= selectivity;
+                shared[id] += found.in_name ? 0 : share;
+            }
+            weight += found.weight = found.rarity*selectivity;
+            clues.push_back(std::move(found));
+        }
+    }
+
+    float shared_with(note_id id) const {
+        const auto found = shared.find(id);
+        return found == shared.end() ? 0 : found->second;
+    }
+
+    std::vector<note_id> sharing_words(std::vector<note_id> ids) const {
+        ids.erase(std::remove_if(ids.begin(), ids.end(), [&](note_id id) { return shared_with(id) == 0; }), ids.end());
+        return ids;
+    }
+
+    void offer(const candidate & offered) {
+        candidate & kept = candidates.try_emplace(offered.id, offered).first->second;
+        kept = { offered.id, std::max(kept.score, offered.score), std::min(kept.hops, offered.hops) };
+    }
+
+    // The `least` that share most with the message, and up to `most` of those that share nearly as much as the best.
+    void offer(const std::vector<note_id> & ids, float start, size_t least, size_t most, int hops) {
+        std::vector<candidate> sorted;
+        for (const note_id id : ids) {
+            sorted.push_back({ id, shared_with(id), hops });
+        }
+        std::sort(sorted.begin(), sorted.end());
+        for (size_t i = 0; i < std::min(sorted.size(), most) && (i < least || sorted[i].score >= sorted[0].score/2); ++i) {
+            offer({ sorted[i].id, start + sorted[i].score, hops });
+        }
+    }
+
+    // Other subjects' notes that name this one, as "Priya manages Tom" names Tom.
+    void offer_mentions() {
+        for (const std::string & key : named) {
+            const std::vector<engram_term> parts = engram_terms(engram_words(without_gaps(key)));
+            std::vector<note_id> fewest;
+            for (const engram_term & part : parts) {
+                std::vector<note_id> users;
+                notes.for_forms(part.folded, [&](uint64_t overlay, const std::string &, const engram_notes::uses & uses, float likeness) {
+                    for (size_t i = 0; likeness == 1 && i < uses.notes.size(); ++i) {
+                        users.push_back(overlay << 32 | uses.notes[i]);
+                    }
+                });
+                if (&part == &parts.front() || users.size() < fewest.size()) {
+                    fewest = std::move(users);
+                }
+            }
+            fewest.erase(std::unique(fewest.begin(), fewest.end()), fewest.end());
+            std::sort(fewest.begin(), fewest.end(), [&](note_id a, note_id b) {
+                return candidate{ a, shared_with(a), 0 } < candidate{ b, shared_with(b), 0 };
+            });
+            std::vector<note_id> mentions;
+            for (size_t i = 0; i < fewest.size() && mentions.size() < (named.size() == 1 && shared_with(fewest[i]) > 1 ? 5*MANY : FEW); ++i) {
+                if (!candidates.count(fewest[i]) && engram_phrase(engram_words(notes.text(fewest[i]))).find(key) != std::string::npos) {
+                    mentions.push_back(fewest[i]);
+                }
+            }
+            offer(mentions, OF_A_MENTION, FEW, SIZE_MAX, 0);
+        }
+    }
+
+    // A key's phrase has a space between the characters of a script without spaces, which their terms do not span.
+    static std::string without_gaps(const std::string & key) {
+        std::string text;
+        for (const engram_word & word : engram_words(key)) {
+            text += word.gram > 1 ? word.folded : " " + word.folded + " ";
+        }
+        return text;
+    }
+
+    // The notes that best account for the words that no open note has, and then the same for the words that are left.
+    void offer_by_words() {
+        std::vector<note_id> accounting;
+        for (const std::string & key : named.empty() ? latest : named) {
+            const std::vector<note_id> own = notes.notes_of(key);
+            accounting.insert(accounting.end(), own.begin(), own.end());
+        }
+        for (int round = 0; round < 3; ++round) {
+            scores left;
+            for (const clue & c : clues) {
+                const bool accounted = std::any_of(accounting.begin(), accounting.end(), [&](note_id id) { return c.notes.count(id); });
+                if (!c.in_name && (!accounted || (round == 0 && c.weight >= NAME_IN_ANY_CASE))) {
+                    for (const auto & [id, share] : c.notes) {
+                        left[id] += share;
+                    }
+                }
+            }
+            std::vector<candidate> sorted;
+            for (const auto & [id, score] : left) {
+                sorted.push_back({ id, score, 0 });
+            }
+            std::sort(sorted.begin(), sorted.end());
+            if (sorted.empty() || sorted[0].score*sorted[0].score < EVIDENCE*std::clamp(weight, EVIDENCE, LONG_MESSAGE)) {
+                return;
+            }
+            const size_t most = named.empty() && round == 0 ? 5*MANY : FEW;
+            for (size_t i = 0; i < std::min(sorted.size(), most) && sorted[i].score >= (i < FEW ? 0.6f : 0.85f)*sorted[0].score; ++i) {
+                offer(sorted[i]);
+            }
+            accounting.push_back(sorted[0].id);
+        }
+    }
+
+    // The subjects that the best notes of the last hop name.
+    void offer_further(int hop) {
+        size_t n_followed = 0;
+        for (const candidate & parent : ranked()) {
+            if (parent.hops != hop - 1 || n_followed >= FEW || (hop > 1 && shared_with(parent.id) < 1)) {
+                continue;
+            }
+            const std::vector<engram_word> words = engram_words(notes.text(parent.id));
+            for (const auto & [key, first, end] : notes.keys_in(words)) {
+                const std::vector<note_id> own = notes.notes_of(key);
+                const bool is_own    = std::find(own.begin(), own.end(), parent.id) != own.end();
+                const bool is_a_name = end - first > 1 || engram_rarity(*notes.vocab, words[first].typed) >= NAME_IF_CAPITALISED;
+                if (!is_a_name || named.count(key) || n_followed >= FEW || !followed.insert(key).second) {
+                    continue;
+                }
+                // The rest of a note's own subject is wanted only where the message asks for more than that note has.
+                const std::vector<note_id> wanted = is_own ? sharing_words(own) : own;
+                offer(wanted, parent.score - COST_OF_A_HOP, FEW, FEW, hop);
+                n_followed += !is_own;
+            }
+        }
+    }
+
+    std::vector<candidate> ranked() const {
+        std::vector<candidate> sorted;
+        for (const auto & [id, found] : candidates) {
+            sorted.push_back(found);
+        }
+        std::sort(sorted.begin(), sorted.end());
+        return sorted;
+    }
+
+    const collection & notes;
+    const keys &       earlier; // all that earlier messages named
+    const keys &       latest;  // those of the last that named any
+
+    std::vector<bool> in_name;    // by word
+    std::vector<clue> clues;
+    float             weight = 0; // of all the clues
+    scores            shared;     // with the message, apart from its names
+    keys              followed;
+    std::map<note_id, candidate> candidates;
+};
+
+} // namespace
+
+size_t llama_adapter_engram_n_notes(const llama_adapter_engram * adapter) {
+    return adapter->overlay->notes ? adapter->overlay->notes->texts.size() : 0;
+}
+
+size_t llama_engram_open_notes(llama_adapter_engram * const * adapters, size_t n_adapters,
+        const llama_chat_message * messages, size_t n_messages, llama_engram_note * out, size_t capacity) {
+    const collection notes(adapters, n_adapters);
+    struct opened {
+        llama_engram_note   note;
+        std::pair<int, int> need; // the last message that wanted it, negated, and its place in that one's ranking
+    };
+    std::map<std::string_view, opened> open; // by text, since two overlays may have one note
+    keys earlier, latest;
+    for (size_t m = 0; notes.vocab && m < n_messages; ++m) {
+        const bool from_user = strcmp(messages[m].role, "user") == 0;
+        message_reader reader(notes, earlier, latest);
+        size_t n_tokens = 0;
+        int    place    = 0;
+        for (const candidate & found : reader.read(messages[m].content, from_user)) {
+            const std::string & text = notes.text(found.id);
+            n_tokens += notes.vocab->tokenize(text, false).size() + 1;
+            if (n_tokens > TOKENS_A_MESSAGE && place > 0) {
+                break;
+            }
+            const llama_engram_note note = { text.c_str(), int32_t(found.id >> 32), int32_t(found.id), int32_t(m), found.hops };
+            open.try_emplace(text, opened{ note, {} }).first->second.need = { -int(m), place++ };
+        }
+        earlier.insert(reader.named.begin(), reader.named.end());
+        if (from_user && !reader.named.empty()) {
+            latest = reader.named;
+        }
+    }
+    std::vector<opened> sorted;
+    for (const auto & [text, entry] : open) {
+        sorted.push_back(entry);
+    }
+    std::sort(sorted.begin(), sorted.end(), [](const opened & a, const opened & b) { return a.need < b.need; });
+    sorted.resize(std::min(sorted.size(), capacity));
+    std::transform(sorted.begin(), sorted.end(), out, [](const opened & entry) { return entry.note; });
+    return sorted.size();
+}
