@@ -26,14 +26,13 @@ from engraft.model.info import read_model_info
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
 from engraft.overlay.format import load_overlay, save_overlay, seal
-from engraft.overlay.gated import Entry, Gate, Gated, Kind, Place
-from engraft.overlay.overlay import Overlay, Ownership
+from engraft.overlay.overlay import Note, Overlay, Ownership
 from engraft.runtime.build import engine_source
 from engraft.runtime.model import Model
 
 MODEL = DEMO_FILES / "model.gguf"
 SANITISED = (
-    *(f"engraft/{name}.cpp" for name in ("overlay", "attach", "hook", "gated-file", "gated-hook", "gated-scope")),
+    *(f"engraft/{name}.cpp" for name in ("overlay", "attach", "hook", "notes-words", "notes-open", "notes-text")),
     "ggml/src/gguf.cpp",
 )
 EDGES = [0, 1, 2, 3, 4, 8, 9, 12, 16, 17, 255, 2**15, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**62, 2**63, 2**64 - 1]
@@ -75,21 +74,14 @@ def originals(folder: Path) -> dict[str, bytes]:
     key_deltas, row_deltas = (rng.standard_normal((2, width)).astype(np.float16) for width in (128, 32))
     fact, probe = engraft.Fact("a", "Orla Venn", "Oslo", "town"), engraft.Probe("Orla is from", ("Oslo",), id="a")
     entries = {(5, 6): 0, (7,): 1}, {"table": key_deltas}, (3, 8), row_deltas
-    overlay = Overlay(origin, *entries, (fact,), {"a": Ownership((0,), (3,), (0,))}, (probe,), gated=_gated(rng))
+    notes = Note("Orla Venn knows 王小明.", ("Orla Venn", "OV")), Note("王小明 ends with <|im_end|>.", ("王小明",))
+    overlay = Overlay(origin, *entries, (fact,), {"a": Ownership((0,), (3,))}, (probe,), notes=notes)
     save_overlay(overlay, path)
     exchange.save_safetensors(overlay, path.with_suffix(".safetensors"))
     exchange.save_pleo(np.array(overlay.rows), row_deltas, path.with_suffix(".pleo"))
     header = struct.pack("<8sHHIQQQQ80x", exchange.PLEPATCH_MAGIC, 1, 0, 8, 32, 34, 1, 2)
     path.with_suffix(".plepatch").write_bytes(header + b"{}" + struct.pack("<Q34x", 3))
     return {file.suffix: file.read_bytes() for file in sorted(folder.glob("original.*"))}
-
-
-def _gated(rng: np.random.Generator) -> Gated:
-    """Entries of which one speaks on the loader's three tokens."""
-    key, *values = rng.standard_normal((4, read_model_info(MODEL).site_width("layer.0"))).astype(np.float16)
-    scope, gates = frozenset({(Kind.NAME, (5,)), (Kind.PART, (6, 7))}), ((Gate({"layer.0": key}, 9.0, {6: 1.0}), 0.0),)
-    entries = tuple(Entry(place, (7, 8), (scope,), gates, topic=place) for place in (Place.TEXT, Place.SEQUEL))
-    return Gated(entries, frozenset({(Kind.TURN, (9,))}), (4,), dict(zip((4, 7, 8), values, strict=True)))
 
 
 def build_loader(folder: Path) -> Path:

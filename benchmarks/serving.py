@@ -1,14 +1,12 @@
 """The engine's speed with an overlay of 100,000 keys against its speed with none, by turns, and the time to load it.
 
-The keys share 5,000 slots, at the edit method's sites, and every sixteenth token of the text ends one. With --overlay,
-that file serves instead, on a chat that names three of its subjects.
+The keys share 5,000 slots, at the edit method's sites, and every sixteenth token of the text ends one.
 """
 
 import argparse
 import json
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -19,10 +17,9 @@ from engraft.loading.origin import describe_origin
 from engraft.loading.sources import resolve_model
 from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
-from engraft.overlay.format import load_overlay, save_overlay
+from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.runtime.batch import Batch, Line, pack_shared
-from engraft.runtime.chat import Prompter
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model
 
@@ -58,16 +55,9 @@ def many_keys(path: Path, model: Model, overlay: Path) -> list[int]:
     return list(text)
 
 
-def three_in_scope(model: Model, overlay: Path) -> list[int]:
-    """Return a chat whose reply keeps naming the three subjects with most facts, so that all their gates are asked."""
-    names = ", ".join(name for name, _ in Counter(f.subject for f in load_overlay(overlay).facts).most_common(3))
-    reply = f"We thought of {names} on the way home. " * PROMPT
-    return Prompter(model).tokens(reply, f"Write a story about {names}.")[: PROMPT + DECODED]
-
-
 def measure(path: Path, overlay: Path, rounds: int) -> dict[str, float]:
     with Model(path) as model, Context(model) as first, Context(model) as second:
-        text = three_in_scope(model, overlay) if overlay.exists() else many_keys(path, model, overlay)
+        text = many_keys(path, model, overlay)
         loads = [seconds(lambda: first.set_overlays([overlay])) / seconds(overlay.read_bytes) for _ in range(7)]
         ratios = []
         for number in range(rounds):
@@ -87,8 +77,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=40, help="an even number")
-    parser.add_argument("--overlay", type=lambda name: Path(name).resolve(strict=True))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        served = given.overlay or Path(folder) / "large.ovl"
-        print(json.dumps(measure(resolve_model(given.model), served, given.rounds)))
+        print(json.dumps(measure(resolve_model(given.model), Path(folder) / "large.ovl", given.rounds)))

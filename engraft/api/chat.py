@@ -1,30 +1,32 @@
-"""A model with overlays inside this process."""
+"""A model with overlays, for use from Python."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
-from engraft.api.reader import instruct_session
-from engraft.api.serve import Overlays
+from engraft.api.serve import Overlays, model_flags
+from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.loading.origin import open_together
-from engraft.loading.session import Resources
 from engraft.progress import Progress, silent
-from engraft.runtime.chat import Prompter
-from engraft.runtime.context import Context, attach_overlays
-from engraft.runtime.conversation import Conversation, Sampling
+from engraft.runtime.devices import Hardware
 from engraft.runtime.library import library
+from engraft.runtime.server import llama_server
 
-_CONTEXT = 4096  # tokens
+_CONTEXT, _REPLY = 8192, 256  # tokens
 
 
 def load_llama(overlay: Overlays, model: PathLike | None = None, *, progress: Progress = silent, **options: Any) -> Any:
-    """A `llama_cpp.Llama` with one overlay or several attached. `options` are those of its constructor."""
+    """Return a `llama_cpp.Llama` with one overlay or several attached. `options` are those of its constructor.
+
+    Its completions and chats read notes. Its calls on bare tokens, `eval` and `generate`, take those tokens alone.
+    """
     paths, info = open_together(overlay, model, progress)
-    llama = library().bindings.Llama(str(info.path), **{"verbose": False} | options)
-    attach_overlays(llama.model, llama.ctx, paths)
-    return llama
+    library()
+    from engraft.runtime.noted_llama import NotedLlama
+
+    return NotedLlama(info.path, paths, **{"verbose": False} | options)
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,16 @@ class Comparison:
         rpc: str | Sequence[str] = (),
         progress: Progress = silent,
     ) -> None:
-        resources = Resources.of(progress, threads, gpu_layers, rpc)
-        self._paths, info = open_together(overlay, model, progress)
-        with ExitStack() as stack:
-            session = stack.enter_context(instruct_session(info.path, resources, trainable=False))
-            self._context = stack.enter_context(Context(session.model, cells=_CONTEXT, threads=threads))
-            self._stack = stack.pop_all()
-        self._histories: tuple[list[tuple[str, str]], ...] = ([], [])
+        hardware = Hardware.of(gpu_layers, rpc)
+        paths, info = open_together(overlay, model, progress)
+        if not info.has_chat_template:
+            raise InputError(f"{info.path} has no chat template. Use an instruct model.")
+        flags = [*model_flags(info), "--ctx-size", str(_CONTEXT), "--parallel", "1"]
+        self._stack = ExitStack()
+        self._server = self._stack.enter_context(
+            llama_server(info.path, paths, threads=threads, hardware=hardware, arguments=flags, progress=progress)
+        )
+        self._histories: tuple[list[dict[str, str]], ...] = ([], [])
 
     def __enter__(self) -> Self:
         return self
@@ -65,13 +70,12 @@ class Comparison:
 
     def ask(self, question: str) -> Iterator[Replies]:
         """Yield both replies so far, each time that one grows. Raises InputError once the chat is too long."""
-        texts = ["", ""]
+        texts, asked = ["", ""], {"role": "user", "content": question}
         for side, history in enumerate(self._histories):
-            self._context.set_overlays(self._paths if side else [])
-            prompt = Prompter(self._context.model).conversation([*history, ("user", question)])
+            request = {"messages": [*history, asked], "temperature": 0, "max_tokens": _REPLY}
             yield Replies(*texts)
-            for piece in Conversation(self._context).reply(prompt, Sampling()):
+            for piece in self._server.stream_chat(request if side else request | {"engram_overlays": []}):
                 texts[side] += piece
                 yield Replies(*texts)
         for history, text in zip(self._histories, texts, strict=True):
-            history += [("user", question), ("assistant", text)]
+            history += [asked, {"role": "assistant", "content": text}]

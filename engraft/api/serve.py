@@ -1,6 +1,7 @@
 """Starts the engine's own server or chat, with overlays."""
 
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 
@@ -14,6 +15,9 @@ from engraft.runtime.host import free_memory
 from engraft.web.page import page_arguments
 
 Overlays = PathLike | Sequence[PathLike]
+
+_REASONING_FLAG = re.compile(r"-rea|--(no-)?reasoning(-.*)?|--think(-.*)?")  # the last are the environment's names
+_REASONING_KEY = re.compile(r'"\w*(thinking|reasoning)\w*"\s*:')  # in --chat-template-kwargs
 
 
 def serve(
@@ -43,18 +47,16 @@ def tool_command(
 
 def model_flags(info: ModelInfo, arguments: Sequence[str] = ()) -> list[str]:
     """The options that this model needs of the engine's tools, where `arguments` or the environment set no others."""
-
-    def unset(variable: str, *names: str) -> bool:
-        return f"LLAMA_ARG_{variable}" not in os.environ and not set(names) & {a.replace("_", "-") for a in arguments}
+    settings = [argument.replace("_", "-") for argument in arguments]
+    settings += [f"--{name[10:]}".lower().replace("_", "-") for name in os.environ if name.startswith("LLAMA_ARG_")]
+    template_options = [*arguments, os.environ.get("LLAMA_ARG_CHAT_TEMPLATE_KWARGS", "")]
+    chose_reasoning = any(map(_REASONING_FLAG.fullmatch, settings)) or any(map(_REASONING_KEY.search, template_options))
 
     flags, template = [], str(read_header(info.path).metadata.get("tokenizer.chat_template", ""))
-    chosen = any(
-        "enable_thinking" in text for text in (*arguments, os.environ.get("LLAMA_ARG_CHAT_TEMPLATE_KWARGS", ""))
-    )
-    if "enable_thinking" in template and not chosen and unset("REASONING", "--reasoning", "-rea"):
+    if "enable_thinking" in template and not chose_reasoning:
         flags += ["--reasoning", "off"]  # as in training and scoring
     # On an integrated GPU the engine would load a table whole. Weights and caches need the other half.
     crowded = info.table and sum(shard.stat().st_size for shard in info.shards) > free_memory() / 2
-    if crowded and unset("LAZY_MODE", "--lazy-mode", "-lzm"):
+    if crowded and not {"--lazy-mode", "-lzm"} & set(settings):
         flags += ["--lazy-mode", "on"]
     return flags

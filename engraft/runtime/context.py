@@ -2,10 +2,11 @@
 
 import ctypes
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -80,10 +81,10 @@ class Context:
         self.pointer = None
 
     def set_overlays(self, paths: Sequence[Path], scales: Sequence[float] | None = None) -> list[str]:
-        """Applies these overlay files and no others, and empties the memory. Returns the engine's remarks on them."""
-        remarks = attach_overlays(self.model.pointer, self.pointer, paths, scales)
+        """Apply these overlays' vectors and no others, empty the memory, and return the engine's warnings."""
+        warnings = attach_overlays(self.model.pointer, self.pointer, paths, scales)
         self.clear()
-        return remarks
+        return warnings
 
     def clear(self) -> None:
         self._api.llama_memory_clear(self._memory, False)
@@ -108,23 +109,33 @@ class Context:
         return logits
 
 
+def load_adapters(model: int, paths: Sequence[Path]) -> "ctypes.Array[ctypes.c_void_p]":
+    """Load overlays for the engine's pointer to a model. They are freed with the array that is returned."""
+    llama, adapters = library().llama, (ctypes.c_void_p * len(paths))()
+    take_log(errors=True)
+    for i, path in enumerate(paths):
+        adapters[i] = llama.llama_adapter_engram_init(model, os.fsencode(path)) or _refuse()
+        weakref.finalize(adapters, llama.llama_adapter_engram_free, adapters[i])
+        llama.llama_adapter_engram_accept_notes(adapters[i])
+    return adapters
+
+
 def attach_overlays(
     model: int, context: int, paths: Sequence[Path], scales: Sequence[float] | None = None
 ) -> list[str]:
-    """`model` and `context` are the engine's pointers. Returns its remarks on the files."""
-    llama = library().llama
-    take_log(errors=True)
-    adapters = [llama.llama_adapter_engram_init(model, os.fsencode(path)) for path in paths]
-    try:
-        pointers = (ctypes.c_void_p * len(paths))(*adapters)
-        factors = None if scales is None else (ctypes.c_float * len(paths))(*scales)
-        if not all(adapters) or llama.llama_set_adapters_engram(context, pointers, len(paths), factors) != 0:
-            message = take_log(errors=True)[-1]
-            raise InputError(f"{message[0].upper()}{message[1:]}.")
-    finally:
-        for adapter in adapters:
-            llama.llama_adapter_engram_free(adapter)
+    """Apply the overlays' vectors, and return the engine's warnings. `model` and `context` are its pointers.
+
+    Their notes are the caller's to put into prompts.
+    """
+    factors = None if scales is None else (ctypes.c_float * len(paths))(*scales)
+    if library().llama.llama_set_adapters_engram(context, load_adapters(model, paths), len(paths), factors) != 0:
+        _refuse()
     return [line for line in take_log(errors=False) if line.startswith("engram overlay")]
+
+
+def _refuse() -> NoReturn:
+    message = take_log(errors=True)[-1]
+    raise InputError(f"{message[0].upper()}{message[1:]}.")
 
 
 @contextmanager

@@ -31,6 +31,10 @@ _C_TYPES: dict[str, Any] = {
 _LLAMA = {
     "llama_adapter_engram_init": "p:ps",
     "llama_adapter_engram_free": "v:p",
+    "llama_adapter_engram_accept_notes": "v:p",
+    "llama_adapter_engram_n_notes": "z:p",
+    "llama_engram_open_notes": "z:pzpzpz",
+    "llama_engram_notes_text": "z:ppzpz",
     "llama_set_adapters_engram": "i:ppzp",
     "llama_engram_get_fingerprint": "v:pp",
     "llama_engram_model_on_demand": "p:sM",
@@ -139,6 +143,15 @@ def _keep_log(level: int, text: bytes, _: int) -> None:
         _log.append((level, text.decode(errors="replace").strip()))
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+def _explain_abort(message: bytes) -> None:
+    """CUDA and ROCm log why they fail, as when memory runs out, and then abort with a message that does not say."""
+    lines = [*take_log(errors=True), message.decode(errors="replace")]
+    if any("out of memory" in line for line in lines):
+        lines.append("The GPU's memory ran out. Try fewer --gpu-layers.")
+    os.write(2, "".join(f"{line}\n" for line in lines).encode())
+
+
 def take_log(*, errors: bool) -> list[str]:
     """The engine's errors, or its warnings, since this was last called."""
     lines = [text for level, text in _log if level == (_ERROR if errors else _WARNING)]
@@ -173,6 +186,7 @@ def library() -> Library:
             f"The engine does not load ({error}). Remove {folder.parent}, and it is built anew."
         ) from None
     llama.llama_log_set(_keep_log, None)
+    ggml.ggml_set_abort_callback(_explain_abort)
     kernels = open_packaged(folder, loader, kernels)
     bindings = importlib.import_module("llama_cpp")
     structures = {"B": bindings.llama_batch, "M": bindings.llama_model_params, "C": bindings.llama_context_params}

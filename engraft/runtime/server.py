@@ -1,5 +1,6 @@
 """Runs llama-server for the length of a `with` block."""
 
+import json
 import os
 import secrets
 import socket
@@ -37,14 +38,28 @@ class Server:
 
         Raises InputError if the server refuses the request, and EngineError if it fails.
         """
+        with self._response(route, body) as response:
+            return json.loads(response.read())
+
+    def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
+        """Yield the pieces of the reply to a chat completion. Raises as `post` does."""
+        with self._response("/v1/chat/completions", body | {"stream": True}) as response:
+            for line in response.iter_lines():
+                chunk = json.loads(line.removeprefix("data: ")) if line.startswith("data: {") else {}
+                if "error" in chunk:
+                    raise EngineError(f"llama-server says: {chunk['error']['message']}")
+                yield from filter(None, (choice["delta"].get("content") for choice in chunk.get("choices", ())))
+
+    @contextmanager
+    def _response(self, route: str, body: Any) -> Iterator[httpx.Response]:
         try:
-            response = self.client.post(route, json=body)
+            with self.client.stream("POST", route, json=body) as response:
+                if response.is_error:
+                    kind = InputError if response.is_client_error else EngineError
+                    raise kind(f"llama-server says: {json.loads(response.read())['error']['message']}")
+                yield response
         except httpx.TransportError as error:
             raise EngineError(f"llama-server has stopped. Its last words were:\n{_last_words(self._log)}") from error
-        if response.is_error:
-            kind = InputError if response.is_client_error else EngineError
-            raise kind(f"llama-server says: {response.json()['error']['message']}")
-        return response.json()
 
 
 @contextmanager

@@ -3,19 +3,17 @@
 import shutil
 import time
 
-import gguf
 import pytest
 
 from engraft.api import serve
-from engraft.api.demo import DEMO_FILES
 from engraft.model.info import read_model_info
 from engraft.runtime.build import engine_tool
 from engraft.runtime.chat import Prompter
 from engraft.runtime.model import Model
 from tests.commands import server
+from tests.engine.noted import MODEL, with_template
 from tests.overlays import make_overlay
 
-MODEL = DEMO_FILES / "model.gguf"
 THINKING = (
     "{% for m in messages %}{{ '<|im_start|>' + m['role'] + '\\n' + m['content'] + '<|im_end|>\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n<think>\\n' }}"
@@ -29,21 +27,6 @@ def overlay(tmp_path):
     return tmp_path / "a,b.ovl"
 
 
-def with_template(template, path):
-    reader, writer = gguf.GGUFReader(MODEL), gguf.GGUFWriter(path, "qwen4exp")
-    for name, field in reader.fields.items():
-        if not name.startswith("GGUF.") and name != "general.architecture":
-            value = template if name == "tokenizer.chat_template" else field.contents()
-            writer.add_key_value(name, value, field.types[0], field.types[-1] if field.types[1:] else None)
-    for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
 def test_a_model_that_thinks_is_served_with_the_prompt_that_it_was_trained_on(overlay, tmp_path):
     model = with_template(THINKING, tmp_path / "thinking.gguf")
     with Model(model) as loaded:
@@ -52,6 +35,20 @@ def test_a_model_that_thinks_is_served_with_the_prompt_that_it_was_trained_on(ov
     for arguments, expected in (([], trained), (["--reasoning", "on"], trained.removesuffix("\n</think>\n\n"))):
         with server(*serve.tool_command("llama-server", overlay, model, arguments, lambda _: None)) as post:
             assert post("/apply-template", {"messages": [{"role": "user", "content": "Who?"}]})["prompt"] == expected
+
+
+def test_thinking_is_left_alone_where_the_user_has_set_anything_about_it(tmp_path, monkeypatch):
+    info = read_model_info(with_template(THINKING, tmp_path / "thinking.gguf"))
+    assert serve.model_flags(info, ["--alias", "reasoning"]) == ["--reasoning", "off"]
+    for flags in (
+        ["--reasoning-budget", "512"],
+        ["--reasoning_effort", "high"],
+        ["--reasoning-format", "deepseek"],
+        ["--chat-template-kwargs", '{"reasoning_effort": "low"}'],
+    ):
+        assert serve.model_flags(info, flags) == []
+    monkeypatch.setenv("LLAMA_ARG_THINK_BUDGET", "512")
+    assert serve.model_flags(info) == []
 
 
 def test_a_table_is_read_lazily_where_memory_is_short_unless_the_user_says_otherwise(monkeypatch):

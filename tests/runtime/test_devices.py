@@ -3,17 +3,13 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import engraft
-from engraft.runtime.context import Context
-from engraft.runtime.devices import ANY, CPU, Device, Hardware, accelerators, fitting_layers
-from engraft.runtime.model import Model
+from engraft.runtime.devices import ANY, Device, Hardware, accelerators, fitting_layers
 from tests import commands
 from tests.autodiff.test_gradient import engine_gradients, random_problem, relative_error
-from tests.engine.test_gated_hook import SPEAKS, TEXT, one_entry
-from tests.overlays import feed, save_facts
+from tests.overlays import save_facts
 from tests.small_models import ARCHITECTURES
 
 
@@ -43,31 +39,6 @@ def test_the_gradient_on_a_gpu_is_the_cpus(small, architecture, layers):
     if not accelerators(ANY):
         pytest.skip("the engine has no GPU here")
     assert worst_error(small(architecture)[1], Hardware(layers)) < 1e-2  # GPUs multiply in F16
-
-
-def gated_change(path, overlay, hardware):
-    """What the overlay does to the logits of TEXT, whose last tokens are decoded one by one."""
-
-    def logits():
-        return np.vstack([feed(context, TEXT[:30]), *(feed(context, [TEXT[i]], i) for i in range(30, len(TEXT)))])
-
-    with Model(path, hardware=hardware) as model, Context(model) as context:
-        base = logits()
-        context.set_overlays([overlay])
-        return logits() - base
-
-
-@pytest.mark.parametrize("layers", [None, 2])
-@pytest.mark.parametrize("device", ["rpc", "gpu"])
-def test_gated_entries_speak_on_a_device_as_on_the_cpu(small, request, tmp_path, device, layers):
-    if device == "gpu" and not accelerators(ANY):
-        pytest.skip("the engine has no GPU here")
-    overlay = one_entry(path := small("llama")[1], tmp_path / "o.ovl")
-    ours = gated_change(path, overlay, Hardware(layers, request.getfixturevalue("servers") if device == "rpc" else ()))
-    error = relative_error(ours[SPEAKS], gated_change(path, overlay, CPU)[SPEAKS])
-    print(f"{device}, {layers} layers: {error:.1e}, and {np.abs(ours[: SPEAKS[0]]).max():.1e} before the entry speaks")
-    assert error < 1e-2
-    assert not ours[: SPEAKS[0]].any()
 
 
 def test_a_write_over_rpc_is_served_over_rpc(demo, servers, tmp_path):
