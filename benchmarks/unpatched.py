@@ -19,6 +19,7 @@ from engraft.loading.origin import describe_origin
 from engraft.loading.sources import resolve_model
 from engraft.measure.damage import NEUTRAL_TEXT
 from engraft.measure.judge import is_exact
+from engraft.measure.subjects import Subjects
 from engraft.methods.registry import default_config
 from engraft.model.info import read_model_info
 from engraft.overlay.format import save_overlay
@@ -68,7 +69,7 @@ def unpatched_exact(libraries: Path, model_path: Path, demo: engraft.Demo) -> fl
             text = reply["choices"][0]["message"]["content"]
         else:
             text = llama(probe.prompt, temperature=0)["choices"][0]["text"]
-        verdicts.append(is_exact(probe, text, demo.written.facts))
+        verdicts.append(is_exact(probe, text, Subjects(demo.written.facts)))
     return sum(verdicts) / len(verdicts)
 
 

@@ -32,16 +32,11 @@ def serve(
 ) -> None:
     """Run llama-server with overlays, on loopback. Other options, such as --port, are passed on to it.
 
-    With --memory the server is engraft's own, which takes --host, --port, --api-key, --cors-origins, --parallel,
-    --ctx-size, --threads and --read-only.
+    With --memory the model also reads the notes that a store recalls for each request. --read-only keeps it unchanged.
     """
-    if store is None:
-        _become("llama-server", overlays, model, context.args)
-    given = _own_options(context.args, model, "--memory", serving=True)
-    origins = [origin.strip() for origin in given.cors_origins.split(",") if origin.strip()]
-    serving = {"host": given.host, "port": given.port, "api_key": given.api_key, "parallel": given.parallel}
-    with _open_memory(store, mode, reader, overlays, given) as memory, showing_progress() as progress:
-        engraft.serve_memory(memory, origins=origins, progress=progress, **serving)
+    if store is not None:
+        return memory_commands.serve(store, model, mode, reader, overlays, context.args)
+    _become("llama-server", overlays, model, context.args)
 
 
 def chat(
@@ -55,17 +50,15 @@ def chat(
 ) -> None:
     """Chat in the terminal. Other options are passed on to llama-cli.
 
-    With --compare they are --threads, --gpu-layers and --rpc alone, and with --memory --ctx-size, --threads and
-    --read-only.
+    With --compare they are --threads, --gpu-layers and --rpc alone.
     """
+    if store is not None and compare:
+        raise InputError("These do not go with --memory: --compare. Leave it out.")
     if store is not None:
-        given = _own_options([*context.args, *["--compare"] * compare], model, "--memory")
-        with _open_memory(store, mode, reader, overlays, given) as memory:
-            memory_commands.converse(memory)
-        return
+        return memory_commands.chat(store, model, mode, reader, overlays, context.args)
     if not compare or not overlays:
         _become("llama-cli", overlays, model, context.args)
-    given = _own_options(context.args, model, "--compare")
+    given = _comparing_options(context.args, model)
     from engraft.cli.comparing import converse
 
     comparison = with_progress(engraft.Comparison, overlays, **vars(given))
@@ -73,40 +66,19 @@ def chat(
         converse(comparison)
 
 
-def _open_memory(
-    store: Path, mode: str, reader: Path | None, overlays: list[str] | None, given: argparse.Namespace
-) -> "engraft.Memory":
-    options = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
-    return with_progress(
-        engraft.Memory, store, given.model, mode=mode, reader=reader, overlay=overlays or (), **options
-    )
-
-
-def _own_options(arguments: list[str], model: str | None, mode: str, *, serving: bool = False) -> argparse.Namespace:
-    """Parse those of the engine's options that still apply in a `mode` that does not run its tools."""
+def _comparing_options(arguments: list[str], model: str | None) -> argparse.Namespace:
+    """Parse those of llama-cli's options that still apply with --compare."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-m", dest="model", default=model)
     parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
-    if mode == "--compare":
-        parser.add_argument("-ngl", "--gpu-layers", type=int, choices=range(10_000), metavar="N")
-        parser.add_argument("--rpc", default="")
-    else:
-        parser.add_argument("-c", "--ctx-size", type=int, default=4096)
-        parser.add_argument("--read-only", action="store_true")
-    if serving:
-        parser.add_argument("--cors-origins", default="")
-        parser.add_argument("-np", "--parallel", type=int, default=4)
-        parser.add_argument("--host", default="127.0.0.1")
-        parser.add_argument("--port", type=int, default=8080)
-        parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY", ""))
+    parser.add_argument("-ngl", "--gpu-layers", type=int, choices=range(10_000), metavar="N")
+    parser.add_argument("--rpc", default="")
     try:
         given, others = parser.parse_known_args(arguments)
     except argparse.ArgumentError as error:
         raise InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
     if others:
-        raise InputError(f"These do not go with {mode}: {' '.join(others)}. Leave them out.")
-    if given.model is None and mode == "--memory":
-        raise InputError("--memory needs a model. Give it with --model.")
+        raise InputError(f"These do not go with --compare: {' '.join(others)}. Leave them out.")
     return given
 
 

@@ -41,14 +41,21 @@ class Server:
         with self._response(route, body) as response:
             return json.loads(response.read())
 
-    def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
-        """Yield the pieces of the reply to a chat completion. Raises as `post` does."""
+    def stream_chunks(self, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yield the chunks of the streamed reply to a chat completion. Raises as `post` does."""
         with self._response("/v1/chat/completions", body | {"stream": True}) as response:
-            for line in response.iter_lines():
-                chunk = json.loads(line.removeprefix("data: ")) if line.startswith("data: {") else {}
-                if "error" in chunk:
-                    raise EngineError(f"llama-server says: {chunk['error']['message']}")
-                yield from filter(None, (choice["delta"].get("content") for choice in chunk.get("choices", ())))
+            rest = b""
+            for received in response.iter_bytes():  # httpx's own lines also end at separators within the model's text
+                *lines, rest = (rest + received).split(b"\n")
+                for chunk in (json.loads(line[6:]) for line in lines if line.startswith(b"data: {")):
+                    if "error" in chunk:
+                        raise EngineError(f"llama-server says: {chunk['error']['message']}")
+                    yield chunk
+
+    def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
+        """Yield the pieces of the reply's text."""
+        for chunk in self.stream_chunks(body):
+            yield from filter(None, (choice["delta"].get("content") for choice in chunk["choices"]))
 
     @contextmanager
     def _response(self, route: str, body: Any) -> Iterator[httpx.Response]:

@@ -1,1 +1,0 @@
-"""An overlay in conversation, beside the base model and the facts pasted into the prompt."""
