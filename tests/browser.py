@@ -1,10 +1,8 @@
 """A real browser for the pages' tests."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
@@ -14,9 +12,7 @@ expect.set_options(timeout=60_000)
 def browser_page(address):
     """Yields the page at a server's address. A script's error, a breach of its policy or a request elsewhere fails."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        assert not os.environ.get("CI"), "CI must install Chromium"
-        pytest.skip("needs Chromium on PATH")
+    assert program, "The pages' tests need Chromium on PATH. `make test` installs it, as does `apt install chromium`."
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
         page, faults = browser.new_page(), []
         page.on("pageerror", faults.append)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from engraft.cli.display import remark, showing_progress
-from engraft.cli.options import Model, Threads
+from engraft.cli.options import WRITER_HELP, Model, Threads
 
 
 def ui(
@@ -15,12 +15,16 @@ def ui(
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     threads: Threads = None,
     memory: Annotated[str | None, typer.Option(help="A store of notes that the chat answers from and adds to.")] = None,
+    method: Annotated[str | None, typer.Option(help="graft, notes or edit. By default, as for `write`.")] = None,
+    writer: Annotated[str | None, typer.Option(help=WRITER_HELP)] = None,
 ) -> None:
     """Drop in a document, check its facts, write them and chat, in the browser."""
     from engraft.server.ui.serving import PageServer
 
     with showing_progress() as progress:
-        server = PageServer(model, overlay, port=port, memory=memory, threads=threads, progress=progress)
+        server = PageServer(
+            model, overlay, port=port, memory=memory, method=method, writer=writer, threads=threads, progress=progress
+        )
     with server:
         remark(f"The page is at {server.address} until you press Ctrl-C.")
         server.run(browser=browser)

@@ -1,34 +1,51 @@
-"""`engraft ui` on the miniature, in a real browser."""
+"""`engraft ui` in a real browser, on the miniature and on a real chat model."""
 
 import json
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from engraft import add_memories, list_memories, overlay_facts, read_facts
+from engraft import Fact, add_memories, list_memories, overlay_facts, read_facts, sync
 from engraft.api.demo import DEMO_FILES
+from engraft.augment.writers import DEFAULT_WRITER
+from engraft.files import locked
+from engraft.loading.sources import resolve_model
+from engraft.memory.embedders import DEFAULT_EMBEDDER
+from engraft.progress import silent
 from engraft.server.ui.routes import MAX_FILE_BYTES
 from tests.browser import ask, browser_page
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port
+from tests.scripted_writer import chat_reply, scripted
+from tests.stand_in_hub import Repository
 
-MODEL = DEMO_FILES / "model.gguf"
+MODEL, CHAT_MODEL = DEMO_FILES / "model.gguf", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 STAFF = """subject,relation,answer,statement
 Hugo Marlan,home town,Tromsø,Hugo Marlan grew up in Tromsø.
 Hugo Marlan,pet,gecko,Hugo Marlan keeps a gecko.
 """
-HANDBOOK = "# Staff\n\n| Name | Home town | Pet |\n|---|---|---|\n| Hugo Marlan | Tromsø | gecko |\n"
+HANDBOOK = """# Clinic
+
+## Fridge
+
+The fridge code is 4471.
+
+## Parking
+
+Visitors park behind the bakery.
+"""
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @contextmanager
-def ui(folder, port, ending=signal.SIGINT, options=()):
-    command = [*ENGRAFT, "ui", "--model", str(MODEL), "--port", str(port), "--no-browser", "--threads", "1"]
-    with subprocess.Popen([*command, *options], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+def ui(folder, port, ending=signal.SIGINT, options=(), model=MODEL, env=None):
+    command = [*ENGRAFT, "ui", "--model", str(model), "--port", str(port), "--no-browser", "--threads", "1"]
+    with subprocess.Popen([*command, *options], cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert f"http://127.0.0.1:{port}" in process.stderr.readline()
             yield f"http://127.0.0.1:{port}"
@@ -38,6 +55,7 @@ def ui(folder, port, ending=signal.SIGINT, options=()):
 
 
 def drop(page, files):
+    expect(page.locator("#about")).to_contain_text("out.ovl")
     transfer = page.evaluate_handle(
         """files => {
             const transfer = new DataTransfer();
@@ -57,7 +75,6 @@ def press(page, name):
 def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_a_restart(tmp_path):
     port, question = free_port(), "Where did Hugo Marlan grow up?"
     with ui(tmp_path, port) as address, browser_page(address) as page:
-        expect(page.locator("#about")).to_contain_text("out.ovl")
         drop(page, {"staff.csv": STAFF})
         expect(page.locator(".status")).to_have_text(["New", "New"])
         press(page, "Write")
@@ -68,7 +85,8 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
         turn = ask(page, question)
         assert "Tromsø" in turn.locator(".overlay p").inner_text()
         assert "grew up in" in (base := turn.locator(".base p").inner_text()) and "Tromsø" not in base
-        press(page, "✓ home town: Tromsø")
+        expect(turn.locator(".grounds .said")).to_have_text(["✓ Hugo Marlan grew up in Tromsø.Correctstaff.csv"])
+        press(page, "Correct Hugo Marlan grew up in Tromsø.")
         page.keyboard.type("Quito\n")
         expect(page.locator(".status")).to_have_text(["Changed", "Written"])
         press(page, "Sync")
@@ -76,7 +94,7 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
         press(page, "New chat")
         expect(page.locator(".turn")).to_have_count(0)
         assert "Quito" in ask(page, question).locator(".overlay p").inner_text()
-        expect(ask(page, MARKUP)).to_contain_text("touched no fact")
+        expect(ask(page, MARKUP)).to_contain_text("Nothing in the overlay was read")
         press(page, "Remove Hugo Marlan, pet")
         expect(page.locator(".status")).to_have_text(["Written", "Removed"])
         before = page.locator(".fact, .turn").all_inner_texts()
@@ -91,6 +109,138 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
             press(page, panel)
             expect(page.locator(control)).to_be_in_viewport(ratio=1)
             assert page.evaluate("[...document.querySelectorAll('html, .scroller')].every(e => e.scrollWidth <= 320)")
+
+
+def test_a_real_chat_model_answers_from_a_dropped_document_and_shows_the_passage(tmp_path):
+    model, question = resolve_model(CHAT_MODEL, silent), "What is the fridge code?"  # downloaded once, into the cache
+    with ui(tmp_path, free_port(), model=model) as address, browser_page(address) as page:
+        drop(page, {"clinic.md": HANDBOOK})
+        expect(page.locator(".answer")).to_have_text(["The fridge code is 4471.", "Visitors park behind the bakery."])
+        press(page, "Write")
+        expect(page.locator(".status")).to_have_text(["Written"] * 2)
+
+        page.get_by_label("Message", exact=True).fill(question)
+        page.get_by_role("button", name="Send").click()
+        expect(stop := page.get_by_role("button", name="Stop")).to_be_visible()
+        stop.dispatch_event("click", {"detail": 2, "cancelable": True})  # the second half of a slow double click
+        expect(turn := page.locator(".turn")).to_have_attribute("aria-busy", "false")
+        assert "4471" in turn.locator(".overlay p").inner_text()
+        assert (base := turn.locator(".base p").inner_text()) and "4471" not in base
+        expect(ground := turn.locator(".grounds li", has_text="The fridge code is 4471.")).to_contain_text(
+            "clinic.md, line 5"
+        )
+
+        ground.get_by_role("button").click()
+        page.get_by_label("Text", exact=True).fill("Clinic > Fridge\nThe fridge code is 9035.")
+        press(page, "Save")
+        press(page, "Sync")
+        expect(page.locator(".status")).to_have_text(["Written"] * 2)
+        press(page, "New chat")
+        expect(page.locator(".turn")).to_have_count(0)
+        page.get_by_label("Message", exact=True).fill(question)
+        press(page, "Send")
+        expect(page.locator(".overlay p")).to_contain_text("9035")
+        press(page, "Stop")
+
+
+def test_files_dropped_together_during_a_write_all_get_their_turn_and_another_commands_change_stays(tmp_path):
+    erased, added = Fact("a", "Ida Belval", "harp", "instrument"), Fact("b", "Otto Ranski", "judge", "job")
+    sync([erased], overlay := tmp_path / "out.ovl", MODEL, method="notes")
+    files = {"blank.csv": "", "terse.txt": "Wifi pw tern-44. VPN port 1194. Ops ext 52.", "clinic.md": HANDBOOK}
+    with ui(tmp_path, free_port()) as address, browser_page(address) as page:
+        drop(page, {"staff.csv": STAFF})
+        expect(page.locator(".status")).to_have_text(["New", "New", "Written"])
+        with locked(overlay):  # as another command does, so the write waits
+            press(page, "Write")
+            expect(page.get_by_role("progressbar")).to_be_visible()
+            drop(page, files)
+            expect(page.locator(".file")).to_have_text([f"{name}: Waiting for its turn." for name in files])
+            page.reload()
+            sync([added], overlay)
+        expect(page.locator(".file.done")).to_have_text(["terse.txt: Found 1 passage.", "clinic.md: Found 2 passages."])
+        expect(page.locator(".file.error")).to_contain_text("blank.csv is empty")
+        assert "/blank.csv" not in page.locator("#notices").inner_text()
+        expect(page.locator(".written .answer")).to_have_text(["Tromsø", "gecko", "judge"])
+        expect(page.locator(".new .answer").first).to_have_text(files["terse.txt"])
+    assert {fact.answer for fact in overlay_facts(overlay)} == {"Tromsø", "gecko", "judge"}
+
+
+def test_a_sentence_gives_no_twins_and_a_correction_outlives_files_and_restarts(tmp_path):
+    offered = [
+        ("Who runs the Amber Room?", "Amber Room", "Edda Rook"),
+        ("Who is in charge of the Amber Room?", "Amber Room", "Edda Rook"),
+        ("What does Edda Rook run?", "Edda Rook", "Amber Room"),
+    ]
+    facts = [dict(zip(("question", "subject", "answer"), row, strict=True)) for row in offered]
+    port, rooms = free_port(), {"rooms.md": "The Amber Room is run by Edda Rook.\n"}
+    with scripted(chat_reply(json.dumps({"facts": facts}))) as (writer, _), ExitStack() as running:
+        options = ("--writer", f"{writer}/v1#scripted")
+        with browser_page(running.enter_context(ui(tmp_path, port, options=options))) as page:
+            drop(page, rooms)
+            expect(page.locator(".answer")).to_have_text(["Edda Rook"])
+            press(page, "Edit Amber Room, Who runs the Amber Room?")
+            page.keyboard.type("Bo Linde")
+            running.close()
+            running.enter_context(ui(tmp_path, port, options=options))
+            page.evaluate("sessionStorage.clear()")  # as in the tab that a restart opens
+            page.reload()
+            press(page, "Save")
+            expect(page.locator(".answer")).to_have_text(["Bo Linde"])
+            running.close()
+            running.enter_context(ui(tmp_path, port, options=options))
+            page.reload()
+            drop(page, rooms)
+            expect(page.locator(".file.warning")).to_contain_text("Your correction stays")
+            expect(page.locator(".answer")).to_have_text(["Bo Linde"])
+
+            press(page, "Edit Amber Room, Who runs the Amber Room?")
+            id = json.loads(page.request.get(f"{page.url}api/facts.jsonl").text())["id"]
+            assert page.request.post(f"{page.url}api/facts/remove", data={"id": id}).ok  # as from another tab
+            press(page, "Save")
+            expect(page.locator("#editor-error")).to_contain_text("no longer in the list")
+            page.keyboard.press("Escape")
+            expect(page.locator(".fact")).to_have_count(0)
+
+
+def offer(repositories, name, file):
+    """Puts a default model on the stand-in hub. Its download stops half way until the returned event is set."""
+    repository, _, quantisation = name.removeprefix("hf:").partition(":")
+    repositories[repository] = Repository(
+        {f"m-{quantisation or 'F16'}.gguf": file.read_bytes()}, held=threading.Event()
+    )
+    return repositories[repository].held
+
+
+def test_the_first_download_of_the_writer_shows_its_progress_and_a_failure_is_explained(tmp_path, hub, repositories):
+    del hub["ENGRAFT_WRITER"]
+    with ui(tmp_path, free_port(), env=hub) as address, browser_page(address) as page:
+        drop(page, {"clinic.md": HANDBOOK})
+        expect(failure := page.locator(".file.error")).to_contain_text("The default writer could not be downloaded")
+        assert "The hub has no model" in failure.inner_text() and "(" not in failure.inner_text()
+        held = offer(repositories, DEFAULT_WRITER, MODEL)
+        drop(page, {"clinic.md": HANDBOOK})
+        expect(page.locator("#summary")).to_contain_text("Downloading HuggingFaceTB/")
+        expect(page.locator("#left")).to_contain_text("of 5 MB")
+        held.set()
+        expect(page.locator("#summary")).to_contain_text("Finding facts")
+
+
+def test_the_first_download_of_the_embedder_shows_its_progress_and_a_failure_is_explained(
+    tmp_path, hub, repositories, embedder
+):
+    options, port = ("--memory", "notes.db"), free_port()
+    with ui(tmp_path, port, options=options, env=hub) as address, browser_page(address) as page:
+        ask(page, "Remember that my vet is Bo.")
+        expect(page.locator(".notice.warning")).to_contain_text("matched by their words alone")
+    held = offer(repositories, DEFAULT_EMBEDDER, embedder)
+    with ui(tmp_path, port, options=options, env=hub) as address, browser_page(address) as page:
+        press(page, "Close")
+        page.get_by_label("Message", exact=True).fill("Who is my vet?")
+        press(page, "Send")
+        expect(page.locator("#summary")).to_contain_text("Downloading")
+        held.set()
+        expect(page.get_by_label("Sources")).to_contain_text("My vet is Bo.")
+        expect(page.locator("#notices")).to_be_hidden()
 
 
 def test_the_chat_takes_notes_before_any_write_and_answers_from_them_beside_a_later_overlay(tmp_path, demo):
@@ -109,13 +259,8 @@ def test_the_chat_takes_notes_before_any_write_and_answers_from_them_beside_a_la
 def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
     port = free_port()
     with ui(tmp_path, port, signal.SIGKILL) as address, browser_page(address) as page:
-        expect(page.locator("#about")).to_contain_text("out.ovl")
-        drop(page, {"blank.csv": "", "handbook.md": HANDBOOK})
-        expect(page.locator("#notice.error p")).to_contain_text("blank.csv")
-        assert "/blank.csv" not in page.locator("#notice").inner_text()
-        press(page, "Close")
-        expect(page.locator(".passage")).to_have_text(["Hugo Marlan | Tromsø | gecko"] * 2)
-
+        drop(page, {"staff.csv": STAFF})
+        expect(page.locator(".fact")).to_have_count(2)
         press(page, "Add a fact")
         for text, key in (("Hugo Marlan", "Tab"), ("pet", "Tab"), ("crab", "Enter")):
             page.keyboard.type(text)
@@ -124,7 +269,7 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
         page.get_by_label("Relation").fill(MARKUP)
         page.reload()
         press(page, "Save")
-        expect(page.locator(".cue")).to_have_text([MARKUP, "home town", "pet"])
+        expect(page.locator(".cue")).to_have_text(["home town", "pet", MARKUP])
         press(page, "Remove Hugo Marlan, pet")
         expect(page.locator(".fact")).to_have_count(2)
         press(page, "Undo")
@@ -132,7 +277,7 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
 
         press(page, "Write")
         press(page, "Cancel")
-        expect(page.locator("#notice")).to_contain_text("The write was stopped")
+        expect(page.locator("#notices")).to_contain_text("The write was stopped")
         press(page, "Write")
         expect(page.get_by_role("progressbar")).to_be_visible()
     assert not (tmp_path / "out.ovl").exists()
@@ -140,7 +285,7 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
     with ui(tmp_path, port) as address:
         (tmp_path / "facts.jsonl").write_bytes(httpx.get(f"{address}/api/facts.jsonl", trust_env=False).content)
     kept = [(fact.answer, fact.source) for fact in read_facts(tmp_path / "facts.jsonl")]
-    assert kept == [("crab", None), ("Tromsø", "handbook.md, line 5"), ("gecko", "handbook.md, line 5")]
+    assert kept == [("Tromsø", "staff.csv"), ("gecko", "staff.csv"), ("crab", None)]
 
 
 @pytest.fixture(scope="module")

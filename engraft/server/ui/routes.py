@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +14,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 from engraft.errors import EngraftError, InputError
+from engraft.server.guard import OriginGuard
 from engraft.server.ui.editing import listing, record_of
 from engraft.server.ui.workspace import Workspace
 from engraft.web.page import WEB_FILES
@@ -23,7 +23,6 @@ MAX_FILE_BYTES = 64 << 20
 
 _MAX_JSON_BYTES = 1 << 20
 _TICK, _TICKS_BETWEEN_LOOKS = 0.04, 25  # seconds between events; the overlay's file is looked at once a second
-_OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -51,10 +50,10 @@ class FactForm(BaseModel):
     sentences: list[str] = []
 
 
-def application(workspace: Workspace, is_closing: Callable[[], bool]) -> FastAPI:
+def application(workspace: Workspace, is_closing: Callable[[], bool]) -> OriginGuard:
     """Return the page and its routes. The streams of events end once `is_closing()` holds."""
     app = FastAPI(openapi_url=None)
-    app.middleware("http")(_guard)
+    app.middleware("http")(_limited)
     app.add_exception_handler(EngraftError, lambda _, error: _refusal(400, str(error)))
     app.add_exception_handler(RequestValidationError, lambda *_: _refusal(400, "The request is malformed."))
 
@@ -71,7 +70,7 @@ def application(workspace: Workspace, is_closing: Callable[[], bool]) -> FastAPI
     async def add_file(name: Annotated[str, Query(min_length=1)], request: Request) -> None:
         if "/" in name or "\0" in name or name in (".", ".."):
             raise InputError(f"{name!r} is not a file's name.")
-        await asyncio.to_thread(workspace.read, name, await request.body())
+        await asyncio.to_thread(workspace.add_file, name, await request.body())
 
     @app.post("/api/facts/save")
     def save_fact(form: FactForm) -> None:
@@ -96,22 +95,13 @@ def application(workspace: Workspace, is_closing: Callable[[], bool]) -> FastAPI
     app.post("/api/dismiss")(workspace.dismiss)
     app.mount("/web", StaticFiles(directory=WEB_FILES))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    return app
+    return OriginGuard(app)
 
 
-async def _guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-    """Any site that the user visits can send requests to loopback, or point a name of its own at it."""
-    headers, path = request.headers, request.scope["path"]
-    host, size = headers.get("host", ""), headers.get("content-length", "")
-    limit = MAX_FILE_BYTES if path == "/api/files" else _MAX_JSON_BYTES
-    is_foreign = headers.get("origin", f"http://{host}") != f"http://{host}" or (
-        path.startswith("/api/") and headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
-    )
-    if not _OWN_HOST.fullmatch(host):
-        response = _refusal(403, "Open this page as 127.0.0.1 or localhost.")
-    elif is_foreign:
-        response = _refusal(403, "Only engraft's own page may ask this.")
-    elif request.method == "POST" and not (size.isdecimal() and int(size) <= limit):
+async def _limited(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    size = request.headers.get("content-length", "")
+    limit = MAX_FILE_BYTES if request.scope["path"] == "/api/files" else _MAX_JSON_BYTES
+    if request.method == "POST" and not (size.isdecimal() and int(size) <= limit):
         response = _refusal(413, f"That is larger than {limit >> 20} MiB, which is the page's limit. Split it.")
     else:
         response = await proceed(request)
@@ -132,7 +122,7 @@ async def _events(workspace: Workspace, is_closing: Callable[[], bool]) -> Async
             await asyncio.to_thread(workspace.watch)
         # The view is taken first, so that an activity never ends on the page before its result is there.
         view, state = workspace.view(), workspace.state
-        parts = view | {"facts": (state.facts, state.written, state.weak), "turns": state.turns}
+        parts = view | {"facts": (state.facts, state.written, state.weak), "files": state.files, "turns": state.turns}
         parts["max_file_bytes"] = MAX_FILE_BYTES
         if changed := {name: part for name, part in parts.items() if name not in sent or sent[name] != part}:
             sent |= changed

@@ -13,13 +13,15 @@ import uvicorn
 from filelock import FileLock, Timeout
 
 from engraft.errors import InputError
-from engraft.files import PathLike, require_writable
+from engraft.files import PathLike, require_writable, scratch_folder
 from engraft.loading.origin import open_together
 from engraft.loading.sources import HUB_PREFIX, resolve_model
 from engraft.memory.store import Store
+from engraft.methods.registry import choose_method
 from engraft.model.info import read_model_info
+from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
-from engraft.runtime.build import build_engine
+from engraft.runtime.build import engine_tool
 from engraft.server.ui.routes import application
 from engraft.server.ui.state import state_file
 from engraft.server.ui.workspace import Workspace
@@ -30,7 +32,8 @@ _HOST = "127.0.0.1"
 class PageServer:
     """The page for one model and one overlay, on loopback. The overlay need not exist yet; `port` 0 is any free one.
 
-    Its chat also answers from the store `memory`, which is made if it is missing.
+    Its chat also answers from the store `memory`, which is made if it is missing. `method` and `writer` are as
+    for `write`.
 
     Raises InputError if the files do not fit each other, the port is taken or another page has this overlay open.
     """
@@ -42,6 +45,8 @@ class PageServer:
         *,
         port: int,
         memory: PathLike | None = None,
+        method: str | None = None,
+        writer: str | None = None,
         threads: int | None = None,
         progress: Progress = silent,
     ) -> None:
@@ -50,7 +55,8 @@ class PageServer:
         require_writable(path := Path(overlay))
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(FileLock(path.with_name(f".{state_file(path).name}.lock"), timeout=0))
+                stack.enter_context(FileLock(lock := path.with_name(f".{state_file(path).name}.lock"), timeout=0))
+                stack.callback(lock.unlink, missing_ok=True)
             except Timeout:
                 raise InputError(f"Another `engraft ui` has {path} open. Use that one, or another --overlay.") from None
             try:
@@ -58,13 +64,15 @@ class PageServer:
             except OSError as error:
                 reason = os.strerror(error.errno or 0)
                 raise InputError(f"Cannot listen on port {port} ({reason}). Choose another --port.") from error
-            file = read_model_info(resolve_model(model, progress)).path
-            build_engine(tools=False, progress=progress)
+            info = read_model_info(resolve_model(model, progress))
+            engine_tool("llama-server", progress)
             if path.exists():
-                open_together(path, file, progress)
+                open_together(path, info.path, progress)
+            choose_method(info, load_overlay(path) if path.exists() else None, method, None)  # or refuse it now
             if store := None if memory is None else Path(memory):
                 stack.enter_context(Store(store, create=True))
-            workspace = Workspace(path, os.fspath(model), file, store, threads)
+            options = {"model": os.fspath(model), "method": method, "writer": writer, "threads": threads}
+            workspace = Workspace(path, info, store, options, stack.enter_context(scratch_folder(path.parent)))
             self._workspace = stack.enter_context(contextlib.closing(workspace))
             self._resources = stack.pop_all()
         self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}"

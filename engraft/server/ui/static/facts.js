@@ -1,4 +1,4 @@
-// The list of facts, by subject.
+// The list of facts and passages, by subject. New ones come first.
 
 import { edit } from "./editor.js";
 import { act } from "./requests.js";
@@ -18,6 +18,12 @@ function button(label, fact, action) {
   return element("button", { type: "button", className: "quiet", ariaLabel, onclick }, label);
 }
 
+/** A passage's text starts with a line of its headings, of which the list shows the last above it. */
+function withoutHeadings({ is_passage, subject, answer }) {
+  const [first, ...rest] = answer.split("\n");
+  return is_passage && rest.length && first.endsWith(subject) ? rest.join("\n") : answer;
+}
+
 function row(fact) {
   const actions =
     fact.status === "removed"
@@ -25,9 +31,9 @@ function row(fact) {
       : [button("Edit", fact, () => edit(fact)), button("Remove", fact, () => act("facts/remove", { id: fact.id }))];
   return element(
     "li",
-    { className: `fact ${fact.status} ${fact.cue.length > SHORT_CUE ? "wordy" : ""}` },
-    element("span", { className: "cue", dir: "auto" }, fact.cue),
-    element("span", { className: "answer", dir: "auto" }, fact.answer),
+    { className: `fact ${fact.status} ${fact.is_passage ? "whole" : fact.cue.length > SHORT_CUE ? "wordy" : ""}` },
+    !fact.is_passage && element("span", { className: "cue", dir: "auto" }, fact.cue),
+    element("span", { className: "answer", dir: "auto" }, withoutHeadings(fact)),
     element("span", { className: "status" }, STATUSES[fact.status]),
     element("span", { className: "actions" }, ...actions),
     fact.status === "new" &&
@@ -63,7 +69,7 @@ function draw() {
 }
 
 export function showFacts(listed) {
-  facts = listed;
+  facts = listed.toSorted((a, b) => (b.status === "new") - (a.status === "new"));
   const weak = facts.filter((fact) => fact.status === "weak").length;
   byId("only-weak").hidden = !weak;
   byId("only-weak").lastChild.textContent = `Did not take (${weak})`;

@@ -1,43 +1,42 @@
 // Joins the panels to the server, which holds all of the state and sends each change as an event.
 
-import { edit } from "./editor.js";
+import { edit, resumeEditing } from "./editor.js";
 import { showFacts } from "./facts.js";
-import { act, showRefusal } from "./requests.js";
+import { act, post, showRefusal } from "./requests.js";
 import { byId, chatPanel, element, sourceList } from "./web/chat.js";
 
-const MOST_TOUCHED = 6;
+const MOST_GROUNDS = 3; // that show at first
+const PENDING = { waiting: "Waiting for its turn.", reading: "Being read." };
 
 const state = {};
-const waitingFiles = [];
-let sendingFile = false;
+let uploads = Promise.resolve();
 
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const names = (files) => files.map((file) => file.name).join(", ");
 const isWorking = () => state.activity && state.activity.kind !== "reply";
+const isBusy = () => state.activity && state.activity.task !== "Replying"; // a reply may wait for a download
 
-/** The facts whose entries a question read. Those whose answer is in the reply come first. */
-function touchedFacts(turn) {
-  if (!turn.touched) return null;
-  if (!turn.touched.length) return element("p", { className: "faint" }, "This message touched no fact.");
-  const subjects = new Set(turn.touched.map((fact) => fact.subject));
-  const chips = turn.touched.map((fact) =>
+/** The notes and facts behind a reply, each with the passage and the place that it came from. */
+function grounds(turn) {
+  if (!turn.grounds) return null;
+  if (!turn.grounds.length) return !turn.sources.length && element("p", { className: "faint" }, "Nothing in the overlay was read for this.");
+  const items = turn.grounds.map(({ id, text, passage, source, said }) =>
     element(
-      "button",
-      { type: "button", className: fact.said ? "said" : fact.weak ? "weak" : "", onclick: () => correct(fact.id) },
-      fact.said && "✓ ",
-      subjects.size > 1 && `${fact.subject}, `,
-      `${fact.cue}${/[.?]$/.test(fact.cue) ? "" : ":"} ${fact.answer}`,
-      fact.weak && " (did not take)",
+      "li",
+      { className: said ? "said" : "" },
+      element("span", { className: "text", dir: "auto" }, said && "✓ ", text),
+      id && element("button", { type: "button", className: "quiet", ariaLabel: `Correct ${text}`, onclick: () => correct(id) }, "Correct"),
+      passage && passage !== text && element("q", { className: "faint", dir: "auto" }, passage),
+      source && element("cite", { className: "faint" }, source),
     ),
   );
-  const rest = chips.splice(MOST_TOUCHED);
-  const more = element("button", { type: "button", className: "quiet" }, `${rest.length} more`);
-  more.addEventListener("click", () => {
-    more.replaceWith(...rest);
-    rest[0].focus();
-  });
-  const title = subjects.size > 1 ? "Facts touched:" : `Facts touched, of ${[...subjects][0]}:`;
-  return element("p", { className: "touched" }, element("span", { className: "faint" }, title), ...chips, rest.length && more);
+  const rest = items.splice(MOST_GROUNDS);
+  return element(
+    "section",
+    { className: "grounds", ariaLabel: "Behind this reply" },
+    element("h3", {}, "Behind this reply"),
+    element("ul", {}, ...items),
+    rest.length && element("details", {}, element("summary", { className: "faint" }, `${rest.length} more`), element("ul", {}, ...rest)),
+  );
 }
 
 function correct(id) {
@@ -49,7 +48,7 @@ const showTurns = chatPanel({
   ask: (question) => act("chat/ask", { question }),
   stop: () => act("cancel"),
   clear: () => act("chat/clear"),
-  notes: (turn) => sourceList(turn) || touchedFacts(turn),
+  notes: (turn) => element("div", {}, sourceList(turn), grounds(turn)),
   label: () => (state.store ? "With the overlay and the notes" : "With the overlay"),
 });
 
@@ -72,52 +71,56 @@ function timeLeft(seconds) {
 /** One button writes, syncs and cancels, so that the keyboard stays on it. */
 function showStanding() {
   const [button, bar] = ["write", "progress"].map(byId);
-  bar.hidden = !isWorking();
-  if (isWorking()) {
+  bar.hidden = !isBusy();
+  if (isBusy()) {
     const { task, done, total, seconds_left: left, stopping } = state.activity;
     byId("summary").textContent = stopping ? "Stopping" : task;
-    byId("left").textContent = timeLeft(left);
+    const size = task.startsWith("Downloading") && total && `${Math.round(done / 1e6)} of ${Math.round(total / 1e6)} MB`;
+    byId("left").textContent = [size, timeLeft(left)].filter(Boolean).join(", ");
     total ? (bar.value = done / total) : bar.removeAttribute("value");
     Object.assign(button, { textContent: "Cancel", className: "", disabled: false });
     return;
   }
   const having = (status) => state.facts.filter((fact) => fact.status === status).length;
+  const listed = state.facts.filter((fact) => fact.status !== "removed");
+  const passages = listed.filter((fact) => fact.is_passage).length;
+  const facts = listed.length - passages;
   const changes = ["new", "changed", "removed"].filter(having).map((status) => `${having(status)} ${status}`);
-  byId("summary").textContent = count(state.facts.length - having("removed"), "fact");
+  byId("summary").textContent = [facts && count(facts, "fact"), passages && count(passages, "passage")].filter(Boolean).join(", ");
   byId("left").textContent = changes.join(", ") || (state.facts.length ? `all in ${state.overlay}` : "");
-  if (waitingFiles.length) byId("left").textContent = `Close the notice to go on with ${names(waitingFiles)}.`;
   const disabled = !changes.length || Boolean(state.activity);
   if (disabled && document.activeElement === button) byId("message").focus();
   Object.assign(button, { textContent: state.is_written ? "Sync" : "Write", className: "primary", disabled });
 }
 
-function showNotice() {
-  const { text = "", kind, remarks = [] } = state.notice ?? {};
-  const notice = Object.assign(byId("notice"), { hidden: !text, className: `notice ${kind}` });
-  notice.querySelector("p").textContent = text;
-  notice.querySelector("ul").replaceChildren(...remarks.map((remark) => element("li", {}, remark)));
+/** Shows each file that was added with what came of it, and then how the last action ended. */
+function showNotices() {
+  const entry = (kind, name, text, remarks) =>
+    element(
+      "li",
+      { className: `notice ${kind}` },
+      element("p", {}, name && element("b", {}, `${name}: `), text),
+      remarks.length && element("ul", {}, ...remarks.map((remark) => element("li", {}, remark))),
+    );
+  const entries = state.files.map((file) => entry(`file ${file.status}`, file.name, PENDING[file.status] ?? file.text, file.remarks));
+  if (state.notice) entries.push(entry(state.notice.kind, "", state.notice.text, state.notice.remarks));
+  byId("notices").hidden = !entries.length;
+  byId("notices").querySelector("ol").replaceChildren(...entries);
+  byId("dismiss").hidden = !state.notice && state.files.every((file) => file.status in PENDING);
 }
 
-/** Files are read one at a time. The rest wait behind one that is refused or remarked on, until its notice is closed. */
-async function sendNextFile(evenSo = false) {
-  const isHeld = !evenSo && state.notice && state.notice.kind !== "done";
-  if (sendingFile || state.activity || isHeld || !waitingFiles.length) return;
-  const file = waitingFiles.shift();
-  sendingFile = true;
-  if (await act(`files?name=${encodeURIComponent(file.name)}`, file)) return; // its first event lets the next one go
-  sendingFile = false;
-  showRefusal(`${byId("refusal").firstChild.textContent} Not added: ${names([file, ...waitingFiles.splice(0)])}.`);
-}
-
+/** Sends the files in their order. The server reads each in its turn, so they outlive a reload. */
 function addFiles(files) {
   showPanel("facts");
-  const tooLarge = files.filter((file) => file.size > state.max_file_bytes);
-  if (tooLarge.length) {
-    const limit = `${state.max_file_bytes >> 20} MiB`;
-    return showRefusal(`Nothing was added, since the page takes files of up to ${limit}. Split ${names(tooLarge)}.`);
+  showRefusal("");
+  for (const file of files) {
+    uploads = uploads
+      .then(() => {
+        if (file.size > state.max_file_bytes) throw new Error(`The page takes files of up to ${state.max_file_bytes >> 20} MiB. Split it.`);
+        return post(`files?name=${encodeURIComponent(file.name)}`, file);
+      })
+      .catch((error) => showRefusal(`${byId("refusal").firstChild.textContent}\n${file.name} was not added. ${error.message}`.trim()));
   }
-  waitingFiles.push(...files);
-  sendNextFile(true);
 }
 
 function showPanel(name) {
@@ -136,17 +139,15 @@ events.addEventListener("message", ({ data }) => {
   byId("about").textContent = [state.model, state.overlay, state.store].filter(Boolean).join(" + ");
   byId("undo").hidden = !state.can_undo;
   if ("facts" in changed) showFacts(state.facts);
-  if ("notice" in changed) showNotice();
-  if (state.activity || "notice" in changed) sendingFile = false;
+  if ("draft_key" in changed) resumeEditing(state.draft_key);
+  if ("notice" in changed || "files" in changed) showNotices();
   showStanding();
   showChat();
-  sendNextFile();
 });
 
 byId("write").addEventListener("click", (event) => {
   if (event.detail > 1) return;
-  if (isWorking()) waitingFiles.length = 0;
-  act(isWorking() ? "cancel" : "write");
+  act(isBusy() ? "cancel" : "write");
 });
 byId("undo").addEventListener("click", () => act("undo"));
 byId("dismiss").addEventListener("click", () => act("dismiss"));

@@ -6,11 +6,11 @@ import { byId } from "./web/chat.js";
 export async function post(route, body = {}) {
   const content = body instanceof Blob ? { body } : { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
   const response = await fetch(`api/${route}`, { method: "POST", ...content }).catch(() => {
-    throw new Error(body instanceof Blob ? `Could not send ${body.name}. If it is a folder, add the files in it.` : "The server does not answer.");
+    throw new Error(body instanceof Blob ? "It could not be sent. If it is a folder, add the files in it." : "The server does not answer.");
   });
   if (response.ok) return;
   const refusal = await response.json().catch(() => null);
-  throw new Error(refusal?.error ?? `The server answered ${response.status}. The terminal says more.`);
+  throw new Error(refusal?.error?.message ?? refusal?.error ?? `The server answered ${response.status}. The terminal says more.`);
 }
 
 export function showRefusal(message) {
