@@ -12,7 +12,7 @@ expect.set_options(timeout=60_000)
 def browser_page(address):
     """Yields the page at a server's address. A script's error, a breach of its policy or a request elsewhere fails."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "The pages' tests need Chromium on PATH. `make test` installs it, as does `apt install chromium`."
+    # With none on the path Playwright takes its own, or fails and says how to get it. `make test` installs one.
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
         page, faults = browser.new_page(), []
         page.on("pageerror", faults.append)
