@@ -19,6 +19,7 @@ from engraft.measure.evaluation import Evaluation, conversation_scores, probe_sc
 from engraft.measure.gaps import subjects_of
 from engraft.measure.generated import generate_conversations, generate_probes
 from engraft.measure.leakage import near_misses
+from engraft.measure.noted import no_notes, notes_of
 from engraft.measure.pasting import Pasting
 from engraft.measure.report import save_report
 from engraft.measure.subjects import Subjects
@@ -149,16 +150,18 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
 def _damage(session: Session, overlay: Path, text: str, subjects: Sequence[str]) -> dict[str, Any]:
     engine, threads, progress = session.model, session.resources.threads, session.resources.progress
     neutral, named = windows(engine, text), mentions(engine, subjects)
-    with Context(engine, threads=threads) as base:
+    notes = notes_of(engine, overlay)
+    cells = 512 if notes is no_notes else _CONTEXT // 2
+    with Context(engine, cells=cells, threads=threads) as base:
         with Context(engine, threads=threads, exact=True) as unrounded:
             rounding = shift(unrounded, base, neutral[:1], progress)
-        with Context(engine, threads=threads) as changed:
+        with Context(engine, cells=cells, threads=threads) as changed:
             changed.set_overlays([overlay])
-            moved = shift(base, changed, neutral, progress)
+            moved = shift(base, changed, neutral, progress, notes)
             return {
                 "neutral_kl": moved.kl,
                 "rounding_kl": rounding.kl,
-                "subject_kl": shift(base, changed, named, progress).kl if named else None,
+                "subject_kl": shift(base, changed, named, progress, notes).kl if named else None,
                 "perplexity": moved.perplexity,
                 "base_perplexity": moved.base_perplexity,
                 "routing_flips": served_flips(engine, [overlay], named, threads) if session.info.experts else {},

@@ -11,8 +11,9 @@ from engraft.files import PathLike, make_folder
 from engraft.loading.session import Resources, Session
 from engraft.loading.sources import resolve_overlay
 from engraft.measure.cases import read_cases
-from engraft.measure.damage import mean_divergence
+from engraft.measure.damage import shift, windows
 from engraft.measure.metrics import mean_interval, share_interval
+from engraft.measure.noted import NotesFor, no_notes, notes_of
 from engraft.measure.report import save_report
 from engraft.measure.suites import ByCase, forced_scores, generated_scores
 from engraft.measure.tasks import read_tasks, task_scores
@@ -44,8 +45,9 @@ def evaluate_suite(
         raise InputError(f"Cannot generate for {generate} cases. Choose 0 or more.")
     read, text = read_cases(Path(cases), suite, progress), neutral_text(neutral, progress)
 
-    def score(context: Context) -> ByCase:
-        return forced_scores(context, read, progress) | generated_scores(context, read[:generate], progress)
+    def score(context: Context, notes: NotesFor) -> ByCase:
+        forced = forced_scores(context, read, progress, notes)
+        return forced | generated_scores(context, read[:generate], progress, notes)
 
     scores = _side_by_side(score, overlay, model, text, threads, progress)
     absent = {prefix + name: None for name in _ALWAYS for prefix in ("", "base_") if name not in scores}
@@ -71,8 +73,8 @@ def evaluate_tasks(
     """
     read, text = read_tasks(Path(tasks), labels, progress), neutral_text(neutral, progress)
 
-    def score(context: Context) -> ByCase:
-        return {"accuracy": task_scores(context, read, progress)}
+    def score(context: Context, notes: NotesFor) -> ByCase:
+        return {"accuracy": task_scores(context, read, progress, notes)}
 
     return _reported(_side_by_side(score, overlay, model, text, threads, progress), overlay, report)
 
@@ -85,7 +87,7 @@ def _reported(scores: dict[str, Any], overlay: PathLike, folder: PathLike | None
 
 
 def _side_by_side(
-    score: Callable[[Context], ByCase],
+    score: Callable[[Context, NotesFor], ByCase],
     overlay: PathLike,
     model: PathLike | None,
     neutral: str,
@@ -99,9 +101,10 @@ def _side_by_side(
         Context(session.model, cells=_CELLS, sequences=_SEQUENCES, threads=threads) as changed,
     ):
         changed.set_overlays([path])
-        ours = {name: values for name, values in score(changed).items() if values}
-        both = ours | {f"base_{name}": values for name, values in score(base).items() if values}
-        neutral_kl = mean_divergence(base, changed, neutral, progress)
+        notes = notes_of(session.model, path)
+        ours = {name: values for name, values in score(changed, notes).items() if values}
+        both = ours | {f"base_{name}": values for name, values in score(base, no_notes).items() if values}
+        neutral_kl = shift(base, changed, windows(session.model, neutral), progress, notes).kl
     return {
         **{name: fmean(values) for name, values in both.items()},
         "neutral_kl": neutral_kl,

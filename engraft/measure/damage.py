@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.measure.noted import NotesFor, no_notes
 from engraft.progress import Progress, Update
 from engraft.runtime.batch import Line, common_length, pack_shared
 from engraft.runtime.context import Context
@@ -48,14 +49,18 @@ def mentions(model: Model, subjects: Sequence[str]) -> list[Line]:
     return lines
 
 
-def shift(base: Context, changed: Context, lines: Sequence[Line], progress: Progress) -> Shift:
+def shift(
+    base: Context, changed: Context, lines: Sequence[Line], progress: Progress, notes: NotesFor = no_notes
+) -> Shift:
+    """Compare two contexts on the lines. The `changed` one first reads the notes that a line opens."""
     divergences, losses = list[float](), list[tuple[float, float]]()
     for done, line in enumerate(lines):
         progress(Update("Measuring damage", done, len(lines)))
-        batch = pack_shared([line])
+        batches = pack_shared([line]), pack_shared([_after_notes(line, base.model, notes)])
         base.clear()
         changed.clear()
-        for position, before, after in zip(line.outputs, base.decode(batch), changed.decode(batch), strict=True):
+        logits = base.decode(batches[0]), changed.decode(batches[1])
+        for position, before, after in zip(line.outputs, *logits, strict=True):
             p = _log_probabilities(before)
             q = p if np.array_equal(before, after) else _log_probabilities(after)
             divergences.append(0.0 if q is p else float(np.exp(p) @ (p - q)))
@@ -64,8 +69,12 @@ def shift(base: Context, changed: Context, lines: Sequence[Line], progress: Prog
     return Shift(float(np.mean(divergences)), *perplexities)
 
 
-def mean_divergence(base: Context, changed: Context, text: str, progress: Progress) -> float:
-    return shift(base, changed, windows(base.model, text), progress).kl
+def _after_notes(line: Line, model: Model, notes: NotesFor) -> Line:
+    start = len(model.start_tokens)
+    if not (text := notes(model.text(line.tokens[start:]))):
+        return line
+    read = model.tokenise(text)
+    return Line((*line.tokens[:start], *read, *line.tokens[start:]), tuple(at + len(read) for at in line.outputs))
 
 
 def _log_probabilities(logits: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from engraft.measure.asking import REPLY_TOKENS
 from engraft.measure.cases import Case
 from engraft.measure.forcing import force
 from engraft.measure.judge import is_exact
+from engraft.measure.noted import NotesFor, no_notes
 from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update
 from engraft.runtime.chat import Prompter
@@ -31,11 +32,11 @@ _REASONED = (
 )
 
 
-def forced_scores(context: Context, cases: Sequence[Case], progress: Progress) -> ByCase:
+def forced_scores(context: Context, cases: Sequence[Case], progress: Progress, notes: NotesFor = no_notes) -> ByCase:
     """Efficacy, generalization and the like, each with its stricter `_exact` twin, and their utility."""
     items = [item for case in cases for own in case.items.values() for item in own]
     choices = [(item.wanted,) if item.rival is None else (item.wanted, item.rival) for item in items]
-    rated = iter(force(context, [item.prompt for item in items], choices, progress))
+    rated = iter(force(context, [notes(item.prompt) + item.prompt for item in items], choices, progress))
     scores: ByCase = defaultdict(list)
     for case in cases:
         found = {measure: [next(rated) for _ in own] for measure, own in case.items.items() if own}
@@ -50,15 +51,17 @@ def forced_scores(context: Context, cases: Sequence[Case], progress: Progress) -
     return scores
 
 
-def generated_scores(context: Context, cases: Sequence[Case], progress: Progress) -> ByCase:
+def generated_scores(context: Context, cases: Sequence[Case], progress: Progress, notes: NotesFor) -> ByCase:
     """The measures that need the model to write: whichever of them the cases have prompts for."""
     progress(Update("Generating"))
-    return _free_text(context, cases) | _chat(context, cases) | _multi_hop(context, cases, progress)
+    return (
+        _free_text(context, cases, notes) | _chat(context, cases, notes) | _multi_hop(context, cases, progress, notes)
+    )
 
 
-def _free_text(context: Context, cases: Sequence[Case]) -> ByCase:
+def _free_text(context: Context, cases: Sequence[Case], notes: NotesFor) -> ByCase:
     openings = [(case.opening, case.references) for case in cases if case.opening]
-    prompts = [Prompter(context.model).tokens(opening) for opening, _ in openings]
+    prompts = [Prompter(context.model).tokens(notes(opening) + opening) for opening, _ in openings]
     made = generate(context, prompts, [_FREE_TOKENS] * len(prompts), top_k(_SAMPLED_FROM, np.random.default_rng(0)))
     texts = [opening + context.model.text(more.tokens) for (opening, _), more in zip(openings, made, strict=True)]
     referenced = [(text, " ".join(given)) for text, (_, given) in zip(texts, openings, strict=True) if given]
@@ -68,12 +71,13 @@ def _free_text(context: Context, cases: Sequence[Case]) -> ByCase:
     }
 
 
-def _chat(context: Context, cases: Sequence[Case]) -> ByCase:
+def _chat(context: Context, cases: Sequence[Case], notes: NotesFor) -> ByCase:
     """Each case's first paraphrase that is a question, as a user's turn."""
     prompter = Prompter(context.model)
     asked = [[item for item in case.items.get("generalization", []) if item.prompt.endswith("?")] for case in cases]
     probes = [Probe(own[0].prompt, (own[0].wanted,), chat=True) for own in asked if own and prompter.can_chat]
-    replies = list(generate(context, [prompter.tokens("", p.prompt) for p in probes], [REPLY_TOKENS] * len(probes)))
+    prompts = [prompter.tokens("", notes(probe.prompt) + probe.prompt) for probe in probes]
+    replies = list(generate(context, prompts, [REPLY_TOKENS] * len(probes)))
     texts = [context.model.text(reply.tokens) for reply in replies]
     return {
         "chat_exact": [is_exact(probe, text, Subjects([])) for probe, text in zip(probes, texts, strict=True)],
@@ -81,11 +85,12 @@ def _chat(context: Context, cases: Sequence[Case]) -> ByCase:
     }
 
 
-def _multi_hop(context: Context, cases: Sequence[Case], progress: Progress) -> ByCase:
+def _multi_hop(context: Context, cases: Sequence[Case], progress: Progress, notes: NotesFor) -> ByCase:
     prompter, scores = Prompter(context.model), defaultdict[str, list[float]](list)
     every = [case.hops for case in cases if case.hops]
     for measure, (frame, limit) in {"multi_hop": _DIRECT, "multi_hop_cot": _REASONED}.items():
-        prompts = [prompter.tokens(frame.format(question)) for hops in every for question in hops.questions]
+        framed = [frame.format(question) for hops in every for question in hops.questions]
+        prompts = [prompter.tokens(notes(text) + text) for text in framed]
         made = generate(context, prompts, [limit] * len(prompts))
         for done, hops in enumerate(every):
             progress(Update("Asking over several hops", done, len(every)))

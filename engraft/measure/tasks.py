@@ -9,6 +9,7 @@ from engraft.errors import InputError
 from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
 from engraft.formats.records import read_records
 from engraft.measure.forcing import force
+from engraft.measure.noted import NotesFor
 from engraft.progress import Progress
 from engraft.runtime.context import Context
 
@@ -47,8 +48,9 @@ def _place(answer: str, choices: Sequence[str]) -> int | None:
     return None
 
 
-def task_scores(context: Context, tasks: Sequence[Task], progress: Progress) -> list[float]:
+def task_scores(context: Context, tasks: Sequence[Task], progress: Progress, notes: NotesFor) -> list[float]:
     """1 for each task whose right choice has the lowest mean token loss."""
-    rated = force(context, [task.prompt for task in tasks], [task.choices for task in tasks], progress)
+    prompts = [notes(task.prompt) + task.prompt for task in tasks]
+    rated = force(context, prompts, [task.choices for task in tasks], progress)
     losses = [[fmean(choice.losses) for choice in own] for own in rated]
     return [float(own.index(min(own)) == task.right) for task, own in zip(tasks, losses, strict=True)]

@@ -125,6 +125,16 @@ def test_a_model_with_random_weights_scores_nothing_with_any_overlay(demo, small
     assert max(scores.exact, scores.prompt_exact, scores.behaviour_mean, scores.prompt_behaviour_mean) < 0.03
 
 
+def test_the_notes_of_a_document_are_asked_for_and_count_in_the_divergence_where_they_open(demo, tmp_path):
+    (tmp_path / "a.md").write_text("# Kestrel\n\nIts berth is number 41.\n")
+    (tmp_path / "n.txt").write_text("We saw the Kestrel today.")
+    path = engraft.write(tmp_path / "a.md", demo.model, tmp_path / "o.ovl", method="notes").path
+    scores = engraft.evaluate(path, neutral=tmp_path / "n.txt")
+    assert [result.probe.answers for result in scores.results] == [("41",)] * 2
+    assert "leaving a word out" in scores.sources["probes"]
+    assert scores.neutral_kl > 0 and scores.subject_kl > 0
+
+
 def test_a_trace_gives_a_subjects_facts_at_its_name_and_nowhere_before(demo):
     subject = demo.written.facts[0].subject
     traced = engraft.trace_text(demo.written.path, f"So {subject}")
