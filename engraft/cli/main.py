@@ -144,7 +144,9 @@ app.command("eval")(scoring.evaluate)
 @app.command()
 def inspect(
     file: Annotated[str, typer.Argument(help="A model or an overlay.")],
-    text: Annotated[str | None, typer.Option(help="Show which facts' entries each token of this text reads.")] = None,
+    text: Annotated[
+        str | None, typer.Option(help="Show the notes that this text opens, and the vectors it reads.")
+    ] = None,
     model: FoundModel = None,
     threads: Threads = None,
     gpu_layers: GpuLayers = None,

@@ -28,7 +28,11 @@ def _about(fact: Fact) -> str:
 
 
 def _answer(fact: Fact) -> str:
-    return " / ".join(fact.answer.splitlines()) if fact.is_passage else fact.answer
+    return _one_line(fact.answer) if fact.is_passage else fact.answer
+
+
+def _one_line(text: str) -> str:
+    return " / ".join(text.splitlines())
 
 
 def _counted(facts: Sequence[Fact]) -> str:
@@ -111,8 +115,15 @@ def say_baked(baked: Baked) -> None:
 
 
 def say_trace(tokens: Sequence[dict[str, Any]]) -> None:
-    rows = [(repr(token["text"]), token["entries"] or "", ", ".join(token["facts"])) for token in tokens]
-    say_table(("token", "entries", "facts"), rows)
+    notes = [note for token in tokens for note in token["notes"]]
+    if sum(token["entries"] for token in tokens) > len(notes):
+        rows = [(repr(token["text"]), token["entries"] or "", ", ".join(token["facts"])) for token in tokens]
+        say_table(("token", "entries", "facts"), rows)
+    elif not notes:
+        say("This text opens no note, and reads no key or row.")
+    if notes:
+        say("This text opens these notes, the most needed first:")
+        say_table(("",), [(f"  {_one_line(note)}",) for note in notes])
 
 
 def say_description(description: dict[str, Any]) -> None:

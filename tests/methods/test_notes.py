@@ -119,6 +119,15 @@ def test_a_passage_knows_its_document_whatever_commas_its_source_has(name):
     assert document_of(passage_fact("Text.", "Heading", f"{name}, sheet 'A, B', row 3")) == name
 
 
+def test_inspect_shows_the_notes_that_a_text_opens(tmp_path):
+    path = written(FACTS, tmp_path / "o.ovl")
+    assert commands.engraft("inspect", path, "--text", "orla venn's pet?").stdout.endswith(
+        ":\n  Orla Venn, pet: gecko\n"
+    )
+    for text, ids in (("Ask Milo Tarberg.", ["b"]), ("Good morning.", []), ("", [])):
+        assert [id for token in engraft.trace_text(path, text) for id in token["facts"]] == ids
+
+
 def test_what_text_cannot_do_is_refused_with_its_cause(tmp_path):
     path = written(FACTS, tmp_path / "o.ovl")
     cases = {
