@@ -18,7 +18,8 @@ SIDES = ("reader", "store", "prompt", "base")
 
 _REPLY_TOKENS, _AT_ONCE = 48, 4
 _ABSTAINS = re.compile(
-    r"not in the notes|(n't|not) (know|have|say|mention|specif|provide|includ)|no (information|mention|record)|unable to",
+    r"not in the notes|(n't|not) (know|have|say|mention|specif|provide|includ)|unable to"
+    r"|no (information|mention|record)",
     re.I,
 )
 
@@ -40,7 +41,9 @@ def asking(
         def reply(question: str) -> str:
             if side == "prompt":
                 notes = "".join(f"- {note}\n" for note in pasted(memory, question))
-                question = f"Notes:\n{notes}\nAnswer from the notes. If they do not say, reply: I don't know.\n{question}"
+                question = (
+                    f"Notes:\n{notes}\nAnswer from the notes. If they do not say, reply: I don't know.\n{question}"
+                )
             request: Any = {"messages": [{"role": "user", "content": question}], "max_tokens": _REPLY_TOKENS}
             if side in ("reader", "store"):
                 request = memory.prepare(request, obey=False).request

@@ -1,24 +1,27 @@
 """From a memory store to an overlay."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from engraft.api.facts import read_facts
 from engraft.api.write import Written, write
-from engraft.augment.writers import NO_WRITER
+from engraft.augment.writers import NO_WRITER, open_writer
 from engraft.errors import InputError
+from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
-from engraft.files import PathLike, require_writable, scratch_folder
+from engraft.files import PathLike, require_writable
+from engraft.formats.facts import FactList
+from engraft.formats.passages import Passage
 from engraft.formats.saving import require_new_facts_file, save_records
+from engraft.loading.session import Resources
 from engraft.loading.sources import resolve_model
 from engraft.memory.store import Item, Store, oldest_first
-from engraft.memory.words import one_line
 from engraft.methods.notes import NOTES
 from engraft.model.info import read_model_info
 from engraft.overlay.format import require_replaceable
 from engraft.progress import Progress, silent
 from engraft.runtime.model import Model
+from engraft.runtime.notes import Notes
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def consolidate(
         require_new_facts_file(Path(facts), force)
     info = read_model_info(resolve_model(model, progress))
     if info.table and not (move or onto or writer == NO_WRITER):
-        method, found = "graft", _extracted(items, Path(output), writer, threads, progress)
+        method, found = "graft", _extracted(items, writer, info.path, Resources(progress, threads))
     else:
         method, writer = NOTES, None
         found = [Fact(f"item-{item.id}", Path(store).name, item.text, statement=item.text) for item in items]
@@ -85,19 +88,17 @@ def consolidate(
     return Consolidated(written, tuple(item for item in items if method != NOTES and f"item {item.id}" not in used))
 
 
-def _extracted(
-    items: Sequence[Item], output: Path, writer: PathLike | None, threads: int | None, progress: Progress
-) -> list[Fact]:
-    with scratch_folder(output.parent) as folder:
-        save_records([{"text": item.text} for item in items], file := folder / "items.jsonl")
-        found = read_facts(file, writer=writer, threads=threads, progress=progress)
-    ids = {one_line(item.text): item.id for item in items}
-    return [replace(fact, source=f"item {ids.get(one_line(fact.passage or ''))}") for fact in found]
+def _extracted(items: Sequence[Item], writer: PathLike | None, model: Path, resources: Resources) -> list[Fact]:
+    found, progress = FactList(), resources.progress
+    opened = open_writer(writer, resources.threads, progress, model=model, is_needed=True)
+    if opened:
+        add_passage_facts(found, [Passage(item.text, (), f"item {item.id}") for item in items], opened, progress)
+    if not found.facts:
+        raise InputError("No writer found a fact in the items. Name a larger one, or write notes with --writer none.")
+    return found.facts
 
 
 def _move(items: Sequence[Item], store: Path, model: Path, overlay: Path) -> tuple[Item, ...]:
-    from engraft.runtime.notes import Notes
-
     with Model(model, trainable=True) as mapped:
         notes = Notes(mapped.pointer, [overlay])
         ready = {item for item in items if any(item.text in note.text for note in notes.opened([("user", item.text)]))}

@@ -1,6 +1,7 @@
 """Adding to a memory store, listing it, and forgetting."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.files import PathLike
-from engraft.formats.passages import Passage, read_passages
+from engraft.formats.passages import Passage, cut_text, read_passages
 from engraft.memory.embedder import Embedder
 from engraft.memory.embedders import DEFAULT_EMBEDDER, embedder_name, open_embedder
 from engraft.memory.recall import fill_meanings
 from engraft.memory.store import Item, Store
-from engraft.memory.words import cut_text, one_line, tidy
+from engraft.memory.words import one_line, tidy
+from engraft.methods.notes import note_of
+from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 
 
@@ -59,26 +62,51 @@ def add_memories(
         return Added(tuple(items), new, opened.count())
 
 
-def list_memories(store: PathLike, *, containing: str = "") -> list[Item]:
-    """Return the items `containing` a text, in any case, by id. Raises InputError if the file is no store."""
+def list_memories(store: PathLike, *, containing: str = "", moved: bool = False) -> list[Item]:
+    """Return the items `containing` a text, in any case, by id, and with `moved` those in the store's overlay too.
+
+    Raises InputError if the file is no store.
+    """
     with Store(Path(store)) as opened:
-        return [item for item in opened.items() if one_line(containing).casefold() in one_line(item.text).casefold()]
+        every = {item.id: item for item in (*(_moved(opened).values() if moved else ()), *opened.items())}
+    wanted = one_line(containing).casefold()
+    return [item for _, item in sorted(every.items()) if wanted in one_line(item.text).casefold()]
 
 
 def forget_memories(store: PathLike, items: int | str | Sequence[int | str]) -> list[Item]:
-    """Erase items, by id or whole text, from the file's bytes too, and return them. Raises InputError for others."""
+    """Erase items, by id or whole text, from the file's bytes and the store's own overlay, and return them.
+
+    Raises InputError if one is in neither.
+    """
+    every = list_memories(store, moved=True)
+    known = {item.text: item for item in every} | {str(item.id): item for item in every}
+    names = [tidy(str(name)) for name in ([items] if isinstance(items, int | str) else items)]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(
+            f"{store} has no item {', '.join(map(repr, unknown))}, so nothing was forgotten. "
+            "`engraft memory list` shows the ids."
+        )
     with Store(Path(store)) as opened:
-        every = opened.items()
-        known = {item.text: item for item in every} | {str(item.id): item for item in every}
-        names = [tidy(str(name)) for name in ([items] if isinstance(items, int | str) else items)]
-        if unknown := [name for name in names if name not in known]:
-            raise InputError(
-                f"{store} has no item {', '.join(map(repr, unknown))}, so nothing was forgotten. "
-                "`engraft memory list` shows the ids."
-            )
-        gone = list(dict.fromkeys(known[name] for name in names))
-        opened.forget([item.id for item in gone])
+        erase_items(opened, gone := list(dict.fromkeys(known[name] for name in names)))
     return gone
+
+
+def erase_items(store: Store, items: Sequence[Item]) -> None:
+    """Erase items from a store and from its own overlay, where one may also stand under an earlier id."""
+    ids, texts = {item.id for item in items}, {item.text for item in items}
+    if facts := [id for id, item in _moved(store).items() if item.id in ids or item.text in texts]:
+        from engraft.api.overlays import remove_facts  # which is slow to import
+
+        remove_facts(str(store.overlay), facts)
+    store.forget(list(ids))
+
+
+def _moved(store: Store) -> dict[str, Item]:
+    """The items in the store's own overlay, by the ids that `consolidate` gave their facts."""
+    if not ((path := store.overlay) and path.exists()):
+        return {}
+    found = ((fact, re.match(r"item-(\d{1,15})\b", fact.id)) for fact in load_overlay(path).facts)
+    return {fact.id: Item(int(id[1]), note_of(fact).text, str(path), "") for fact, id in found if id}
 
 
 def store_embedder(store: Store, threads: int | None, progress: Progress, stack: ExitStack) -> Embedder | None:

@@ -4,10 +4,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from engraft.api.memory import store_embedder
+from engraft.api.memory import erase_items, store_embedder
 from engraft.api.reader import instruct_session
 from engraft.api.serve import model_flags
 from engraft.errors import InputError
@@ -17,10 +18,10 @@ from engraft.loading.origin import open_together
 from engraft.loading.session import Resources
 from engraft.memory.history import History, Message, split_chat
 from engraft.memory.instructions import Instructions
-from engraft.memory.intent import intent_of
+from engraft.memory.intent import Intents
 from engraft.memory.reader.examples import ABSTENTION
 from engraft.memory.reader.file import find_reader, load_reader
-from engraft.memory.recall import Recall
+from engraft.memory.recall import Recall, fill_meanings
 from engraft.memory.store import Item, Store, oldest_first
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
@@ -133,7 +134,9 @@ class Memory:
             if adapter and (found := load_reader(adapter)).model != label:
                 raise InputError(f"{adapter} is a reader for {found.model_name}, not for {model}. Train one for it.")
             self._given = open_together(overlay, self._info.path, progress)[0] if overlay else []
-            self._recall = Recall(self._store, store_embedder(self._store, threads, progress, stack))
+            if embedder := store_embedder(self._store, threads, progress, stack):
+                fill_meanings(self._store, embedder, progress=progress)
+            self._recall = Recall(self._store, embedder)
             self._serving = stack.enter_context(ExitStack())
             self._stack = stack.pop_all()
         self.mode: Basis = "reader" if adapter else "prompt"
@@ -143,9 +146,8 @@ class Memory:
         self._context, self._threads, self._progress = context, threads, progress
         self._lock, self._history = threading.RLock(), History(self._store)
         self._running: tuple[object, Server] | None = None
-        self._instructions = Instructions(
-            self._store, self._recall, lambda message: intent_of(self.server, message), read_only=read_only
-        )
+        erase = partial(erase_items, self._store)
+        self._instructions = Instructions(self._store, self._recall, Intents(embedder), erase, read_only=read_only)
 
     def __enter__(self) -> Self:
         return self

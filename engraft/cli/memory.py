@@ -76,7 +76,8 @@ def forget(
     """Erase items from the store, its indexes and its file's bytes."""
     if not (items or containing.strip() or everything):
         raise engraft.InputError("Say what to forget: ids, --containing TEXT or --all.")
-    matching = engraft.list_memories(store, containing=containing) if containing.strip() or everything else []
+    by_text = containing.strip() or everything
+    matching = engraft.list_memories(store, containing=containing, moved=True) if by_text else []
     gone = engraft.forget_memories(store, [*(items or ()), *(item.id for item in matching)])
     if as_json:
         say_json(list(map(vars, gone)))

@@ -1,8 +1,7 @@
 """Changes a store from a chat.
 
-A message that starts with a command word is carried out whatever the model is. Any other is the model's to recognise.
-What the model decides can add the user's own words or offer an erasure, but never erases: only the user's command or
-"yes" does.
+A message that starts with a command word is always carried out. Any other is judged by its meaning, which can add the
+user's own words or offer an erasure, but never erases: only the user's command or "yes" does.
 """
 
 import re
@@ -10,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engraft.facts.fact import find_phrase
-from engraft.formats.passages import Passage
+from engraft.formats.passages import Passage, cut_text
 from engraft.memory.history import Exchange
-from engraft.memory.intent import Intent
+from engraft.memory.intent import Intents
 from engraft.memory.recall import Recall
 from engraft.memory.receipts import CONFIRM, ERASED, OFFER, STORED, UNCHANGED, is_receipt, listed, shown
 from engraft.memory.store import Item, Store
-from engraft.memory.words import cut_text, one_line, terms, tidy
+from engraft.memory.words import one_line, terms, tidy
 
 _REMEMBER = re.compile(r"(?:(?:remember|don['’]?t forget)(?: that)?[\s,:]|(?:note|correction):)\s*(.+)", re.I | re.S)
 _FORGET = re.compile(r"forget[\s:]+(.+?)[.!]*", re.I)
@@ -31,10 +30,19 @@ class Outcome:
 
 
 class Instructions:
-    """`intent_of` has the model label a message."""
+    """`erase` takes items out of the store."""
 
-    def __init__(self, store: Store, recall: Recall, intent_of: Callable[[str], Intent], *, read_only: bool) -> None:
-        self._store, self._recall, self._intent_of, self._read_only = store, recall, intent_of, read_only
+    def __init__(
+        self,
+        store: Store,
+        recall: Recall,
+        intents: Intents,
+        erase: Callable[[Sequence[Item]], None],
+        *,
+        read_only: bool,
+    ) -> None:
+        self._store, self._recall, self._intents = store, recall, intents
+        self._take_out, self._read_only = erase, read_only
 
     def obey(self, message: str, previous: Exchange | None) -> Outcome | None:
         """Carry a message out, or return None if it is just talk."""
@@ -53,17 +61,26 @@ class Instructions:
             return None
         if remember and terms(text) == ["that"]:
             return self._keep(asked) if terms(asked) and not is_receipt(reply) else None
-        intent = self._intent_of(text) if previous or not remember else "save"
-        if intent == "fix" and (corrected := self._behind(asked, reply)):
-            # Such as "No, it's 4421", which means nothing without the message before.
-            context = corrected[0].text if is_receipt(reply) else asked
-            done = self._keep(f"{context} {text}")
-            return Outcome(f"{done.receipt}\n{_offer(corrected[:1])}", done.stored)
+        intent = self._intents.of(text) if previous or not remember else "save"
+        if intent == "fix" and (done := self._correct(text, asked, reply)):
+            return done
         if remember or intent == "save":
             return self._keep(text)
         if intent == "delete" and (found := self._recall.recall(message).bearing):
             return Outcome(_offer(found))
         return None
+
+    def _correct(self, text: str, asked: str, reply: str) -> Outcome | None:
+        """Store a correction, which outranks the older item, and offer to erase that."""
+        words = {term for term in terms(text) if len(term) > 2}
+        corrected = [item for item in self._recall.recall(text).bearing if len(words & set(terms(item.text))) > 1]
+        if not corrected:  # such as "No, it's 4421", which means nothing without the message before
+            if not (corrected := list(self._behind(asked, reply))):
+                return None
+            text = f"{corrected[0].text if is_receipt(reply) else asked} {text}"
+        done = self._keep(text)
+        older = [item for item in corrected if item.id != done.stored[0].id][:1]
+        return Outcome(f"{done.receipt}\n{_offer(older)}", done.stored) if older else done
 
     def _forget(self, words: str, asked: str, reply: str) -> Outcome:
         if numbers := _IDS.fullmatch(words):
@@ -102,7 +119,7 @@ class Instructions:
         return Outcome("\n".join(shown(STORED, item) for item in stored), tuple(stored))
 
     def _erase(self, items: Sequence[Item]) -> Outcome:
-        self._store.forget([item.id for item in items])
+        self._take_out(items)
         alike = self._recall.recall(one_line(items[0].text)).bearing[:3]
         lines = [*(shown(ERASED, item) for item in items), *(shown("Still there:", item) for item in alike)]
         return Outcome("\n".join(lines), (), tuple(items))

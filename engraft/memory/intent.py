@@ -1,49 +1,48 @@
-"""Has the model say what a message asks of the store, from examples."""
+"""Says what a message asks of the store, from its meaning.
 
-import math
-from typing import Literal
+The embedder decides, and not the chat model: small chat models label such messages no better than by chance.
+"""
 
-from engraft.memory.words import one_line
-from engraft.runtime.server import Server
+import tomllib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 
-Intent = Literal["save", "fix", "delete", "chat"]
+import numpy as np
+
+from engraft.memory.embedder import Embedder
 
 _LONGEST = 300  # characters
-_SURE = 0.5
-_EXAMPLES: tuple[tuple[str, Intent], ...] = (
-    ("Keep in mind that my bus is the 14.", "save"),
-    ("Write a poem about the sea.", "chat"),
-    ("No, it's 7730", "fix"),
-    ("Delete the note about my old address.", "delete"),
-    ("I had a long day and my feet hurt.", "chat"),
-    ("Merk dir, dass Jonas am Montag kommt.", "save"),
-    ("No, thanks.", "chat"),
-    ("Sorry, I meant Tuesday.", "fix"),
-    ("Remove the duplicates from this list: a, b, a", "chat"),
-    ("Oublie mon numéro de casier.", "delete"),
-    ("Please make a note that the rent is 900.", "save"),
-    ("tell me my locker number", "chat"),
-    ("Actually, her name is Ines now.", "fix"),
-    ("Erase what I told you about the bank.", "delete"),
-    ("My brother loves old films.", "chat"),
-    ("Save this: the spare key is under the mat", "save"),
-    ("That is too long, make it shorter.", "chat"),
-    ("it has changed to room 12", "fix"),
-    ("Thanks, that helps!", "chat"),
-)
-_PROMPT = (
-    "Each message to an assistant with a notebook gets one label. save: it asks to put something into the notebook. "
-    "fix: it corrects a fact that was just said. delete: it asks to take something out of the notebook. "
-    "chat: anything else.\n\n"
-) + "".join(f"Message: {message}\nLabel: {intent}\n\n" for message, intent in _EXAMPLES)
+_OPENING = 3  # words, which say more of a message's purpose than the rest does
+_RIDGE = 0.5
+_SURE = 0.45
 
 
-def intent_of(server: Server, message: str) -> Intent:
-    """Return the label that the model is sure of, or else "chat". A question or a long message is not put to it."""
-    if len(message) > _LONGEST or {"?", "？", "؟"} & set(message):
-        return "chat"
-    request = {"prompt": f"{_PROMPT}Message: {one_line(message)}\nLabel:", "n_predict": 1, "n_probs": 1}
-    reply = server.post("/completion", request | {"temperature": 0, "engram_overlays": []})
-    tops = [top for step in reply.get("completion_probabilities", ()) for top in step["top_logprobs"]]
-    sure = {top["token"].strip() for top in tops if math.exp(top["logprob"]) >= _SURE}
-    return next((intent for _, intent in _EXAMPLES if intent in sure), "chat")
+class Intents:
+    """A linear classifier on the embedder's vectors, fitted to intents.toml on first use."""
+
+    def __init__(self, embedder: Embedder | None) -> None:
+        self._embedder = embedder
+
+    def of(self, message: str) -> str:
+        """Return "save", "fix" or "delete" where that is sure, or else "chat", as for a question or a long message."""
+        if not self._embedder or len(message) > _LONGEST or {"?", "？", "؟"} & set(message):
+            return "chat"
+        labels, weights = self._fitted
+        scores = _features(self._embedder, [message])[0] @ weights
+        return labels[scores.argmax()] if scores.max() >= _SURE else "chat"
+
+    @cached_property
+    def _fitted(self) -> tuple[list[str], np.ndarray]:
+        assert self._embedder
+        examples = tomllib.loads(Path(__file__).with_name("intents.toml").read_text(encoding="utf-8"))
+        features = _features(self._embedder, [text for texts in examples.values() for text in texts])
+        wanted = np.repeat(np.eye(len(examples)), [len(texts) for texts in examples.values()], axis=0)
+        return list(examples), features.T @ np.linalg.solve(
+            features @ features.T + _RIDGE * np.eye(len(wanted)), wanted
+        )
+
+
+def _features(embedder: Embedder, texts: Sequence[str]) -> np.ndarray:
+    openings = [" ".join(text.split()[:_OPENING]) for text in texts]
+    return np.hstack([embedder.meanings(openings), embedder.meanings(texts), np.ones((len(texts), 1))])

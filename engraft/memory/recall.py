@@ -17,12 +17,12 @@ RECALLED = 8
 
 _CONSIDERED = 40  # items from each of the two searches
 _COMMON = 400  # items: an n-gram in as many finds none of them, though it counts for those that others find
-_AT_ONCE = 256
+_AT_ONCE, _AT_A_QUESTION = 256, 64  # items that are embedded
 _END_TERMS = 32  # that are looked up, from each end of a long message
 _BIGRAM_WEIGHT = 0.5
-_BEARING = 0.42  # the least cosine plus half the share of words, for an item to bear on a question
+_BEARING = 0.32  # the least cosine plus a quarter of the share of words, for an item to bear on a question
 _BEARING_WORDS = 0.1  # the least share of words, in a store with no embedder
-_BEHIND = 0.5  # the most by which an item's score may trail the best
+_BEHIND = 0.4  # the most by which an item's score may trail the best
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Recall:
             scores[item] = 0.5 * sum(weight for gram, weight in weights.items() if gram in held) / total
             scores[item] += 0 if row is None else centred[row]
             share = _share(words, held)
-            if share >= _BEARING_WORDS if row is None else plain[row] + share / 2 >= _BEARING:
+            if share >= _BEARING_WORDS if row is None else plain[row] + share / 4 >= _BEARING:
                 bearing.add(item)
         best = sorted(scores, key=lambda item: -scores[item])[:RECALLED]
         close = [item for item in best if scores[item] >= scores[best[0]] - _BEHIND]
@@ -98,12 +98,11 @@ class Recall:
         return np.asarray(np.einsum("ij,j", self._vectors, vector))
 
     def _catch_up(self) -> None:
-        if self._store.state == self._seen:
+        if (state := self._store.state) == self._seen:
             return
+        self._seen, self._count = state, self._store.count()
         if self._embedder:
-            fill_meanings(self._store, self._embedder, RECALLED**2)
-        self._seen, self._count = self._store.state, self._store.count()
-        if self._embedder:
+            fill_meanings(self._store, self._embedder, _AT_A_QUESTION)  # a change too, so the next goes on with it
             self._last, ids, vectors = self._store.meanings_after(self._last, self._embedder.width)
             if len(ids):
                 self._ids = np.hstack([self._ids, ids])

@@ -29,7 +29,3 @@ def tidy(text: str) -> str:
 
 def one_line(text: str) -> str:
     return tidy(text).replace("\n", " ")
-
-
-def cut_text(text: str) -> list[str]:
-    return [text[at : at + 700] for at in range(0, len(text), 700)]

@@ -3,15 +3,17 @@ import random
 import numpy as np
 import pytest
 
+import engraft
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.memory.reader.examples import ABSTENTION, draw_profile
-from engraft.memory.reader.file import Reader, save_reader
+from engraft.memory.reader.file import Reader, Scores, find_reader, save_reader
 from engraft.memory.reader.training import initial_matrices
 from engraft.model.info import read_model_info
 from engraft.runtime.adapter import attach_adapter
 from engraft.runtime.batch import Line, pack_shared
 from engraft.runtime.context import Context
+from tests import commands
 from tests.memory.conftest import MODEL
 
 
@@ -50,3 +52,29 @@ def test_an_examples_answer_is_in_its_notes_and_no_pattern_is_left_in_it(held_ou
             assert (ABSTENTION in question.reply) == (question.answer is None)
             assert (question.answer or "").lower() in " ".join(profile.notes).lower()
             assert not set("<|#^{") & set(" ".join([*profile.notes, question.text]))
+
+
+def test_a_trained_reader_changes_replies_only_while_notes_are_open(tmp_path):
+    reader, store = tmp_path / "r.gguf", tmp_path / "s"
+    assert "Saved" in commands.engraft("memory", "train", "--model", MODEL, "-o", reader, "--profiles", 12).stdout
+    engraft.add_memories(store, texts="My garage code is 7741.", embedder="none")
+
+    def first_tokens(**options):
+        with engraft.Memory(store, MODEL, **options) as memory:
+            for question in ("What is my garage code?", "Hello!"):
+                request = {"messages": [{"role": "user", "content": question}], "max_tokens": 1, "logprobs": True}
+                reply = memory.server.post("/v1/chat/completions", memory.prepare(request).request)
+                yield reply["choices"][0]["logprobs"]["content"]
+
+    assert [a == b for a, b in zip(first_tokens(reader=reader), first_tokens(), strict=True)] == [False, True]
+
+
+def test_only_a_reader_that_helps_is_a_default_and_only_for_its_own_model(tmp_path, monkeypatch):
+    engraft.add_memories(tmp_path / "s", texts="One.", embedder="none")
+    monkeypatch.setattr("engraft.memory.reader.file.trained_reader_file", lambda _: tmp_path / "r")
+    for scores, found in ((Scores(0.9, 0.8), tmp_path / "r"), (Scores(0.5, 1), None), (Scores(0.65, 0.3), None)):
+        save_reader(Reader("0" * 16, "Other", 1, 0, scores, Scores(0.6, 0.3)), "llama", {}, tmp_path / "r")
+        assert find_reader("0" * 16) == found
+    for reader, reason in ((tmp_path / "r", "a reader for Other"), (MODEL, "engraft memory train")):
+        with pytest.raises(engraft.InputError, match=reason):
+            engraft.Memory(tmp_path / "s", MODEL, reader=reader)

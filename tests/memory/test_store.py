@@ -48,8 +48,6 @@ def test_a_note_is_stored_once_and_its_id_is_never_used_again(tmp_path):
         ("n", b"My cat is Zo\xeb.\rRent is 5."),
         ("n.jsonl", b'\xef\xbb\xbf{"text": "My cat is Zo\\u00eb.", "x": 1}\r\n\r\n{"Note": "Rent is 5."}'),
         ("n.json", b'[{"statement": "My cat is Zo\\u00eb."}, {"prompt": "Rent is", "answer": "5."}]'),
-        ("n.md", "---\ntags: b\n---\n- [ ] My **cat** is\n  Zoë.\n* Rent is 5.\n\n```\ncode\n```\n".encode()),
-        ("n.md", "My cat is [Zoë](x). Rent\nis 5.\n".encode()),
     ],
 )
 def test_files_as_people_save_them_give_the_same_notes(tmp_path, name, content):
@@ -69,6 +67,12 @@ def test_a_folder_gives_its_notes_with_their_lines_and_a_long_one_is_cut_whole(t
     ]
     long = " ".join(f"w{number}" for number in range(200))
     assert " ".join(item.text for item in add(tmp_path / "s", long).items) == long
+
+
+def test_a_documents_passages_are_stored_in_their_own_words_under_their_headings(tmp_path):
+    (tmp_path / "n.md").write_text("# Ada Lusk\n## Diet\nShe eats no nuts. I do.\n")
+    engraft.add_memories(tmp_path / "s", tmp_path / "n.md", embedder="none")
+    assert texts(tmp_path / "s") == ["Ada Lusk > Diet\nShe eats no nuts. I do."]
 
 
 def test_bad_lines_are_all_named_and_nothing_is_added(tmp_path):
