@@ -13,16 +13,23 @@ from engraft.files import PathLike, cache_folder, make_folder, require_writable,
 from engraft.formats.passages import read_passages
 from engraft.loading.session import Resources, Session
 from engraft.memory.reader.file import Reader, Scores, load_reader, save_reader, trained_reader_file
-from engraft.memory.reader.training import CELLS, SLOTS, ReaderTask, held_out_scores, initial_matrices, training_lines
+from engraft.memory.reader.training import (
+    CELLS,
+    SLOTS,
+    ReaderTask,
+    held_out_scores,
+    initial_matrices,
+    training_examples,
+)
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.server import llama_server
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import train
 
-DEFAULT_PROFILES = 240
+DEFAULT_PROFILES = 160
 
-_PROFILES_FOR_A_HELD_OUT = 30
+_PROFILES_FOR_A_HELD_OUT = 25
 
 
 @dataclass(frozen=True)
@@ -62,16 +69,17 @@ def train_reader(
         path, flags = _free_path(output, reader.model, force), [*model_flags(info), "-c", "4096"]
         arguments = [*flags, "-np", str(SLOTS)]
         with llama_server(info.path, threads=threads, arguments=arguments, progress=progress) as server:
-            lines = training_lines(server, loaded, profiles, seed, passages, progress)
+            examples = training_examples(server, loaded, profiles, seed, passages, progress)
 
         matrices, rates = initial_matrices(info, seed)
         save_reader(reader, info.architecture, matrices, draft)
-        checkpoint = Checkpoint(path, (reader, rates, lines[0][0].tokens[:64], passages), progress)
-        longest = max(len(line.tokens) for own in lines for line in own)
+        first = examples[0][0].line  # whose prompt shows how the engine words notes
+        checkpoint = Checkpoint(path, (reader, rates, first.tokens[: first.outputs[0]], passages), progress)
+        longest = max(len(example.line.tokens) for own in examples for example in own)
         with Differentiator(
             loaded, info.architecture, (), longest=longest, threads=threads, cells=CELLS, adapter=draft
         ) as differentiator:
-            train([ReaderTask(differentiator, lines, matrices, rates)], seed, session.resources, checkpoint)
+            train([ReaderTask(differentiator, examples, matrices, rates)], seed, session.resources, checkpoint)
 
         halves = {name: values.astype(np.float16) for name, values in matrices.items()}
         save_reader(reader, info.architecture, halves, draft)

@@ -51,7 +51,9 @@ def _file(name: str, progress: Progress) -> Path:
         if not converted.exists():
             progress(Update("Getting the embedder"))
             repository, _, quant = name.removeprefix(HUB_PREFIX).partition(":")
-            source = download(repository, quant or "F16") if name.startswith(HUB_PREFIX) else Path(name)
+            source = (
+                download(repository, quant or "F16", progress=progress) if name.startswith(HUB_PREFIX) else Path(name)
+            )
             if not source.is_dir():
                 return source
             with replacing(converted) as temporary:

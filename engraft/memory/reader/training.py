@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import find_phrase
-from engraft.memory.reader.examples import Question, draw_profile, general_questions
+from engraft.memory.reader.examples import ABSTENTION, Question, draw_profile, general_questions
 from engraft.memory.reader.file import Scores
 from engraft.model.header import read_header
 from engraft.model.info import ModelInfo
@@ -31,9 +32,18 @@ SLOTS = 8  # replies that the server writes at a time
 _ADAPTED = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ssm_out|ffn_down)\.weight")
 _LOWEST = 0.4  # of the depth. The backward pass stops there, and the heads that copy from the context lie above.
 _RANK = 8
-_RATE = 0.06  # of the size of a matrix's numbers
+_RATE = 0.12  # of the size of a matrix's numbers
 _WARM_UP = 5  # steps
 _REPLY_TOKENS = 24
+_CHOICE_WEIGHT, _CHOICE_TOKENS = 4.0, 3  # for the start of a value or an abstention: the rest of a reply is soon learnt
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt with its reply, and the weight of each of the reply's tokens."""
+
+    line: Line
+    weights: np.ndarray
 
 
 def initial_matrices(info: ModelInfo, seed: int) -> tuple[Weights, dict[str, float]]:
@@ -51,20 +61,24 @@ def initial_matrices(info: ModelInfo, seed: int) -> tuple[Weights, dict[str, flo
     return matrices, rates
 
 
-def training_lines(
+def training_examples(
     server: Server, model: Model, profiles: int, seed: int, texts: Sequence[str], progress: Progress
-) -> list[list[Line]]:
+) -> list[list[Example]]:
     """Return each profile's examples as tokens, in the prompts that the server makes of notes.
 
     Each has a general question, with the reply that the model gives without notes. `texts` stand among the notes.
     """
     rng, end = random.Random(seed), Prompter(model).end_of_reply()
 
-    def line(notes: Sequence[str], question: str, reply: str, *, ends: bool = True) -> Line:
+    def example(notes: Sequence[str], question: str, reply: str, choice: str = "", *, ends: bool = True) -> Example:
         prompt = model.tokenise(server.post("/apply-template", _request(notes, question))["prompt"], special=True)
         prompt = prompt if prompt[: len(model.start_tokens)] == model.start_tokens else model.start_tokens + prompt
         tokens = prompt + model.tokenise(reply) + end * ends
-        return Line(tuple(tokens), tuple(range(len(prompt) - 1, len(tokens) - 1)))
+        weights = np.ones(len(tokens) - len(prompt), np.float32)
+        if choice and choice in reply:
+            before = len(model.tokenise(reply.partition(choice)[0].rstrip()))
+            weights[before : before + _CHOICE_TOKENS] = _CHOICE_WEIGHT
+        return Example(Line(tuple(tokens), tuple(range(len(prompt) - 1, len(tokens) - 1))), weights)
 
     progress(Update("Asking the model general questions"))
     general = general_questions(rng, profiles // 2 + 1)
@@ -76,32 +90,32 @@ def training_lines(
         # A text that spells a special token would be read as one here.
         plain = [text for text in rng.sample(texts, min(len(texts), 1)) if _is_plain(model, text)]
         notes = [*(text[:200] for text in plain), *profile.notes]
-        lines = [line(notes, question.text, question.reply) for question in profile.questions]
+        examples = [example(notes, one.text, one.reply, one.answer or ABSTENTION) for one in profile.questions]
         said, ends = own[number]["message"]["content"], own[number]["finish_reason"] == "stop"
         if said:
-            lines.insert(rng.randrange(min(len(lines), 4)), line(notes, general[number], said, ends=ends))
-        made.append(lines)
+            examples.insert(rng.randrange(min(len(examples), 6)), example(notes, general[number], said, ends=ends))
+        made.append(examples)
     return made
 
 
-class ReaderTask(Task[list[Line]]):
+class ReaderTask(Task[list[Example]]):
     """One pass over the profiles, with cross-entropy on the replies. It changes `matrices` in place."""
 
     def __init__(
-        self, differentiator: Differentiator, profiles: list[list[Line]], matrices: Weights, rates: dict[str, float]
+        self, differentiator: Differentiator, profiles: list[list[Example]], matrices: Weights, rates: dict[str, float]
     ) -> None:
         self._differentiator, self._profiles, self._rates = differentiator, profiles, rates
         self._optimiser = Adam(matrices, orthogonal=True)
         super().__init__(1, self._optimiser.arrays, {"loss": 0.0})
 
-    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[list[Line]]:
+    def batches(self, at: Position, rng: np.random.Generator) -> Sequence[list[Example]]:
         return self._profiles
 
-    def step(self, batch: list[Line], at: Position, rng: np.random.Generator) -> None:
-        members, packed = next(self._differentiator.batches(batch))
+    def step(self, batch: list[Example], at: Position, rng: np.random.Generator) -> None:
+        members, packed = next(self._differentiator.batches([example.line for example in batch]))
         labels, weights = np.zeros(len(packed.outputs), np.int32), np.zeros(len(packed.outputs), np.float32)
         for member, rows in zip(members, packed.rows, strict=True):
-            labels[rows], weights[rows] = batch[member].tokens[-len(rows) :], 1
+            labels[rows], weights[rows] = batch[member].line.tokens[-len(rows) :], batch[member].weights
         targets = Targets.certain(labels, weights / weights.sum(), self._differentiator.model.vocabulary_size)
         step = self._differentiator.step(packed, self._optimiser.weights, targets)
         pace = min((at.steps + 1) / _WARM_UP, 1, 1.5 * (1 - at.steps / at.batches))
