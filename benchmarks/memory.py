@@ -74,9 +74,9 @@ def score(side: str, given: argparse.Namespace, folder: Path) -> dict[str, str]:
     for number, own in enumerate(stores):
         if not (store := folder / str(number)).exists():
             engraft.add_memories(store, texts=own["notes"])
-        cases = [("unanswerable", question) for question in own["unanswerable"]]
+        cases: list[Any] = [("unanswerable", question) for question in own["unanswerable"]]
         cases += [(kind, *case) for kind in ("answerable", "general") for case in own[kind]]
-        with asking(side, store, given, lambda *_, notes=own["notes"]: notes) as ask:  # type: ignore[misc]
+        with asking(side, store, given, lambda *_: own["notes"]) as ask:  # noqa: B023
             for (kind, question, *patterns), reply in zip(cases, ask([case[1] for case in cases]), strict=True):
                 marks[kind].append(right := is_right(kind, reply, *patterns))
                 if given.replies:

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -119,7 +119,13 @@ def train(
     force: Force = False,
 ) -> None:
     """Train a model's reader, once. The model itself stays as it is."""
-    options = {"texts": text or (), "profiles": profiles, "seed": seed, "threads": threads, "force": force}
+    options: dict[str, Any] = {
+        "texts": text or (),
+        "profiles": profiles,
+        "seed": seed,
+        "threads": threads,
+        "force": force,
+    }
     trained = with_progress(engraft.train_reader, model, output, **options)
     rows = [("with the reader", trained.scores), ("without", trained.base)]
     say_table(
@@ -143,7 +149,14 @@ def consolidate(
     force: Force = False,
 ) -> None:
     """Write the store's items into a lasting overlay."""
-    options = {"facts": facts, "writer": writer, "move": move, "seed": seed, "threads": threads, "force": force}
+    options: dict[str, Any] = {
+        "facts": facts,
+        "writer": writer,
+        "move": move,
+        "seed": seed,
+        "threads": threads,
+        "force": force,
+    }
     done = with_progress(engraft.consolidate, store, model, output, **options)
     results.say_written(done.written)
     if move:
@@ -220,7 +233,7 @@ def _open(
         raise engraft.InputError("--memory needs a model. Give it with --model.")
     if "--api-key-file" in others:  # which would guard the wrong server, and leave this one open
         raise engraft.InputError("With --memory, give the key with --api-key or in LLAMA_API_KEY.")
-    options = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
+    options: dict[str, Any] = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
     options |= {"overlay": overlays or (), "arguments": [other.removeprefix(_HIDDEN) for other in others]}
     return with_progress(engraft.Memory, store, given.model, mode=mode, reader=reader, **options), given
 
