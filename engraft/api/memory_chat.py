@@ -30,7 +30,7 @@ from engraft.runtime.server import Server, llama_server
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 
 _REPLY_TOKENS = 256
-_FOR_A_FOLLOW_UP = 3  # items
+_FOR_A_FOLLOW_UP = 2  # items
 
 
 @dataclass(frozen=True)
@@ -222,9 +222,9 @@ class Memory:
             kept, reached = self._history.readable(earlier)
             found = self._recall.recall(last.question)
             sources = dict.fromkeys(found.bearing)
-            for before in earlier[-1:] if reached or kept else ():  # "And his number?" needs the exchange before it
-                with_context = self._recall.recall(f"{last.question} {before.question} {before.reply}")
-                sources |= dict.fromkeys(with_context.bearing[:_FOR_A_FOLLOW_UP])
+            # "And his number?" needs what was said before it, unless that is cut from the chat.
+            for before in (earlier[-1].question, earlier[-1].reply) if reached or kept else ():
+                sources |= dict.fromkeys(self._recall.recall(f"{last.question} {before}").bearing[:_FOR_A_FOLLOW_UP])
 
         def record(reply: str) -> None:
             self._history.record(last.question, reply, {*reached, *(item.id for item in sources)})
