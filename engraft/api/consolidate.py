@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.api.write import Written, write
-from engraft.augment.writers import NO_WRITER, open_writer
+from engraft.augment.requests import Writer
+from engraft.augment.writers import open_writer
 from engraft.errors import InputError
 from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
@@ -13,7 +14,6 @@ from engraft.files import PathLike, require_writable
 from engraft.formats.facts import FactList
 from engraft.formats.passages import Passage
 from engraft.formats.saving import require_new_facts_file, save_records
-from engraft.loading.session import Resources
 from engraft.loading.sources import resolve_model
 from engraft.memory.store import Item, Store, oldest_first
 from engraft.methods.notes import NOTES
@@ -26,7 +26,7 @@ from engraft.runtime.notes import Notes
 
 @dataclass(frozen=True)
 class Consolidated:
-    """The overlay of a store. `skipped` are the items in which a writer found no fact.
+    """The overlay of a store. `skipped` are the items in which a writer found no fact, or an outdated one.
 
     `moved` are those that were erased from the store, and `kept` those that were to be moved, but are still needed.
     """
@@ -53,7 +53,7 @@ def consolidate(
     """Write a store's items into an overlay. The store stays as it is, unless the items are to `move`.
 
     They become notes, in their own words. On a model with a table a `writer` finds their facts, which are grafted,
-    unless it is "none" or the items are to move. `facts` is a file to keep either in.
+    unless there is none or the items are to move. `facts` is a file to keep either in.
     With `move` the store takes the overlay as its own, and an item is erased once its words open it there.
     A store's own overlay is added to, and never replaced.
     Raises InputError if the store is empty, and whatever `write` raises.
@@ -70,8 +70,8 @@ def consolidate(
     if facts is not None:
         require_new_facts_file(Path(facts), force)
     info = read_model_info(resolve_model(model, progress))
-    if info.table and not (move or onto or writer == NO_WRITER):
-        method, found = "graft", _extracted(items, writer, info.path, Resources(progress, threads))
+    if info.table and not (move or onto) and (finder := open_writer(writer, threads, progress, model=info.path)):
+        method, found = "graft", _extracted(items, finder, progress)
     else:
         method, writer = NOTES, None
         found = [Fact(f"item-{item.id}", Path(store).name, item.text, statement=item.text) for item in items]
@@ -88,14 +88,13 @@ def consolidate(
     return Consolidated(written, tuple(item for item in items if method != NOTES and f"item {item.id}" not in used))
 
 
-def _extracted(items: Sequence[Item], writer: PathLike | None, model: Path, resources: Resources) -> list[Fact]:
-    found, progress = FactList(), resources.progress
-    opened = open_writer(writer, resources.threads, progress, model=model, is_needed=True)
-    if opened:
-        add_passage_facts(found, [Passage(item.text, (), f"item {item.id}") for item in items], opened, progress)
+def _extracted(items: Sequence[Item], writer: Writer, progress: Progress) -> list[Fact]:
+    """The newest item is read first, since of two answers to one question the first stays."""
+    passages = [Passage(item.text, (), f"item {item.id}") for item in reversed(items)]
+    add_passage_facts(found := FactList(), passages, writer, progress)
     if not found.facts:
-        raise InputError("No writer found a fact in the items. Name a larger one, or write notes with --writer none.")
-    return found.facts
+        raise InputError("The writer found no fact in the items. Name a larger one, or write notes with --writer none.")
+    return found.facts[::-1]
 
 
 def _move(items: Sequence[Item], store: Path, model: Path, overlay: Path) -> tuple[Item, ...]:

@@ -166,7 +166,7 @@ def consolidate(
         say("These stay in the store too, since their words do not open them in the overlay:")
         _say_items(done.kept)
     if done.skipped:
-        say("These were left out, since the writer found no fact in them. With --writer none, all become notes:")
+        say("These were left out, as outdated or since the writer found no fact. With --writer none, all become notes:")
         _say_items(done.skipped)
 
 

@@ -8,6 +8,7 @@ import engraft
 from engraft.memory.intent import Intents
 from tests import commands
 from tests.memory.conftest import MODEL
+from tests.scripted_writer import chat_reply, scripted
 
 NOTES = ["My dentist is Dr. Okafor.", "Okafor's phone is 555-0134.", "My garage code is 7741.", "My cat is Pixel."]
 CODE = "What is my garage code?"
@@ -146,6 +147,18 @@ def test_moved_items_are_read_from_the_overlay_at_once_and_can_still_be_forgotte
     assert b"7741" not in (tmp_path / "o.ovl").read_bytes()
     reply = memory.server.post("/v1/chat/completions", talk(memory, CODE).request | {"max_tokens": 1})
     assert "7741" not in str(reply["engram_notes"])
+
+
+def test_on_a_table_a_writer_finds_the_facts_and_the_newer_item_wins(store, tmp_path, monkeypatch):
+    engraft.add_memories(store, texts="The garage code is now 5512.")
+    facts = [{"question": "What is the garage code?", "subject": "garage", "answer": code} for code in ("7741", "5512")]
+    monkeypatch.setattr("engraft.augment.writers.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("engraft.api.consolidate.write", lambda found, *_, method, **__: (method, found))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with scripted(chat_reply(json.dumps({"facts": facts}))) as (address, _):
+        done = engraft.consolidate(store, MODEL, tmp_path / "o.ovl", writer=address)
+    method, (fact,) = done.written
+    assert (method, fact.answer, [item.text for item in done.skipped]) == ("graft", "5512", NOTES)
 
 
 def test_the_commands_ask_a_store_of_format_1_and_chat_with_it(tmp_path):

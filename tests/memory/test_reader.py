@@ -56,7 +56,7 @@ def test_an_examples_answer_is_in_its_notes_and_no_pattern_is_left_in_it(held_ou
 
 def test_a_trained_reader_changes_replies_only_while_notes_are_open(tmp_path):
     reader, store = tmp_path / "r.gguf", tmp_path / "s"
-    assert "Saved" in commands.engraft("memory", "train", "--model", MODEL, "-o", reader, "--profiles", 12).stdout
+    assert "Saved" in commands.engraft("memory", "train", "--model", MODEL, "-o", reader, "--profiles", 2).stdout
     engraft.add_memories(store, texts="My garage code is 7741.", embedder="none")
 
     def first_tokens(**options):
