@@ -56,7 +56,7 @@ def say_written(written: Written, as_json: bool = False) -> None:
 
 def _say_weak(result: Written | Revised) -> None:
     if result.weak:
-        say("These failed most of their held-out sentences:")
+        say("These got a wrong reply to a wording that they were not trained on:")
     for fact in result.weak:
         say(f"  {fact.id}  {fact.subject}, {fact.cue}: {fact.answer}\n      {result.causes[fact.id]}")
 
