@@ -12,6 +12,7 @@ import json
 import re
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ import engraft
 from engraft.formats.passages import read_passages
 from engraft.runtime.server import Server, llama_server
 
-REPLY_TOKENS = 64
+REPLY_TOKENS = 56
 
 
 def holds(patterns: list[str], text: str) -> bool:
@@ -38,17 +39,22 @@ def notes(document: Path, wanted: list[Any], model: Path) -> list[dict[str, Any]
     passages, rows = [passage.in_context for passage in read_passages(document)], []
     with tempfile.TemporaryDirectory() as scratch:
         overlay = engraft.write(document, model, Path(scratch) / "notes.ovl", method="notes").path
-        with llama_server(model, [overlay], arguments=["-c", "4096", "-np", "1"]) as server:
+        with (
+            llama_server(model, [overlay], arguments=["-c", "8192", "-np", "4"]) as server,
+            ThreadPoolExecutor(4) as pool,
+        ):
             for one in wanted:
                 question, right = one["question"], next(text for text in passages if one["passage"] in text)
                 system = f"You are a helpful assistant.\n\nFacts you know:\n{right}"
-                reply, opened = ask(server, question)
-                replies = {
-                    "base": ask(server, question, engram_overlays=[])[0],
-                    "notes": reply,
-                    "pasted as system prompt": ask(server, question, system, engram_overlays=[])[0],
-                    "pasted before the question": ask(server, f"{right}\n\n{question}", engram_overlays=[])[0],
+                asked = {
+                    "base": pool.submit(ask, server, question, engram_overlays=[]),
+                    "notes": pool.submit(ask, server, question),
+                    "pasted as system prompt": pool.submit(ask, server, question, system, engram_overlays=[]),
+                    "pasted before the question": pool.submit(
+                        ask, server, f"{right}\n\n{question}", engram_overlays=[]
+                    ),
                 }
+                replies, opened = {arm: one.result()[0] for arm, one in asked.items()}, asked["notes"].result()[1]
                 scores = {arm: holds(one["need"], said) for arm, said in replies.items()}
                 is_open = any(one["passage"] in note for note in opened)
                 rows.append({"question": question, **scores, "right note open": is_open, "notes open": len(opened)})

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import pydantic_core
@@ -13,7 +14,7 @@ from engraft.augment.writers import ask
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
-from engraft.facts.subjects import guess_subject
+from engraft.facts.subjects import find_names, guess_subject
 from engraft.formats.facts import FactList, fact_of
 from engraft.formats.fields import BadRecordError
 from engraft.formats.passages import Passage
@@ -67,10 +68,17 @@ def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writ
         (text, json.dumps({"facts": [dict(zip(_FIELDS, row, strict=True)) for row in rows]}, ensure_ascii=False))
         for text, rows in _SHOTS.items()
     ]
-    texts = [passage.in_context for passage in passages]
+    prose = []
+    for passage in passages:
+        with suppress(BadRecordError):  # as for the second paragraph of an answer
+            if fact := _answered(passage):
+                facts.add(fact, passage.source)
+                continue
+        prose.append(passage)
+    texts = [passage.in_context for passage in prose]
     replies = ask(writer, texts, _TOKENS, "Finding facts", progress, system=_SYSTEM, shots=shots, schema=_SCHEMA)
     found, answers = list[tuple[Fact, Passage]](), defaultdict[tuple[str, str], set[str]](set)
-    for passage, reply in zip(passages, replies, strict=True):
+    for passage, reply in zip(prose, replies, strict=True):
         own = []
         for question, subject, answer in _offered(reply):
             try:
@@ -107,30 +115,53 @@ def _statements(passage: Passage) -> list[str]:
 
 def _checked(question: str, subject: str, answer: str, passage: Passage) -> Fact:
     """Return the fact, with its answer as the passage spells it. Raises BadRecordError if it fails a check."""
-    answer, asked = answer.rstrip(".。"), set(re.findall(r"\w+", question.lower()))
-    stating = [one for one in (*_statements(passage), passage.text) if find_phrase(answer, one)]
-    if not stating:
-        raise BadRecordError("the passage does not hold that answer.")
-    statement = max(stating[:-1] or stating, key=lambda one: len(asked & set(re.findall(r"\w+", one.lower()))))
+    answer, asked = answer.rstrip(".。"), _words(question)
+    stating = [one for one in _statements(passage) if find_phrase(answer, one)]
+    statement = max(stating, key=lambda one: len(asked & _words(one)), default=" ".join(passage.text.split()))
+    if not (spans := find_phrase(answer, statement)):
+        raise BadRecordError("the passage's text does not hold that answer.")
     if statement.removeprefix("- ").startswith("[ ]"):
         raise BadRecordError("its box is not ticked.")
     if find_phrase(answer, question):
         raise BadRecordError("the question gives its answer away.")
     if not set(re.findall(r"\d+", question)) <= set(re.findall(r"\d+", passage.in_context)):
         raise BadRecordError("the question has a number that the passage lacks.")
-    for name in (subject, guess_subject(question, answer)[0], *passage.headings[-1:]):
-        if (spans := find_phrase(name, passage.in_context)) and (
-            find_phrase(name, question) or name in passage.headings
-        ):
-            subject = passage.in_context[slice(*spans[-1])]
-            break
-    else:
-        raise BadRecordError(f"the passage and the question do not both name {subject!r}.")
-    answer = _whole(statement, *find_phrase(answer, statement)[0])
-    record = {"subject": subject, "answer": answer, "passage": passage.in_context, "source": passage.source}
-    return fact_of(
-        record | {"question": _about(subject, question), "statement": _about(subject, statement.removeprefix("- "))}
-    )
+    subject = _subject(subject, question, passage)
+    record = {"subject": subject, "answer": _whole(statement, *spans[0]), "question": _about(subject, question)}
+    record |= {"statement": _about(subject, _standing_alone(statement, subject, passage))}
+    return fact_of(record | {"passage": passage.in_context, "source": passage.source})
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _subject(offered: str, question: str, passage: Passage) -> str:
+    """Return a name that the question and the passage both hold, as the passage spells it, or else its heading."""
+    for name in (offered, *find_names(question), *reversed(passage.headings)):
+        if find_phrase(name, question) and (spans := find_phrase(name, passage.in_context)):
+            return passage.in_context[slice(*spans[-1])]
+    if not passage.headings:
+        raise BadRecordError(f"the passage and the question do not both name {offered!r}.")
+    return passage.headings[-1]
+
+
+def _standing_alone(statement: str, subject: str, passage: Passage) -> str:
+    """Return a sentence after what may turn its meaning, such as the lead-in "Never:" or the heading "Removed"."""
+    lead, statement = passage.text.partition("\n")[0], statement.removeprefix("- ")
+    if lead.endswith((":", "：")) and statement not in lead and lead not in statement:
+        statement = f"{lead} {statement}"
+    is_fragment = statement.count(" ") < 5 or subject in passage.headings
+    return f"{', '.join(passage.headings[-2:])}: {statement}" if is_fragment and passage.headings else statement
+
+
+def _answered(passage: Passage) -> Fact | None:
+    """Return the fact of a passage whose heading is a question, since the document has worded it already."""
+    if not (passage.headings and passage.headings[-1].endswith(("?", "？"))):
+        return None
+    question, answer = passage.headings[-1], " ".join(passage.text.split())
+    record = {"subject": guess_subject(question, "")[0], "question": question, "answer": answer}
+    return fact_of(record | {"passage": passage.in_context, "source": passage.source})
 
 
 def _whole(text: str, start: int, end: int) -> str:

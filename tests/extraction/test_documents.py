@@ -20,6 +20,7 @@ def extracted(tmp_path, monkeypatch):
             {"facts": [dict(zip(("question", "subject", "answer"), one, strict=True)) for one in offered]}
         )
         notes = []
+        (tmp_path / "f.jsonl").unlink(missing_ok=True)
         with scripted(chat_reply(reply[:end], "length" if end else "stop")) as (address, seen):
             facts = engraft.extract_facts(tmp_path / "a.md", address, tmp_path / "f.jsonl", progress=notes.append)
         assert seen[-1][2]["response_format"]["type"] == "json_schema"
@@ -34,7 +35,7 @@ HOME = ("Wo wohnt Ada Weiß?", "Ada Weiß", "Köln")
 
 def test_a_fact_keeps_the_documents_own_sentence_with_its_passage_and_its_place(extracted):
     (fact,), notes = extracted("# Mühle\n\nDie Müllerin ist Ada Weiß. Sie wohnt in Köln.", HOME)
-    assert (fact.subject, fact.statement, fact.answer) == ("Ada Weiß", "Ada Weiß: Sie wohnt in Köln.", "Köln")
+    assert (fact.subject, fact.statement, fact.answer) == ("Ada Weiß", "Ada Weiß: Mühle: Sie wohnt in Köln.", "Köln")
     assert (fact.passage, fact.source[-12:]) == ("Mühle\nDie Müllerin ist Ada Weiß. Sie wohnt in Köln.", "a.md, line 3")
     assert "no fact was found in 'Die Müllerin ist Ada Weiß.'" in notes
 
@@ -67,6 +68,17 @@ def test_sections_that_answer_one_question_differently_each_keep_their_fact(extr
     offers = [("What is the fee?", "fee", answer) for answer in ("$30", "$85")]
     facts, _ = extracted("# Rowing\n\nThe fee is $30.\n\n# Sailing\n\nThe fee is $85.", *offers)
     assert [(fact.subject, fact.answer) for fact in facts] == [("Rowing", "$30"), ("Sailing", "$85")]
+
+
+def test_a_statement_keeps_the_heading_or_the_lead_in_that_turns_its_meaning(extracted):
+    text = "# Removed\n\n- Fax for Tarn.\n\n# Rules\n\nTarn staff may never send:\n\n- a fax\n\n# Is Bo in?\n\nNo."
+    facts, _ = extracted(text, ("What about Tarn?", "Tarn", "fax"))
+    assert [(fact.subject, fact.statement or fact.answer) for fact in facts] == [
+        ("Bo", "No."),
+        ("Tarn", "Removed: Fax for Tarn."),
+    ]
+    facts, _ = extracted(text.partition("# Rules")[2], ("What is banned at Tarn?", "Tarn", "fax"))
+    assert facts[-1].statement == "Tarn staff may never send: a fax"
 
 
 def test_a_reply_that_is_cut_off_keeps_its_whole_facts_and_tables_need_no_writer(extracted):
