@@ -110,7 +110,7 @@ def _offered(reply: str) -> list[tuple[str, ...]]:
 
 
 def _statements(passage: Passage) -> list[str]:
-    return [sentence.strip() for line in passage.text.split("\n") for sentence in sentences_of(line)]
+    return [sentence.strip().removeprefix("- ") for line in passage.text.split("\n") for sentence in sentences_of(line)]
 
 
 def _checked(question: str, subject: str, answer: str, passage: Passage) -> Fact:
@@ -120,7 +120,7 @@ def _checked(question: str, subject: str, answer: str, passage: Passage) -> Fact
     statement = max(stating, key=lambda one: len(asked & _words(one)), default=" ".join(passage.text.split()))
     if not (spans := find_phrase(answer, statement)):
         raise BadRecordError("the passage's text does not hold that answer.")
-    if statement.removeprefix("- ").startswith("[ ]"):
+    if "[ ]" in statement:
         raise BadRecordError("its box is not ticked.")
     if find_phrase(answer, question):
         raise BadRecordError("the question gives its answer away.")
@@ -148,7 +148,7 @@ def _subject(offered: str, question: str, passage: Passage) -> str:
 
 def _standing_alone(statement: str, subject: str, passage: Passage) -> str:
     """Return a sentence after what may turn its meaning, such as the lead-in "Never:" or the heading "Removed"."""
-    lead, statement = passage.text.partition("\n")[0], statement.removeprefix("- ")
+    lead = passage.text.partition("\n")[0]
     if lead.endswith((":", "：")) and statement not in lead and lead not in statement:
         statement = f"{lead} {statement}"
     is_fragment = statement.count(" ") < 5 or subject in passage.headings
