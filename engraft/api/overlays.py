@@ -71,7 +71,9 @@ def sync(
     path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc)
     read = partial(read_for, sources=facts, model=model, threads=threads, progress=progress)
     with nullcontext() if dry_run else locked(path, progress):
-        if not path.exists() and model is not None:
+        if not path.exists():
+            if model is None:
+                raise InputError(f"{path} does not exist. Check the path, or give --model to write it.")
             if dry_run:
                 method = choose_method(Session(model, resources).info, None, method, None)
                 wanted = tuple(read(method, writer=writer))

@@ -20,7 +20,6 @@ from engraft.cli.options import (
     SECONDS,
     WRITER_HELP,
     AsJson,
-    FactsFile,
     Force,
     FoundModel,
     GpuLayers,
@@ -40,6 +39,7 @@ app.add_typer(memory_commands.app, name="memory")
 app.add_typer(model_app := group("Get models."), name="model")
 app.add_typer(engine_commands.app, name="engine")
 
+Sources = Annotated[list[Path], typer.Argument(help="Facts files, tables, documents or folders.", readable=False)]
 Rewriter = Annotated[str | None, typer.Option(help=f"{WRITER_HELP} It adds wordings to train on.")]
 
 
@@ -67,7 +67,7 @@ def demo(folder: Annotated[Path, typer.Option("--dir", help="Where to leave the 
 
 @app.command()
 def write(
-    facts: FactsFile,
+    facts: Sources,
     model: Model,
     output: Output = Path("out.ovl"),
     method: Annotated[
@@ -106,7 +106,7 @@ def write(
 
 @app.command()
 def sync(
-    facts: FactsFile,
+    facts: Sources,
     overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
     model: FoundModel = None,
     method: Annotated[str | None, typer.Option(help="For an overlay that does not exist yet.")] = None,
@@ -117,7 +117,7 @@ def sync(
     rpc: Rpc = "",
     as_json: AsJson = False,
 ) -> None:
-    """Bring an overlay in line with an edited facts file or document."""
+    """Bring an overlay in line with edited facts files or documents."""
     devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
     revised = with_progress(
         engraft.sync, facts, overlay, model, method=method, dry_run=dry_run, writer=writer, **devices

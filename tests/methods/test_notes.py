@@ -59,7 +59,7 @@ def test_notes_are_the_default_without_a_table_and_need_no_writer(small, handboo
     save_facts(tmp_path / "facts.jsonl", FACTS)
     model, path = small("llama")[1], tmp_path / "o.ovl"
     assert engraft.forecast_write(tmp_path, model).facts == 5
-    result = commands.engraft("write", tmp_path, "--model", model, "-o", path)
+    result = commands.engraft("write", tmp_path / "facts.jsonl", handbook, "--model", model, "-o", path)
     assert result.stdout.startswith("Wrote 2 facts and 3 passages to"), result.stderr
     last = load_overlay(path).notes[-1]
     assert (last.text, last.keys) == ("Parking\nLevel 2 is ours.", ("Parking",))
