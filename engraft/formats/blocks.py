@@ -79,7 +79,7 @@ def text_of(blocks: Iterable[Block]) -> str:
             lines.append(
                 f"{block.marker} {block.text}".replace("\n", "\n  ") if isinstance(block, Item) else block.text
             )
-    return "\n".join(lines)
+    return "\n".join(filter(None, lines))
 
 
 def is_heading_like(text: str) -> bool:
@@ -88,7 +88,7 @@ def is_heading_like(text: str) -> bool:
 
 
 def checkbox(is_ticked: bool) -> str:
-    return "[x] " if is_ticked else "[ ] "
+    return " [x] " if is_ticked else " [ ] "
 
 
 def warn_of(left_out: Counter[str], warn: Warn) -> None:

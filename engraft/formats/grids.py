@@ -144,6 +144,12 @@ def _is_form(cells: Sequence[str]) -> bool:
     )
 
 
+def _is_bare_form(cells: Sequence[str]) -> bool:
+    """Return whether a row looks like two labels with no colon, each before its value."""
+    values = [cell for cell in cells[1::2] if not _YEAR.fullmatch(cell)]
+    return len(cells) == 4 and bool(re.search(r"\d", "".join(values))) and not re.search(r"\d", "".join(cells[::2]))
+
+
 def _guess_header(rows: Sequence[Sequence[str]]) -> int:
     """Return 1 if the first row is a header. Two columns are labels and values, unless that row stands out."""
     first, *rest = rows[:20]
@@ -156,6 +162,8 @@ def _guess_header(rows: Sequence[Sequence[str]]) -> int:
         if row != first
     ):
         return 0  # a column's name is not among its values
+    if _is_bare_form(first) and all(not re.search(r"\d", "".join(row[::2])) for row in rest):
+        return 0
     numeric = [
         bool(cells) and all(re.search(r"\d", cell) for cell in cells)
         for cells in ([row[at] for row in rest if row[at]] for at in range(len(first)))
@@ -167,7 +175,8 @@ def _guess_header(rows: Sequence[Sequence[str]]) -> int:
 
 
 def _row(labels: Sequence[str], cells: Sequence[str], place: str) -> Iterator[Paragraph | Item]:
-    if labels and len(set(cells)) > 1:
+    is_remark = not any(cells[1:]) and cells[0].count(" ") > 3
+    if labels and len(set(cells)) > 1 and not is_remark:
         pairs = dict.fromkeys(pair for pair in zip(labels, cells, strict=True) if pair[1])
         yield Paragraph(
             "; ".join(f"{label.rstrip(':')}: {cell}" if label else cell for label, cell in pairs), place, True

@@ -53,6 +53,7 @@ _STYLES = {
     "hidden passages": re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*(hidden|collapse)"),
     "struck-out passages": re.compile(r"(?i)line-through"),
 }
+_FADED = re.compile(r"(?i)(opacity|font-size)\s*:\s*0[a-z]*\s*(;|$)")
 _FORMULAS = {
     "mfrac": "({})/({})",
     "msup": "{}^({})",
@@ -145,6 +146,8 @@ def _unshown(page: Any) -> Iterator[tuple[str, Any]]:
     rules = [rule.partition("{")[::2] for rule in sheets.split("}")]
     for what, selector in _LEFT_OUT.items():
         yield from ((what, tag) for tag in page.select(selector))
+    # In a style sheet these mostly serve a layout or an animation, and the text is shown all the same.
+    yield from (("hidden passages", tag) for tag in page.find_all(style=_FADED) if not tag.find())
     for what, style in _STYLES.items():
         yield from ((what, tag) for tag in page.find_all(style=style))
         for selector in [selector for selector, body in rules if style.search(body)][:_MOST_RULES]:
@@ -228,6 +231,8 @@ class _Walk:
             yield from self._table(tag)
         else:
             yield from self.blocks(tag)
+            if tag.name == "details":  # its summary heads nothing that follows
+                yield Heading("", "", MINOR)
 
     def _definitions(self, tag: Any) -> Iterator[Block]:
         terms, is_used = list[str](), False

@@ -1,10 +1,11 @@
 """Reads Word and OpenDocument text with anydoc.
 
-That converter keeps hidden text, and drops the difference between 10⁶ and 106. So the file's XML gets hidden text taken
-out and raised text marked before it is handed over.
+That converter keeps hidden text, reads 10⁶ as 106, and drops most kinds of checkbox and some hyphens. So the file's XML
+has hidden text taken out, and the rest spelt out, before it is handed over.
 """
 
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,9 @@ from engraft.formats.kinds import is_xml
 
 _TEXT_PARTS = ("word/document", "word/footnotes", "word/endnotes", "content.xml")
 _UNREAD = {"commentReference": "comments", "annotation": "comments", "altChunk": "embedded documents"}
+_SHIFTS, _RAISES = {"superscript": RAISED, "subscript": LOWERED}, {str(half_points) for half_points in range(6, 40)}
+_OFF = ("0", "false", "off")
+_WINGDINGS = {0xFE: "☒", 0xFD: "☒", 0x78: "☒", 0xA8: "☐", 0x6F: "☐", 0x71: "☐", 0xFC: "✓", 0xFB: "✗"}
 _BOXES = str.maketrans({"☒": "[x]", "☑": "[x]", "☐": "[ ]"})
 
 
@@ -58,7 +62,9 @@ def _prepared(data: bytes, left_out: Counter[str]) -> bytes:
     parser, made = etree.XMLParser(resolve_entities=False), io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(made, "w") as target:
         sheets = [
-            etree.fromstring(source.read(name), parser) for name in source.namelist() if name.endswith("styles.xml")
+            etree.fromstring(source.read(name), parser)
+            for name in source.namelist()
+            if name.endswith(("styles.xml", "numbering.xml"))
         ]
         for member in source.infolist():
             content = source.read(member)
@@ -94,17 +100,58 @@ def _prepare_docx(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> N
         return found | {etree.QName(one).localname: _attribute(one, "val") for one in owner.iterfind("{*}rPr/{*}*")}
 
     known: dict[str, dict[str, str]] = {}
+    _spell_marks(root, sheets, left_out)
     for run in root.iter("{*}r"):
         own, texts = properties(run), run.findall("{*}t")
-        if own.get("vanish", "0") not in ("0", "false", "off"):
+        if own.get("vanish", "0") not in _OFF:
             left_out["hidden passages"] += bool(texts)
             run.clear()
-        elif mark := {"superscript": RAISED, "subscript": LOWERED}.get(own.get("vertAlign", "")):
+        elif mark := _SHIFTS.get(own.get("vertAlign", "")) or RAISED * (own.get("position", "") in _RAISES):
             for text in texts:
                 text.text = f"{mark}{text.text or ''}{LEVEL}"
     for prompt in list(root.iter("{*}showingPlcHdr")):  # "Click here to enter text" in a field that is not filled in
         for text in prompt.getparent().getparent().iter("{*}t"):
             text.text = ""
+
+
+def _spell_marks(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> None:
+    """Put text in the place of Word's hyphens, symbols, form checkboxes, and bullets that are boxes."""
+    space = f"{{{etree.QName(root).namespace}}}"
+
+    def spell(element: Any, text: str) -> None:
+        element.clear()
+        element.tag, element.text = f"{space}t", text
+        element.set("{http://www.w3.org/XML/1998/namespace}space", "preserve")
+
+    def before(element: Any, text: str) -> None:
+        element.addprevious(run := etree.Element(f"{space}r"))
+        spell(etree.SubElement(run, "t"), text)
+
+    for hyphen in list(root.iter("{*}noBreakHyphen")):
+        spell(hyphen, "-")
+    for symbol in list(root.iter("{*}sym")):
+        code = re.fullmatch("(?i)[0-9a-f]*([0-9a-f]{2})", _attribute(symbol, "char"))
+        if code and _attribute(symbol, "font") == "Wingdings" and int(code[1], 16) in _WINGDINGS:
+            spell(symbol, _WINGDINGS[int(code[1], 16)])
+        else:
+            left_out["symbols"] += 1
+            spell(symbol, "�")
+    for box in root.findall(".//{*}r/{*}fldChar/{*}ffData/{*}checkBox"):
+        states = [*box.findall("{*}checked"), *box.findall("{*}default")]
+        before(next(box.iterancestors("{*}r")), checkbox(bool(states) and _attribute(states[0], "val") not in _OFF))
+    lists = {_attribute(one, "abstractNumId"): one for sheet in sheets for one in sheet.iter("{*}abstractNum")}
+    bullets = {
+        (_attribute(number, "numId"), _attribute(bullet.getparent(), "ilvl")): _attribute(bullet, "val")
+        for sheet in sheets
+        for number in sheet.iter("{*}num")
+        for link in number.iter("{*}abstractNumId")
+        for bullet in lists.get(_attribute(link, "val"), number).iter("{*}lvlText")
+    }
+    for item in root.findall(".//{*}p/{*}pPr/{*}numPr"):
+        own = {etree.QName(one).localname: _attribute(one, "val") for one in item.iter("{*}numId", "{*}ilvl")}
+        bullet = bullets.get((own.get("numId", ""), own.get("ilvl", "0")))
+        if bullet in ("☒", "☑", "☐") and (first := item.getparent().getnext()) is not None:
+            before(first, f"{bullet} ")
 
 
 def _prepare_odt(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> None:
@@ -141,7 +188,7 @@ class _Walk:
                         item.marker_label or _marker(block.list.marker, number),
                     )
                     if text := text_of(self.blocks(item.blocks)):
-                        yield Item(text, place, marker)
+                        yield Item(text.removeprefix("- "), place, marker)
             elif block.kind == "block_quote":
                 yield from self.blocks(block.blocks)
             elif text := block.text or tidy(self._text(block.content or ())):

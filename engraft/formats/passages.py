@@ -119,7 +119,7 @@ def _sections(blocks: Sequence[Block], file: Path) -> Iterator[tuple[tuple[str, 
         if not isinstance(block, Heading):
             run.append(block)
             continue
-        if not run and above and above[-1].place and above[-1].level >= block.level:
+        if not run and above and above[-1].text and above[-1].place and above[-1].level >= block.level:
             bare = above.pop()
             run = [Paragraph(bare.text, bare.place)]
         if run:

@@ -47,6 +47,7 @@ _MARGIN = 0.1  # of a page's height, where its header and its footer stand
 _BOLD = re.compile(r"(?i)bold|black|demi|medi\b|cmbx|sfbx")
 _WORD = re.compile(r"[^\W\d]{2}")
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufefc]")
+_WHITE = ((1,), (1, 1, 1), (0, 0, 0, 0))
 _UNKNOWN = re.compile(r"\(cid:\d+\)")
 _BROKEN = re.compile(r"(?<!\S)(\S*[^\W_])([-‐])\n(\S+)")
 
@@ -107,12 +108,20 @@ def _parts(page: Any, left_out: Counter[str]) -> list[Part]:
 def _words(page: Any, left_out: Counter[str]) -> Iterator[Any]:
     rules = [edge for edge in page.horizontal_edges if edge["object_type"] != "curve_edge"]
     shown, seen, is_upright = [], set(), 2 * sum(char["upright"] for char in page.chars) > len(page.chars)
+    painted = [one for one in (*page.rects, *page.curves) if one["fill"] and one["non_stroking_color"] not in _WHITE]
+    grounds = [pdfplumber.utils.obj_to_bbox(one) for one in (*painted, *page.images)]
     for char in page.chars:
         a, b, *_ = char["matrix"]
         key = char["text"], round(char["x0"]), round(char["top"]), round(char["size"])
         is_stamp = not char["upright"] and not _MARGIN < char["x0"] / page.width < 1 - _MARGIN and is_upright
         if is_stamp or min(abs(a), abs(b)) > 0.5 * max(abs(a), abs(b)) or not _is_inside(char, page.bbox):
             left_out["characters that are slanted, up the margin or off the page"] += bool(char["text"].strip())
+        elif (
+            char["non_stroking_color"] in _WHITE
+            and str(char["ncs"]).startswith("Device")
+            and not any(_is_inside(char, box) for box in grounds)
+        ):
+            left_out["characters in white on white"] += bool(char["text"].strip())
         elif key not in seen or char["width"] < 1:  # some programs draw bold type twice
             seen.add(key)
             shown.append(

@@ -277,6 +277,29 @@ CASES = {
     ),
     "units.csv": ("Name,Team,Wage\n,,€\nAda,Art,4", ["Name: Ada; Team: Art; Wage €: 4"], ""),
     "unstopped.txt": (f"{PROSE[:-1]}\nMy vet is Bo", [PROSE[:-1], "My vet is Bo"], ""),
+    "marks.docx": (
+        word(
+            '<w:p><w:r><w:fldChar w:fldCharType="begin"><w:ffData><w:checkBox><w:default w:val="0"/></w:checkBox>'
+            f'</w:ffData></w:fldChar></w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>{run("Pool")}</w:p>'
+            f'<w:p><w:r><w:sym w:font="Wingdings" w:char="F0FE"/></w:r>{run(" Room 5")}<w:r><w:noBreakHyphen/></w:r>'
+            f'{run("7")}</w:p><w:p><w:pPr><w:numPr><w:numId w:val="1"/></w:numPr></w:pPr>{run("Gym")}</w:p>',
+            numbering='<w:abstractNum w:abstractNumId="0"><w:lvl w:ilvl="0"><w:numFmt w:val="bullet"/>'
+            '<w:lvlText w:val="☐"/></w:lvl></w:abstractNum><w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>',
+        ),
+        ["- [ ] Pool\n- [x] Room 5-7\n- [ ] Gym"],
+        "",
+    ),
+    "white.pdf": (pdf([PROSE, "BT 1 g /F 9 Tf 50 99 Td (Code 7) Tj ET"]), [PROSE], "white on white (5)"),
+    "details.html": (
+        "<details><summary>Refunds?</summary>Yes.</details>Open daily.",
+        ["Refunds?\nYes.", "Open daily."],
+        "",
+    ),
+    "bare-form.pdf": (
+        pdf(cells(("Code", "H-7", "Venue", "Hall"), ("Fee", "$5", "Host", "Bo"))),
+        ["Code | H-7 | Venue | Hall", "Fee | $5 | Host | Bo"],
+        "",
+    ),
     "gaps.pdf": (
         pdf(cells(("Item", "Shelf", "Colour"), ("Stool", "", "black"), ("Lamp", "B4", ""))),
         ["Item: Stool; Colour: black", "Item: Lamp; Shelf: B4"],
