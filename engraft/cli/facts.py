@@ -35,7 +35,7 @@ def reword(
 
 @app.command()
 def extract(
-    documents: Annotated[list[Path], typer.Argument(help="Markdown, text, PDF, DOCX or HTML files, or folders.")],
+    documents: Annotated[list[Path], typer.Argument(help="Documents, tables or folders.")],
     output: Output,
     writer: Writer = None,
     threads: Threads = None,

@@ -313,4 +313,4 @@ def _value(name: str, cell: Cell) -> object:
     with suppress(ValueError, RecursionError):
         if isinstance(listed := json.loads(cell, parse_int=str, parse_float=str), list):
             return listed
-    return re.split(separator, cell)
+    return [item for item in re.split(separator, cell) if item.strip()]

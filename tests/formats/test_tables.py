@@ -48,6 +48,12 @@ def test_a_resaved_table_reads_like_a_clean_one(tmp_path, name):
     assert read_facts(saved(tmp_path, RESAVED[name])) == FACTS
 
 
+def test_a_column_that_some_rows_leave_empty_gets_no_warning(tmp_path):
+    notes = []
+    read_facts(saved(tmp_path, CLEAN), progress=notes.append)
+    assert not notes
+
+
 def test_quotes_in_a_scripts_tsv_are_text(tmp_path):
     (fact,) = read_facts(saved(tmp_path, 'subject\tprompt\tanswer\nHey Jude\t"{}" is by\tWings\n', "f.tsv"))
     assert fact.prompt == '"Hey Jude" is by'
