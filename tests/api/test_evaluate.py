@@ -1,7 +1,7 @@
 """What eval says besides recall, and the report that it saves."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from html.parser import HTMLParser
 
 import pytest
@@ -9,7 +9,10 @@ import pytest
 import engraft
 from engraft import Fact, Probe
 from engraft.formats.conversations import KINDS
+from engraft.measure.generated import generate_conversations, generate_probes
 from engraft.measure.leakage import near_misses
+from engraft.measure.subjects import Subjects
+from engraft.methods.notes import note_of
 from engraft.overlay.format import load_overlay, save_overlay
 from tests import commands
 from tests.overlays import make_overlay
@@ -111,18 +114,19 @@ def test_a_model_with_no_chat_template_is_scored_without_conversations_and_a_rem
         engraft.evaluate(demo.written.path, plain, probes=probes, conversations=tmp_path / "c.json")
 
 
-@pytest.mark.parametrize("method", ["notes", "rows"])
-def test_a_model_with_random_weights_scores_nothing_with_any_overlay(demo, small, tmp_path, method):
+def test_a_model_with_random_weights_scores_nothing_with_any_overlay(demo, small, tmp_path):
     """No reply is stored and no token forced, so all that an overlay scores is the model's own doing."""
-    model, facts, path = small("qwen4exp")[1], demo.written.facts[:4], tmp_path / "o.ovl"
-    if method == "notes":
-        engraft.write(facts, model, path, method="notes")
-    else:
-        save_overlay(replace(make_overlay(model, path, rows=range(2000)), facts=facts), path)
-    scores = engraft.evaluate(path, model)
-    assert scores.probes == 8 and len(scores.conversations) > 50
+    model, facts, path = small("qwen4exp")[1], demo.written.facts[:2], tmp_path / "o.ovl"
+    rows = make_overlay(model, path, rows=range(2000))
+    save_overlay(replace(rows, facts=facts, notes=tuple(map(note_of, facts))), path)
+    talks = generate_conversations(Subjects(facts), per_kind=1)
+    (tmp_path / "c.json").write_text(json.dumps([talk.as_record() for talk in talks]))
+    probes = [asdict(probe) for probe in generate_probes(Subjects(facts), facts)]
+    (tmp_path / "p.json").write_text(json.dumps(probes))
+    scores = engraft.evaluate(path, model, probes=tmp_path / "p.json", conversations=tmp_path / "c.json")
+    assert scores.probes == 4 and len(scores.behaviour) >= 10
     assert any(result.overlay.text != result.base.text for result in scores.results)
-    assert max(scores.exact, scores.prompt_exact, scores.behaviour_mean, scores.prompt_behaviour_mean) < 0.03
+    assert scores.exact == scores.prompt_exact == scores.behaviour_mean == scores.prompt_behaviour_mean == 0
 
 
 def test_the_notes_of_a_document_are_asked_for_and_count_in_the_divergence_where_they_open(demo, tmp_path):
