@@ -170,7 +170,8 @@ def _are_twins(fact: Fact, other: Fact) -> bool:
 def _corrected(fact: Fact, old: Fact, new: Fact) -> Fact:
     """Return a fact from the same sentence as `old`, with the subject and the answer of `new` in it."""
     texts = {name: getattr(fact, name) for name in ("subject", "prompt", "question", "statement")}
-    changed = replace(fact, **{name: text and _swapped(text, old, vars(new)) for name, text in texts.items()})
+    swapped: dict[str, Any] = {name: text and _swapped(text, old, vars(new)) for name, text in texts.items()}
+    changed = replace(fact, **swapped)
     return changed if is_whole(changed) else fact
 
 

@@ -1,7 +1,7 @@
 """The model's replies with the overlay and without it, in a chat whose history is kept elsewhere."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -45,12 +45,16 @@ class Replier:
         self._loaded, self._version = ExitStack(), version_of(overlay)
         self._running: Server | Memory | None = None
 
-    def replies(self, earlier: Sequence[Turn], turn: Turn, activity: Activity) -> Iterator[Turn]:
+    def replies(
+        self, earlier: Sequence[Turn], turn: Turn, listed: Sequence[Fact], activity: Activity
+    ) -> Iterator[Turn]:
         """Yield the turn each time that it grows, by the overlay's reply first. Each side has its own history.
+
+        The `listed` facts give the passages and sources, which an overlay leaves out as it may be shared.
 
         Raises InputError if the model cannot chat or the chat is too long, and CancelledError if it is stopped.
         """
-        self._activity = activity
+        self._activity, self._listed = activity, {fact.id: fact for fact in listed}
         try:
             if self._running is None or version_of(self._overlay) != self._version:
                 self._load()
@@ -80,13 +84,15 @@ class Replier:
             raise InputError("This model has no chat template, so it cannot chat. Use an instruct model.")
         self._version = version_of(self._overlay)
         self._contents = load_overlay(self._overlay) if self._version else None
-        overlays, shared = [self._overlay] * bool(self._version), {"threads": self._threads, "progress": self._report}
+        overlays = [self._overlay] * bool(self._version)
+        shared: dict[str, Any] = {"threads": self._threads, "progress": self._report}
         if self._store:
-            starting = Memory(self._store, self._model.path, overlay=overlays, context=_CONTEXT, **shared)
+            memory = Memory(self._store, self._model.path, overlay=overlays, context=_CONTEXT, **shared)
+            self._running = self._loaded.enter_context(memory)
         else:
             flags = ["--parallel", "2", "--ctx-size", str(2 * _CONTEXT), *model_flags(self._model)]  # a slot a side
             starting = llama_server(self._model.path, overlays, arguments=flags, **shared)
-        self._running = self._loaded.enter_context(starting)
+            self._running = self._loaded.enter_context(starting)
 
     def _report(self, update: Update) -> None:
         if self._activity.stop.is_set():
@@ -110,7 +116,7 @@ class Replier:
             prepared.record(turn.overlay)
         yield replace(turn, sources=answer.sources, grounds=self._grounds(turn, read) if self._contents else None)
 
-    def _stream(self, request: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    def _stream(self, request: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         """Yield each piece of a reply, with the chunk that it came in."""
         server = self._running.server if isinstance(self._running, Memory) else self._running
         assert server
@@ -136,7 +142,8 @@ class Replier:
             if fact is None or fact.is_passage:
                 return Ground(fact.id if fact else "", text, "", source)
             said = bool(find_phrase(fact.answer, turn.overlay))
-            return Ground(fact.id, text, fact.passage or "", fact.source or "", said)
+            own = self._listed.get(fact.id, fact)
+            return Ground(fact.id, text, own.passage or "", own.source or "", said)
 
         grounds = dict.fromkeys(ground(note.text, note.source, facts.get(note.id)) for note in opened)
         return tuple(sorted(grounds, key=lambda one: not one.said))

@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -95,6 +94,9 @@ def _write(facts: Any, written: Any, overlay: str, **options: Any) -> dict[str, 
     return {"trained": [fact.id for fact in revised.trained], "weak": revised.causes}
 
 
+_JOBS: dict[str, Any] = {"read": _read, "write": _write}
+
+
 def _end_with_the_server() -> None:
     os.read(0, 1)  # the server writes no more, so this returns when it is gone
     os.kill(os.getpid(), signal.SIGTERM)
@@ -110,9 +112,8 @@ def _main(name: str) -> None:
     def send(**message: Any) -> None:
         pipe.write(json.dumps(message) + "\n")
 
-    jobs: dict[str, Callable[..., Any]] = {"read": _read, "write": _write}
     try:
-        send(result=jobs[name](**json.loads(arguments), progress=lambda update: send(update=asdict(update))))
+        send(result=_JOBS[name](**json.loads(arguments), progress=lambda update: send(update=asdict(update))))
     except (EngraftError, OSError) as error:
         send(error=str(error))
     finally:

@@ -159,7 +159,7 @@ class Workspace:
         def work(activity: Activity) -> None:
             turn = Turn(question)
             try:
-                for turn in self._replier.replies(earlier, Turn(question), activity):
+                for turn in self._replier.replies(earlier, Turn(question), self.state.facts, activity):
                     with self._lock:
                         self.state = replace(self.state, turns=(*earlier, turn))
             except EngraftError as error:
