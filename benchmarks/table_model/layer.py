@@ -25,7 +25,7 @@ def addressing(width: int, rows_a_head: int, end_token: int) -> Table:
 
 
 def untrained_rows() -> np.ndarray:
-    """Return random rows as they are stored, [rows, bytes]. Row r of the table starts as number r modulo their count."""
+    """Return random rows as they are stored, [rows, bytes]. Row r of the table starts as r modulo their count."""
     rows = np.random.default_rng(0).standard_normal((_DISTINCT, ROW_WIDTH), np.float32) * ROW_NORM / ROW_WIDTH**0.5
     return np.asarray(gguf.quantize(rows, ROW_TYPE))
 

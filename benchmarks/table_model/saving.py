@@ -164,7 +164,9 @@ def _block(source: _Source, old: str) -> Tensors:
 
 def _table_block(source: _Source, layer: TableLayer) -> Tensors:
     width, inner = source.width, source.setting("feed_forward_length")
-    key, value, norms, taps = (weights.detach().numpy() for weights in (layer.key, layer.value, layer.norms, layer.taps))
+    key, value, norms, taps = (
+        weights.detach().numpy() for weights in (layer.key, layer.value, layer.norms, layer.taps)
+    )
     yield "ple_key", np.tile(key * _LARGER, (_STREAMS, 1))
     yield "ple_value", value * _LARGER
     yield from ((f"ple_norm_{part}", np.tile(norms[i], _STREAMS)) for i, part in enumerate(("key", "query", "conv")))

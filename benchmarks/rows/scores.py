@@ -1,0 +1,91 @@
+"""Scores overlays of the same facts in one run of llama-server, beside the base model and the facts in its prompt."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from engraft.api.evaluate import pasting_for, scoring_server
+from engraft.facts.fact import Fact, Probe, find_phrase
+from engraft.formats.conversations import Conversation
+from engraft.loading.session import Session
+from engraft.measure.asking import Reply, three_columns
+from engraft.measure.damage import shift, windows
+from engraft.measure.leakage import near_misses
+from engraft.measure.subjects import Subjects
+from engraft.overlay.format import load_overlay
+from engraft.progress import silent
+from engraft.runtime.context import Context
+
+_FEW, _MANY = 4, 28  # facts of a subject
+_SAMPLED_WINDOWS, _NEAR_MISSES = 24, 60
+
+
+def recall(
+    overlays: Mapping[str, Path],
+    facts: Sequence[Fact],
+    probes: Sequence[Probe],
+    known: Sequence[Conversation],
+    session: Session,
+) -> dict[str, dict[str, Any]]:
+    """Return each column's scores, with its `replies`."""
+    subjects, missed, found = Subjects(facts), near_misses(probes, facts), {}
+    missed = missed[:: len(missed) // _NEAR_MISSES | 1]
+    with scoring_server(session.info, list(overlays.values()), session.resources) as server:
+        columns = three_columns(server, subjects, pasting_for(server, subjects))
+        any_overlay = columns.pop("overlay")
+        columns |= {n: replace(any_overlay, options={"engram_overlays": [{"id": i}]}) for i, n in enumerate(overlays)}
+        for name, column in columns.items():
+            replies, verdicts = column.probes(probes), column.conversations(known)
+            found[name] = _shares(probes, replies, facts) | {
+                "near misses": _mean([reply.exact for reply in column.probes(missed)]),
+                "known": _mean([not verdict.unmet for verdict in verdicts]),
+                "replies": [
+                    [probe.prompt, reply.text, reply.exact] for probe, reply in zip(probes, replies, strict=True)
+                ]
+                + [[talk.messages[-1][1], v.text, not v.unmet] for talk, v in zip(known, verdicts, strict=True)],
+            }
+    return found
+
+
+def neutral_kl(overlay: Path, text: str, session: Session) -> dict[str, float]:
+    """Return the mean KL a token. Only windows that read a changed row can differ, and a sample of those is run."""
+    model, table, rows = session.model, session.info.table, set(load_overlay(overlay).rows)
+    assert table, "the model has no table"
+    every = windows(model, text)
+    reading = [window for window in every if not rows.isdisjoint(table.rows(window.tokens).flat)]
+    sample = reading[:: -(-len(reading) // _SAMPLED_WINDOWS) or 1]
+    with Context(model) as base, Context(model) as changed:
+        changed.set_overlays([overlay])
+        kl = shift(base, changed, sample, silent).kl * len(reading) / len(every) if sample else 0.0
+    return {"neutral KL": round(kl, 4), "windows": len(every), "reading a row": len(reading), "run": len(sample)}
+
+
+def _shares(probes: Sequence[Probe], replies: Sequence[Reply], facts: Sequence[Fact]) -> dict[str, float | None]:
+    sizes = Counter(fact.subject for fact in facts)
+    crowd = {fact.id: sizes[fact.subject] for fact in facts}
+    single = [(probe, reply) for probe, reply in zip(probes, replies, strict=True) if len(probe.answers) == 1]
+    return {
+        "completions": _mean([reply.exact for probe, reply in single if not probe.chat]),
+        "chat": _mean([reply.exact for probe, reply in single if probe.chat]),
+        "whole sentences": _mean([_is_sentence(probe, reply) for probe, reply in single if probe.chat]),
+        "few facts a subject": _mean([reply.exact for probe, reply in single if crowd[str(probe.id)] <= _FEW]),
+        "many facts a subject": _mean([reply.exact for probe, reply in single if crowd[str(probe.id)] >= _MANY]),
+        "two facts": _mean([r.exact for probe, r in zip(probes, replies, strict=True) if len(probe.answers) > 1]),
+    }
+
+
+def _is_sentence(probe: Probe, reply: Reply) -> bool:
+    """Whether the model ended it by itself, with a full stop, and it has two words or more beside the answer."""
+    text = reply.text.strip()
+    beside = len(re.findall(r"\w+", text)) - sum(
+        len(re.findall(r"\w+", text[a:b])) for a, b in find_phrase(probe.answers[0], text)
+    )
+    return reply.stopped and text.endswith((".", "!", '."')) and beside >= 2
+
+
+def _mean(outcomes: Sequence[bool]) -> float | None:
+    return round(fmean(outcomes), 3) if outcomes else None
