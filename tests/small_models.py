@@ -6,7 +6,6 @@ import torch
 import transformers
 
 from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
-from engraft.augment.prompts import general_prompts
 from engraft.loading.sources import convert_checkpoint
 
 ARCHITECTURES = ("llama", "granitemoe", "qwen4exp")
@@ -67,18 +66,6 @@ def randomised(config, seed=0):
             else:
                 parameter.add_(torch.randn_like(parameter), alpha=0.2)
     return model.eval().requires_grad_(False)
-
-
-def wordy_model(folder):
-    """A random llama whose tokens are English words and whose stream is nearly their mean, for gates to go by."""
-    said = [text for prompt in general_prompts(chat=True) for text in (prompt.text, *dict(prompt.messages).values())]
-    tokenizer = train_tokenizer(3000, said + ["user\nassistant\nsystem\n"] * 100)
-    sizes = {"vocab_size": len(tokenizer), "hidden_size": 128, "num_key_value_heads": 4}
-    model = randomised(transformers.LlamaConfig(**DENSE | sizes))
-    for layer in model.model.layers:
-        layer.self_attn.q_proj.weight.mul_(0.05)
-        layer.mlp.down_proj.weight.mul_(0.05)
-    return save_gguf(model, folder, tokenizer=tokenizer)
 
 
 def save_gguf(model, folder, quant="F32", tokenizer=None):

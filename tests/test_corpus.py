@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 import engraft
-from engraft.augment.language import seems_foreign
 from engraft.augment.sentences import usage_sentences
 from engraft.facts.fact import find_phrase
 from engraft.formats.facts import read_probes
@@ -17,7 +16,6 @@ def test_each_fact_has_probes_that_name_its_subject_in_wordings_that_training_la
     facts = {fact.id: fact for fact in engraft.read_facts(CORPUS / f"facts{language}.jsonl")}
     probes = read_probes(CORPUS / f"probes{language}.jsonl")
     assert len(facts) == len({probe.id for probe in probes}) == count
-    assert seems_foreign(list(facts.values())) == bool(language)
     for probe in probes:
         fact = facts[probe.id]
         assert probe.answers == (fact.answer,)

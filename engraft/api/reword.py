@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from engraft.api.facts import read_facts
-from engraft.augment.language import seems_foreign
 from engraft.augment.requests import Writer
 from engraft.augment.rewordings import (
     QUESTIONS,
@@ -16,7 +15,7 @@ from engraft.augment.rewordings import (
     pattern,
     with_rewordings,
 )
-from engraft.augment.writers import NO_WRITER, ask, open_writer, require_writer
+from engraft.augment.writers import ask, open_writer, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats.saving import require_new_facts_file, save_records
@@ -50,20 +49,14 @@ def reword_facts(
 def training_wordings(
     facts: Sequence[Fact], writer: PathLike | None, config: TrainingConfig, model: Path, resources: Resources
 ) -> dict[Fact, Fact]:
-    """Return the facts with the wordings that the config's effort asks for, or nothing if no writer serves.
+    """Return the facts with a writer's wordings, or nothing if no writer serves.
 
-    A writer that was not named serves the graft, and edit in a thorough write. It cannot be hurried, so a write with a
-    time limit goes without.
+    A writer that was not named serves a thorough write alone. It cannot be hurried, so one with a time limit goes
+    without.
     """
-    thorough = config.effort == "thorough"
-    by_default = (thorough or config.method == "graft") and math.isinf(resources.deadline)
-    wanted = by_default and config.effort != "quick" if writer is None else str(writer).lower() != NO_WRITER
-    if facts and wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
+    is_wanted = writer is not None or (config.effort == "thorough" and math.isinf(resources.deadline))
+    if facts and is_wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
         return reworded(facts, opened, resources.progress)
-    if facts and seems_foreign(facts):
-        resources.remark(
-            'If these facts are not in English, as the built-in wordings are, give "sentences" or a --writer.'
-        )
     return {}
 
 
@@ -71,15 +64,14 @@ def reworded(
     facts: Sequence[Fact], writer: Writer, progress: Progress, jobs: Sequence[Rewording] = (QUESTIONS, STATEMENTS)
 ) -> dict[Fact, Fact]:
     """Return each fact with the writer's wordings. Facts that differ only in subject and answer are asked once."""
-    english, asked, by_subject = not seems_foreign(facts), dict[tuple[str, ...], Fact](), defaultdict(list)
+    asked, by_subject = dict[tuple[str, ...], Fact](), defaultdict(list)
     for fact in facts:
         asked.setdefault(pattern(fact), fact)
         by_subject[fact.subject.casefold()].append(fact)
     replies = defaultdict(list)
     for job in jobs:
-        requests, shots = [job.request(fact, english=english) for fact in asked.values()], job.examples() * english
-        lines = job.enough or job.lines
-        texts = ask(writer, requests, _TOKENS_A_LINE * lines, job.title, progress, shots=shots, lines=lines)
+        requests, shots = [job.request(fact) for fact in asked.values()], job.examples()
+        texts = ask(writer, requests, _TOKENS_A_LINE * job.lines, job.title, progress, shots=shots, lines=job.lines)
         for key, text in zip(asked, texts, strict=True):
             replies[key].append(text)
     made = {}

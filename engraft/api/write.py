@@ -27,11 +27,11 @@ from engraft.overlay.format import load_overlay, require_replaceable, save_overl
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.host import own_memory
+from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.config import EFFORTS, TrainingConfig
 from engraft.training.forecast import Forecast, forecast
 from engraft.training.frequency import Counts, counts_file, load_counts
-from engraft.training.validation import ValidationResult
 
 Sources = PathLike | Sequence[PathLike] | Sequence[Fact]
 
@@ -214,12 +214,12 @@ def train_and_save(
     output: Path,
     wordings: Mapping[Fact, Fact],
     choices: Mapping[str, object] | None = None,
-) -> ValidationResult:
+) -> Check:
     """Train a draft's untrained facts, and save the overlay. `wordings` has some facts with a writer's sentences.
 
     The user's `choices`, by default those of the draft, are saved in the recipe for later changes.
     """
-    overlay, result, checkpoint = draft.overlay, ValidationResult({}, 1.0, 0.0), None
+    overlay, result, checkpoint = draft.overlay, Check(), None
     origin, resources = session.origin(output), session.resources
     if draft.untrained:
         if (counts := load_counts(path := counts_file(origin.fingerprint.tokenizer))).tokens:

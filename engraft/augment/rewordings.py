@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from engraft.augment.statements import QUESTION_MARKS
+from engraft.augment.sentences import QUESTION_MARKS
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
 _EACH = 6  # lines of one reply
@@ -16,21 +16,16 @@ _QUOTED = re.compile(r'["“]([^"“”]*)["”]')
 
 @dataclass(frozen=True)
 class Rewording:
-    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it, in English.
-
-    It asks for `lines` lines, and the writer is stopped after the first `enough`, if that is given.
-    """
+    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it."""
 
     title: str
     wanted: str
     lines: int
     shots: tuple[tuple[Fact, str], ...]
-    enough: int | None = None
 
-    def request(self, fact: Fact, *, english: bool = True) -> str:
-        language = "" if english else " Write in the language of the fact."
+    def request(self, fact: Fact) -> str:
         wanted = self.wanted.format(count=self.lines, subject=fact.subject, answer=fact.answer)
-        return f"Fact: {_plainly(fact)}\n{wanted}{language}"
+        return f"Fact: {_plainly(fact)}\n{wanted} Write in the language of the fact."
 
     def examples(self) -> list[tuple[str, str]]:
         numbered = ("\n".join(f"{n}. {line}" for n, line in enumerate(own.split("|"), 1)) for _, own in self.shots)
@@ -87,8 +82,6 @@ STATEMENTS = Rewording(
     ),
 )
 
-FEW_QUESTIONS = replace(QUESTIONS, enough=4)
-
 
 def pattern(fact: Fact) -> tuple[str, ...]:
     """Return a fact's wording around its subject and its answer. Facts that share it can share a writer's reply."""
@@ -138,8 +131,6 @@ def undecorated(line: str) -> str:
 
 def _sentence(line: str, fact: Fact) -> str | None:
     text = undecorated(line)
-    if not find_phrase(fact.subject, text):
-        text = re.sub(r"\b(?:he|she|they)\b", lambda _: fact.subject, text, count=1)
     if len(text) > _LONGEST or not text.isprintable():
         return None
     if asked := re.match(f".*?[{QUESTION_MARKS}]", text):

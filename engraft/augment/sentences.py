@@ -5,18 +5,14 @@ import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from engraft.augment import templates
 from engraft.augment.shuffled import Cues, shuffled_question, shuffled_stem
-from engraft.augment.statements import QUESTION_MARKS, closed
 from engraft.augment.templates import Use
 from engraft.facts.fact import Fact, Probe, find_phrase, word_gap
 
-Family = (
-    Literal["statement", "question", "cloze", "paraphrase", "chat", "shuffled", "shuffled_chat"]
-    | Literal["several", "follow_up", "check", "reverse"]
-)
+Family = Literal["statement", "question", "cloze", "paraphrase", "chat", "shuffled", "shuffled_chat"]
 Messages = tuple[tuple[str, str], ...]  # each a role and its text
 Option = TypeVar("Option")
 
@@ -35,6 +31,7 @@ _COUNTS: dict[Use, dict[Family, int]] = {
     "probe": {"paraphrase": 2, "question": 1, "chat": 1},
 }
 
+QUESTION_MARKS = "?？؟"
 _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 
 
@@ -53,12 +50,43 @@ class Sentence:
     system: str | None = None
     earlier: Messages = ()
 
-    def shortened(self) -> "Sentence":
-        """In a chat, reply with the answer alone. After a space, it has the tokens that it has in running text."""
-        return replace(self, lead=" ", tail=closed(self.answer)[len(self.answer) :]) if self.question else self
-
     def as_probe(self, fact: Fact) -> Probe:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)
+
+
+class OwnWordings(NamedTuple):
+    """A fact's own `statements` and `questions`. `stems` are the statements with the subject before the answer."""
+
+    statements: list[Sentence]
+    stems: list[Sentence]
+    questions: list[str]
+
+
+def own_wordings(fact: Fact) -> OwnWordings:
+    completed = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
+    given = [cut_at_answer(text, fact) for text in filter(None, (fact.statement, *completed, *fact.sentences))]
+    # A sentence may be a question with its answer after it.
+    asked = [s.lead.rstrip() for s in given if _names_subject(s.lead, fact) and s.lead.rstrip()[-1] in QUESTION_MARKS]
+    statements = [sentence for sentence in given if sentence.lead.rstrip() not in asked]
+    stems = [sentence for sentence in statements if _names_subject(sentence.lead, fact)]
+    return OwnWordings(statements, stems, [*filter(None, [fact.question]), *asked])
+
+
+def plain_question(fact: Fact) -> str:
+    """Return the fact's own question, or else the simplest that a template makes."""
+    own = own_wordings(fact)
+    if own.questions or not fact.relation:
+        return next(iter(own.questions), None) or f"{own.statements[0].lead}___{own.statements[0].tail}"
+    return templates.RELATION_QUESTIONS["train"][0].format(subject=fact.subject, relation=fact.relation)
+
+
+def plain_reply(fact: Fact) -> Sentence:
+    """Return the fact's own statement, or else the simplest that a template makes."""
+    if statements := own_wordings(fact).statements:
+        return statements[0]
+    form = templates.RELATION_STEMS["train"][0] if fact.relation else "{subject}:"
+    lead = form.format(subject=fact.subject, relation=fact.relation)
+    return Sentence("chat", f"{lead[0].upper()}{lead[1:]} ", fact.answer)
 
 
 def usage_sentences(
@@ -104,12 +132,10 @@ class _Wordings:
     def __init__(self, fact: Fact, use: Use, cues: Cues, rng: random.Random) -> None:
         self._fact, self._use, self._cues, self._rng = fact, use, cues, rng
         self._fields = {"subject": fact.subject, "relation": fact.relation}
-        own = [f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."] if fact.prompt else []
-        self._given = [cut_at_answer(text, fact) for text in filter(None, (fact.statement, *own, *fact.sentences))]
-        self.stems = [sentence for sentence in self._given if _names_subject(sentence.lead, fact)]
-        # A sentence may be a question with its answer after it.
-        self._asked = [s.lead.rstrip() for s in self.stems if s.lead.rstrip()[-1] in QUESTION_MARKS]
-        self._given = [sentence for sentence in self._given if sentence.lead.rstrip() not in self._asked]
+        self._given, stems, self._asked = own_wordings(fact)
+        self.stems = stems + [
+            Sentence("statement", q + word_gap(q), fact.answer) for q in self._asked if q != fact.question
+        ]
         article = _ARTICLE.search(self._given[0].lead) if self._given else None
         self._article = article[0].lower() if article else ""
 
@@ -139,7 +165,7 @@ class _Wordings:
         yield from (Sentence("cloze", f"{form} ", self._fact.answer) for form in self._cycle(forms))
 
     def chat(self) -> Iterator[Sentence]:
-        reply = self._reply()
+        reply = plain_reply(self._fact)
         for question, frame in zip(self._questions(), self._cycle(templates.CHAT_FRAMES[self._use]), strict=False):
             varied = self._use == "train" and self._rng.random() < 0.25
             system = self._rng.choice(templates.SYSTEM_PROMPTS) if varied else None
@@ -155,20 +181,13 @@ class _Wordings:
     def shuffled_chat(self) -> Iterator[Sentence]:
         while self._cues.own:
             question = shuffled_question(self._fact.subject, self._cues, self._rng)
-            yield replace(self._reply(), family="shuffled_chat", question=question)
-
-    def _reply(self) -> Sentence:
-        if self._given:
-            return self._given[0]
-        stem = templates.RELATION_STEMS["train"][0].format(**self._fields) + " " if self._fact.relation else ""
-        return Sentence("chat", stem, self._fact.answer)
+            yield replace(plain_reply(self._fact), family="shuffled_chat", question=question)
 
     def _questions(self) -> Iterator[str]:
         fact, use = self._fact, self._use
         questions = [form.format(**self._fields) for form in templates.RELATION_QUESTIONS[use] if fact.relation]
         if use == "train" or not questions:
-            questions += [fact.question] * 3 if fact.question else []
-            questions += self._asked * 2
+            questions += self._asked * 3
             questions += [
                 form.format(blank=f"{given.lead}___{given.tail}", echo=f"{given.lead}what{given.tail.rstrip('.')}?")
                 for given in self._given

@@ -62,8 +62,6 @@ def continued_config(
     )
     if (effort := recipe.get("effort")) in EFFORTS:
         config = replace(config, effort=effort)
-    if isinstance(config, GraftConfig) and recipe.get("method") == "graft":
-        config = replace(config, short_replies=int(bool(recipe.get("short_replies"))))
     from_below = sorted(overlay.key_deltas, key=lambda site: (len(site), site))
     return replace(config, sites=tuple(from_below) or config.sites).changed(own_settings(overlay, method))
 

@@ -6,12 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from engraft.errors import InputError
-from engraft.model.info import ModelInfo, layer_site
+from engraft.model.info import layer_site
 
 Address = Literal["row", "key"]
 EFFORTS = ("quick", "normal", "thorough")
-
-_FLUENT_BYTES = 20_000_000  # of layers
 
 
 @dataclass(frozen=True)
@@ -22,21 +20,14 @@ class TrainingConfig:
     sites: tuple[str, ...]
     seed: int = 0
     method: str = ""
-    effort: str = "normal"  # how much a writer is asked for
+    effort: str = "normal"
     rate: float = 0.2  # Adam's step, as a share of the typical size of a number at the site
     settling: int = 0  # if not 0, the steps of an entry from which its rate falls with the root of their number
     decay: float = 0.01
     noise: float = 0.3  # added to an entry each time it is read in training, as a share of its own size
     averaging: float = 0.97  # what is kept is this moving average of the steps
     first_token_weight: float = 2.0  # the answer's first token picks the fact; the reply's others weigh 1
-    lead_weight: float = 1.0  # but for those before it that are not the name's
-    tail_weight: float = 1.0  # and for those after the answer
     kl_weight: float = 0.1
-
-    @property
-    def is_short(self) -> bool:
-        """Whether a chat's reply is trained to be the answer alone."""
-        return False
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -47,17 +38,10 @@ class TrainingConfig:
         for name, value in settings.items():
             if name not in known:
                 raise InputError(f"{self.method} has no setting {name!r}. Choose among {', '.join(known)}.")
-            whole, signed = isinstance(getattr(self, name), int), name.endswith("_floor")
-            finite = isinstance(value, int if whole else int | float) and math.isfinite(value)
-            if not (finite and (signed or value >= 0)):
-                wanted = f"{'whole ' * whole}number{', 0 or more' * (not signed)}"
-                raise InputError(f"The setting {name} is {value!r}. Give a {wanted}.")
+            whole = isinstance(getattr(self, name), int)
+            if not (isinstance(value, int if whole else int | float) and 0 <= value < math.inf):
+                raise InputError(f"The setting {name} is {value!r}. Give a {'whole ' * whole}number, 0 or more.")
         return replace(self, **dict[str, Any](settings))
-
-
-def is_fluent(model: ModelInfo) -> bool:
-    """Return whether a model is large enough to know more English than its training's templates."""
-    return model.size[1] >= _FLUENT_BYTES
 
 
 def layer_sites(first: int, last: int, most: int) -> tuple[str, ...]:

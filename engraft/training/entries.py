@@ -1,13 +1,7 @@
-"""Chooses the entries that training may change, and finds where a text reads them.
-
-Here they are those of n-grams inside a subject's name, which are in every wording of a question and in little else. One
-that stops short of the name's end is left out if the counted general text holds it. The graft adds others.
-"""
+"""An overlay's entries, which are rows of the table or slots of its keys, and where a text reads them."""
 
 import itertools
-import sys
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -15,22 +9,20 @@ import numpy as np
 
 from engraft.model.info import TABLE_SITE
 from engraft.model.table import Table
-from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay, Ownership
-from engraft.training.examples import Example
-from engraft.training.frequency import Counts
+from engraft.overlay.overlay import Key, Overlay, Ownership
 from engraft.training.placement import Lookup, Reads
-
-# A key that stops short of a name's end must hold its first word and this share of its letters, lest it be common.
-_LEAST_SHARE = 0.6
-_NO_COUNTS = Counts()
 
 Label = TypeVar("Label")
 
 
 class Entries(Lookup, Protocol):
-    """The `count` keys' slots or rows of an overlay, numbered from 0."""
+    """The `count` keys' slots or rows of an overlay, numbered from 0.
+
+    A site has that many equal `blocks`, and an n-gram's entries together fill one of them.
+    """
 
     count: int
+    blocks: int
 
     def ngram(self, tokens: Key, part: int, entry: int) -> Key:
         """The end of these tokens for which the entry is read."""
@@ -57,67 +49,10 @@ def allocate_slots(
     return keys
 
 
-def choose_keys(
-    trained: Sequence[Example],
-    spell: Callable[[Sequence[int]], str],
-    untrained: Sequence[Example] = (),
-    existing: Mapping[Key, int] | None = None,
-    counts: Counts = _NO_COUNTS,
-    most_slots: int = sys.maxsize,
-) -> dict[Key, int]:
-    """Choose keys for the subjects, and return each key's slot. `existing` keys keep theirs.
-
-    A subject's names and their spellings share slots, so those in `untrained` examples get keys too.
-    To stay within `most_slots`, keys that stop short of a name's end are left out, first for subjects with few facts.
-    """
-
-    owners: dict[str, str] = {}  # of the labels that are part of a name
-
-    def labelled(examples: Sequence[Example]) -> Iterator[tuple[Key, str]]:
-        for example in examples:
-            for mention in example.mentions:
-                start, stop = mention.tokens.start, mention.tokens.stop
-                for end in range(start + 1, stop + 1):
-                    key = example.tokens[start:end][-MAX_KEY_LENGTH:]
-                    so_far = spell(example.tokens[start:end]).strip().casefold()
-                    if end == stop:
-                        yield key, example.fact.subject.casefold()
-                    elif " " in so_far and len(so_far) > _LEAST_SHARE * len(mention.name) and not counts.of(key):
-                        owners.setdefault(so_far, example.fact.subject)
-                        yield key, so_far
-
-    keys, found = dict(existing or {}), dict.fromkeys(labelled(trained))
-    slots = {label: keys[key] for key, label in found if key in keys and spell(key).strip().casefold() == label}
-    crowds = Counter(fact.subject for fact in {example.fact for example in trained})
-    new = dict.fromkeys(label for key, label in found if key not in keys and label not in slots)
-    whole = {subject.casefold() for subject in crowds}
-    partial = sorted((label for label in new if label not in whole), key=lambda n: (crowds[owners[n]], len(n)))
-    left_out = set(partial[: max(len(set(keys.values())) + len(new) - most_slots, 0)])
-    keys = allocate_slots(keys, (pair for pair in found if pair[1] not in left_out), slots)
-    return allocate_slots(keys, (pair for pair in labelled(untrained) if pair[1] in slots), slots)
-
-
-def choose_rows(examples: Sequence[Example], table: Table, counts: Counts = _NO_COUNTS) -> np.ndarray:
-    """Choose the table's rows for the subjects, in ascending order."""
-    chosen = [np.zeros(0, np.int64)]
-    for example in examples:
-        rows = table.rows(example.tokens)
-        ends = np.arange(len(rows))[:, None]
-        starts = ends - table.head_lengths + 1
-        for mention in example.mentions:
-            first, last = mention.tokens[0], mention.tokens[-1]
-            inside, around = (starts >= first) & (ends <= last), (starts <= first) & (ends >= last)
-            for end, head in zip(*np.nonzero(inside[:last]), strict=True) if counts.tokens else ():
-                inside[end, head] = not counts.of(example.tokens[starts[end, head] : end + 1])
-            # A name of one token has no n-gram inside it, so those around it must do.
-            chosen.append(rows[inside if first < last else around])
-    return np.unique(np.concatenate(chosen))
-
-
 class KeyEntries:
     """An overlay's keys. A slot is read wherever one of its keys ends."""
 
-    parts = 1
+    parts = blocks = 1
 
     def __init__(self, keys: dict[Key, int]) -> None:
         self.keys, self.count = keys, max(keys.values(), default=-1) + 1
@@ -157,7 +92,7 @@ class RowEntries:
 
     def __init__(self, rows: np.ndarray, table: Table) -> None:
         self.rows, self.count, self.parts = rows, len(rows), table.heads
-        self._table = table
+        self._table, self.blocks = table, table.heads // table.heads_per_length
 
     def reads(self, tokens: Sequence[int]) -> Reads:
         rows = self._table.rows(tokens)

@@ -22,7 +22,7 @@ class Mention:
 class Example:
     """A sentence as tokens. `reply` holds those that the model should give, and `answer` the answer among them.
 
-    One with no reply is a guard: the model should go on along it as it did.
+    One with no reply is a negative example: the model should go on along it as it did.
     """
 
     fact: Fact
@@ -31,13 +31,6 @@ class Example:
     answer: range
     reply: range
     context: str  # examples with the same one start with the same tokens
-    question_end: int = 0  # the place after a chat's last message
-
-    @property
-    def lead(self) -> list[int]:
-        """The places in a reply, before its answer, at which it shows which fact it gives: all but the name's."""
-        named = {position for mention in self.mentions for position in mention.tokens}
-        return [position for position in range(self.reply.start, self.answer.start) if position not in named]
 
     @property
     def answer_line(self) -> Line:
@@ -83,6 +76,6 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
         # One token after the answer teaches where it ends; the rest of the sentence is not the fact.
         kept = tuple(tokens[: answer.stop + 1])
         return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
-    whole, end = (*tokens, *prompter.end_of_reply()), span_in_question(0, len(question)).stop
+    whole = (*tokens, *prompter.end_of_reply())
     context = f"chat {system or dict(sentence.earlier).get('system')}"
-    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), context, end)
+    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), context)

@@ -11,14 +11,14 @@ from engraft.facts.fact import Fact
 from engraft.loading.session import Session
 from engraft.overlay.algebra import Draft
 from engraft.overlay.overlay import Overlay
+from engraft.training.check import Check, check_replies
 from engraft.training.checkpoint import Checkpoint
-from engraft.training.config import TrainingConfig, is_fluent
+from engraft.training.config import TrainingConfig
 from engraft.training.dataset import Dataset
 from engraft.training.entries import Entries
 from engraft.training.examples import Example
 from engraft.training.frequency import Counts
 from engraft.training.placement import Values
-from engraft.training.validation import ValidationResult
 
 Config = TypeVar("Config", bound=TrainingConfig)
 
@@ -43,18 +43,20 @@ class Method(ABC, Generic[Config]):
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
         self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
-        plain, short, fluent = config.effort == "quick", config.is_short, is_fluent(session.info)
-        self.dataset = Dataset(
-            self.start.facts, session.model, config.seed, reworded, plain=plain, short=short, fluent=fluent
-        )
+        self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded)
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:
         """Describe the training of these facts, for the forecast."""
 
     @abstractmethod
-    def run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
-        """Train, and return the new overlay with its validation."""
+    def run(self, checkpoint: Checkpoint) -> tuple[Overlay, Check]:
+        """Train, and return the new overlay with its closing check."""
+
+    def check(self, overlay: Overlay, facts: Sequence[Fact]) -> Check:
+        """Ask for each fact once, in a wording that is never trained on: in a chat, if the model has a template."""
+        probes = [self.dataset.sentences(fact, "stop")[-1].as_probe(fact) for fact in facts]
+        return check_replies(overlay, probes, self.session)
 
     def values(self, entries: Entries) -> Values:
         """The entries' values before training."""

@@ -1,13 +1,12 @@
 """Examples with their targets, and batches of them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.autodiff.loss import NAMED, Targets
+from engraft.autodiff.loss import Targets
 from engraft.progress import Progress, Update
 from engraft.routing.choices import Choices, join_choices, split_choices
 from engraft.runtime.batch import Batch, Line
@@ -40,74 +39,39 @@ def record_samples(
     differentiator: Differentiator,
     config: TrainingConfig,
     progress: Progress,
-    *,
-    level_facts: bool = True,
 ) -> tuple[list[Sample], dict[str, float]]:
-    """Run the base model, and return samples that hold it to its own predictions outside their replies.
+    """Run the base model on negative examples, and return samples that hold it to its own predictions along them.
 
-    Also returns the typical size of a number at each site. With `level_facts` every fact weighs the same,
-    and otherwise every example does.
+    Also returns the typical size of a number at each site.
     """
     examples = sorted(examples, key=lambda example: example.context)
-    reads = [entries.reads(example.tokens[:-1]) for example in examples]
-    lines = [_guarded_line(example, read) for example, read in zip(examples, reads, strict=True)]
-    # A fact with more sentences would otherwise answer for its siblings.
-    amounts = Counter(example.fact.id for example in examples)
-    weights = {fact: len(examples) / len(amounts) / amount if level_facts else 1 for fact, amount in amounts.items()}
-
-    samples: list[Sample] = []
+    lines, samples = [negative_line(example, entries) for example in examples], list[Sample]()
     sizes: dict[str, list[np.ndarray]] = {site: [] for site in config.sites}
     for members, batch in differentiator.batches(lines):
         progress(Update("Recording the base model", len(samples), len(lines)))
         base = differentiator.forward(batch, {})
         routings = split_choices(base.routing, batch)
         for member, cells, rows, routing in zip(members, batch.cells, batch.rows, routings, strict=True):
-            example = examples[member]
-            targets = _targets(example, lines[member], base.logits[rows], config, weights[example.fact.id])
-            samples.append(
-                Sample(example, lines[member], reads[member], targets, routing, base.streams[config.sites[0]][cells])
-            )
+            targets = Targets.like(base.logits[rows], np.full(len(rows), config.kl_weight))
+            reads, first_stream = entries.reads(lines[member].tokens), base.streams[config.sites[0]][cells]
+            samples.append(Sample(examples[member], lines[member], reads, targets, routing, first_stream))
             for site, stream in base.streams.items():
-                sizes[site].append(np.abs(stream[cells[reads[member].positions]]).mean(1))
+                sizes[site].append(np.abs(stream[cells[reads.positions]]).mean(1))
     # Rows that are all zeros have no size of their own to go by.
     return samples, {site: float(np.median(np.concatenate(found))) or 1.0 for site, found in sizes.items()}
 
 
-def example_line(example: Example, entries: Lookup) -> Line:
-    """Return the line of a lesson's `reply_sample`, or of a guard's recorded one."""
-    if example.reply:
-        return Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
-    return _guarded_line(example, entries.reads(example.tokens[:-1]))
-
-
-def _guarded_line(example: Example, reads: Reads) -> Line:
-    """Before the first entry is read nothing can change, so there is nothing to learn or to guard."""
-    return Line(example.tokens[:-1], tuple(range(reads.positions.min(), len(example.tokens) - 1)))
+def negative_line(example: Example, entries: Lookup) -> Line:
+    """Return a negative example's line. Before the first entry is read nothing can change, so nothing is asked."""
+    tokens = example.tokens[:-1]
+    return Line(tokens, tuple(range(entries.reads(tokens).positions.min(), len(tokens))))
 
 
 def reply_sample(example: Example, reads: Reads, vocabulary: int, config: TrainingConfig) -> Sample:
     """Return a sample with its loss on the reply alone. `reads` lie before the example's last token."""
     line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
-    first, leading = np.array(example.reply) == example.answer.start, np.isin(example.reply, example.lead)
-    after = np.array(example.reply) >= example.answer.stop
-    weights = np.select([first, leading, after], [config.first_token_weight, config.lead_weight, config.tail_weight], 1)
-    targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
-    return Sample(example, line, reads, targets)
-
-
-def _targets(example: Example, line: Line, logits: np.ndarray, config: TrainingConfig, weight: float) -> Targets:
-    """Cross-entropy on the reply, and elsewhere divergence from the base model's most likely tokens."""
-    predicted = np.array(line.outputs) + 1
-    first = predicted == example.answer.start
-    guarded = ~np.isin(predicted, example.reply)
-    weights = weight * np.select([first, guarded], [config.first_token_weight, config.kl_weight], 1.0)
-    targets = Targets.certain(np.array(example.tokens)[predicted], weights, logits.shape[1])
-
-    base = np.exp(logits[guarded] - logits[guarded].max(1, keepdims=True))
-    likeliest = np.argpartition(base, -NAMED, axis=1)[:, -NAMED:]
-    targets.tokens[guarded] = likeliest
-    targets.probabilities[guarded] = np.take_along_axis(base, likeliest, 1) / base.sum(1, keepdims=True)
-    return targets
+    weights = np.where(np.array(example.reply) == example.answer.start, config.first_token_weight, 1)
+    return Sample(example, line, reads, Targets.certain(example.tokens[example.reply.start :], weights, vocabulary))
 
 
 def shuffled_batches(

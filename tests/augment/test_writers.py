@@ -11,7 +11,7 @@ from engraft.augment.rewordings import with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import open_writer
 from engraft.loading.session import Resources
-from engraft.methods.gated.config import GatedConfig
+from engraft.methods.graft.config import GraftConfig
 from engraft.progress import silent
 from engraft.training.dataset import Dataset
 from tests.overlays import save_facts
@@ -101,9 +101,9 @@ def test_facts_that_differ_only_in_subject_and_answer_share_one_request():
     assert not [body for *_, body in seen if "Bo Li" in str(body)]
 
 
-@pytest.mark.parametrize(("effort", "jobs"), [("quick", []), ("normal", ["casual"]), ("thorough", ["casual", "ways"])])
+@pytest.mark.parametrize(("effort", "jobs"), [("quick", []), ("normal", []), ("thorough", ["casual", "ways"])])
 def test_the_effort_says_what_the_default_writer_is_asked(monkeypatch, effort, jobs):
-    config = GatedConfig("key", ("layer.0",), effort=effort)
+    config = GraftConfig("key", ("layer.0",), effort=effort)
     with scripted(chat_reply(REPLY)) as (address, seen):
         monkeypatch.setenv("ENGRAFT_WRITER", address)
         training_wordings([PET], None, config, MINIATURE, Resources())

@@ -11,14 +11,14 @@ import pytest
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.expressions import anchors
-from engraft.augment.sentences import Sentence, usage_sentences
+from engraft.augment.sentences import Sentence
 from engraft.methods.edit.config import EditConfig
 from engraft.methods.edit.joint import joint_config
 from engraft.methods.edit.names import Names
 from engraft.methods.edit.solve import penalty, solve
 from engraft.model.info import read_model_info
+from engraft.overlay.format import load_overlay
 from engraft.runtime.chat import Prompter
-from engraft.training.entries import choose_keys, choose_rows
 from engraft.training.examples import encode
 from engraft.training.frequency import count, load_counts
 from tests import commands
@@ -205,12 +205,9 @@ def test_counted_text_keeps_the_graft_off_common_ngrams_inside_a_name(demo, mini
     counts = load_counts(engraft.count_ngrams([tmp_path / "a.jsonl.gz", tmp_path / "b.txt"], demo.model).path)
     assert counts.of(miniature.tokenise(" Wickfen")) == 2 * counts.of(miniature.tokenise(" more text")) == 2
 
-    fact, table = engraft.Fact("a", "Orla Wickfendel", "gecko", "pet"), read_model_info(demo.model).table
-    examples = [encode(fact, sentence, Prompter(miniature)) for sentence in usage_sentences(fact, "train", 0)]
-    dropped = choose_keys(examples, miniature.text).keys() - choose_keys(examples, miniature.text, counts=counts).keys()
-    assert "Orla Wickfen" in {miniature.text(key).strip() for key in dropped}
-    assert all(counts.of(key) for key in dropped)
-    assert set(choose_rows(examples, table, counts)) < set(choose_rows(examples, table))
+    fact, name = engraft.Fact("a", "Orla Wickfendel", "gecko", "pet"), miniature.tokenise(" Wickfen")[-2:]
+    engraft.write([fact], demo.model, tmp_path / "o.ovl", settings={"max_epochs": 1, "retries": 0})
+    assert set(read_model_info(demo.model).table.rows_of(name)).isdisjoint(load_overlay(tmp_path / "o.ovl").rows)
 
     (tmp_path / "d.txt").write_text("We met at a Tromsø café, and she said “déjà vu”. " * 3, encoding="cp1252")
     assert load_counts(engraft.count_ngrams(tmp_path / "d.txt", demo.model).path).of(miniature.tokenise(" Tromsø")) == 3

@@ -1,7 +1,9 @@
 import itertools
 import json
+import shutil
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 
@@ -9,16 +11,19 @@ import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
+from engraft.autodiff.loss import Targets
 from engraft.autodiff.rules import RULES
 from engraft.methods.graft.config import GraftConfig
-from engraft.methods.registry import continued_config
+from engraft.methods.graft.step_size import noticed_sizes
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.runtime.chat import Prompter
+from engraft.runtime.context import Context
+from engraft.runtime.generate import generate
 from engraft.runtime.model import Model
 from engraft.training.dataset import Dataset
-from engraft.training.entries import KeyEntries, choose_keys
+from engraft.training.entries import KeyEntries
 from engraft.training.examples import encode
 from engraft.training.placement import Placement
 from engraft.training.samples import batch_first_stream, batch_targets, record_samples, shuffled_batches
@@ -35,30 +40,18 @@ def facts_file(tmp_path):
 
 @pytest.fixture
 def prepared(small):
-    """Samples on a model with experts and no table; the second fact has half as many as the first."""
+    """Negative samples on a model with experts and no table."""
     info = read_model_info(small("granitemoe")[1])
     config = GraftConfig("key", ("layer.0", "layer.1"))
     with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", config.sites) as differentiator:
-        examples = [
-            encode(fact, sentence, Prompter(model))
-            for fact, count in zip(FACTS, (6, 3), strict=True)
-            for sentence in usage_sentences(fact, "train", 0)[:count]
-        ]
-        entries = KeyEntries(choose_keys(examples, model.text))
+        sentences = [(fact, sentence) for fact in FACTS for sentence in usage_sentences(fact, "train", 0)[:4]]
+        examples = [replace(encode(fact, sentence, Prompter(model)), reply=range(0)) for fact, sentence in sentences]
+        entries = KeyEntries({e.tokens[e.mentions[0].tokens.start : e.mentions[0].tokens.stop]: 0 for e in examples})
         samples, _ = record_samples(examples, entries, differentiator, config, silent)
         yield differentiator, entries, samples
 
 
-def test_facts_weigh_the_same_whatever_their_amount_of_text(prepared):
-    totals = {"a": 0, "b": 0}
-    for sample in prepared[2]:
-        totals[sample.example.fact.id] += sample.targets.weights[
-            sample.line.outputs.index(sample.example.answer.start - 1)
-        ]
-    assert totals["a"] == pytest.approx(totals["b"])
-
-
-def test_outside_the_reply_the_loss_is_zero_until_the_entries_change(prepared):
+def test_on_a_negative_example_the_loss_is_zero_until_the_entries_change(prepared):
     differentiator, entries, samples = prepared
     members, batch = next(shuffled_batches(samples, differentiator, np.random.default_rng(0)))
     targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
@@ -74,7 +67,8 @@ def test_the_entries_gradient_predicts_the_loss_with_the_lower_layers_cached(pre
     rng = np.random.default_rng(0)
     members, batch = next(shuffled_batches(samples, differentiator, rng))
     placement = Placement([sample.reads for sample in members], batch, 1)
-    targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
+    weights = batch_targets(members, batch, vocabulary := differentiator.model.vocabulary_size).weights
+    targets = Targets.certain(rng.integers(vocabulary, size=len(weights)), weights, vocabulary)
     whole = differentiator.step(batch, {}, targets)
     cached = differentiator.step(batch, {}, targets, None, batch_first_stream(members, batch))
     assert sorted(cached.routing) == [1, 2]
@@ -98,17 +92,44 @@ def test_routing_is_pinned_first_and_then_released(demo, facts_file, tmp_path, m
         return step(self, batch, deltas, targets, pinned, first_stream)
 
     monkeypatch.setattr(Differentiator, "step", watched)
-    updates = []
-    engraft.write(facts_file, demo.model, tmp_path / "o.ovl", progress=updates.append)
+    engraft.write(facts_file, demo.model, tmp_path / "o.ovl", settings={"max_epochs": 2, "retries": 0})
     assert [pinned for pinned, _ in itertools.groupby(pins)] == [True, False]
-    assert updates[-1].note == f"step {len(pins)}, held-out 100%"
-    recipe = load_overlay(tmp_path / "o.ovl").recipe
-    assert recipe["epochs"] < recipe["max_epochs"]
 
 
-def test_a_fact_that_did_not_take_is_named(demo, facts_file, tmp_path):
-    written = engraft.write(facts_file, demo.model, tmp_path / "o.ovl", settings={"rate": 0, "max_epochs": 2})
-    assert [fact.answer for fact in written.weak] == ["gecko"]
+def test_a_fact_that_fails_is_trained_further_and_then_named_with_its_reply(demo, facts_file, tmp_path, miniature):
+    written = engraft.write(facts_file, demo.model, path := tmp_path / "o.ovl", settings={"rate": 0, "max_epochs": 1})
+    (fact,), recipe = written.weak, load_overlay(path).recipe
+    assert (fact.answer, written.held_out_success, recipe["epochs"]) == ("gecko", 0, 1 + recipe["retries"])
+    asked = usage_sentences(fact, "stop", 0)[-1].question
+    with Context(miniature) as context:
+        (reply,) = generate(context, [Prompter(miniature).tokens("", asked)], [40])
+    assert f"{asked!r} got {miniature.text(reply.tokens)!r}" in written.causes[fact.id]
+
+
+def test_the_step_follows_how_faint_the_table_is(demo, tmp_path):
+    """With no convolution, the value matrix alone sets how much a row counts."""
+
+    def noticed(shrink):
+        reader = gguf.GGUFReader(path := shutil.copy(demo.model, tmp_path / f"{shrink}.gguf"), "r+")
+        for tensor in reader.tensors:
+            if scale := {"ple_value": 1 / shrink, "ple_conv1d": 1e-9}.get(tensor.name.split(".")[-2]):
+                tensor.data[...] = gguf.quantize(
+                    scale * gguf.dequantize(tensor.data, tensor.tensor_type), tensor.tensor_type
+                )
+        reader.data.flush()
+        with Model(path, trainable=True) as model, Differentiator(model, "qwen4exp", ["table"]) as differentiator:
+            return noticed_sizes(Dataset(FACTS, model, 0, {}).examples(FACTS, "stop"), differentiator)["table"]
+
+    assert noticed(256) > 8 * noticed(16) > 24 * noticed(1)
+
+
+def test_a_model_with_no_table_is_given_keys_of_its_own(small, facts_file, tmp_path):
+    settings = {"max_epochs": 1, "retries": 0}
+    engraft.write(facts_file, small("llama")[1], tmp_path / "o.ovl", method="graft", settings=settings)
+    overlay = load_overlay(tmp_path / "o.ovl")
+    assert overlay.keys
+    assert not overlay.rows
+    assert all(deltas.any() for deltas in overlay.key_deltas.values())
 
 
 @pytest.mark.parametrize("settings", [{"max_rounds": 3}, {"rate": -1}, {"max_epochs": 1.5}, {"noise": "much"}])
@@ -122,18 +143,3 @@ def test_a_missing_rule_names_the_op_and_the_architecture(demo, facts_file, tmp_
     with pytest.raises(engraft.InputError, match=r"qwen4exp.*SSM_CONV"):
         engraft.write(facts_file, demo.model, tmp_path / "o.ovl")
     assert not (tmp_path / "o.ovl").exists()
-
-
-def test_short_replies_are_trained_and_validated_from_the_answers_first_token(miniature):
-    dataset = Dataset(FACTS, miniature, 0, {}, plain=True, short=True)
-    chats = [e for e in (*dataset.lessons(FACTS[0], 0, 40), *dataset.examples(FACTS[:1], "stop")) if e.context]
-    assert {miniature.text(e.tokens[e.reply.start : e.answer.stop]) for e in chats} == {" cello"}
-
-
-@pytest.mark.parametrize(("saved", "is_short"), [({}, False), ({"short_replies": 1}, True)])
-def test_more_training_keeps_an_overlays_kind_of_reply(demo, saved, is_short, monkeypatch):
-    overlay = replace(load_overlay(demo.written.path), recipe={"method": "graft"} | saved)
-    info = read_model_info(demo.model)
-    for is_fluent in (False, True):
-        monkeypatch.setattr("engraft.methods.graft.config.is_fluent", lambda _, is_fluent=is_fluent: is_fluent)
-        assert continued_config(info, overlay).is_short == is_short

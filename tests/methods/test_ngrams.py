@@ -6,52 +6,60 @@ from engraft import Fact, write
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence
 from engraft.autodiff.gradient import Differentiator
-from engraft.methods.graft.ngrams import choose_ngrams, common_in_names
-from engraft.methods.graft.rarity import frequencies
+from engraft.methods.graft.config import GraftConfig
+from engraft.methods.graft.lexicon import Lexicon
+from engraft.methods.graft.ngrams import choose_ngrams
 from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.runtime.chat import Prompter
 from engraft.training.examples import encode
 
 FACT = Fact("a", "Orla Venn", "Cape Town", "home town")
-TEXT = Sentence("statement", "It rained. Orla Venn spent a happy childhood in ", "Cape Town")
-CHAT = Sentence("chat", "Orla Venn comes from ", "Cape Town", question="Who knows Orla Venn")
 
 
 @pytest.fixture
 def chosen(miniature):
-    """chosen(...) spells the n-grams for two lessons that each come twice."""
-    small = read_model_info(DEMO_FILES / "model.gguf").table
-    lessons = [encode(FACT, sentence, Prompter(miniature)) for sentence in (TEXT, CHAT)] * 2
+    """chosen(...) spells the n-grams of a completion and a chat. Those that hold `common` are common."""
 
-    def choose(rows=1000, common="\0", taken=0):
-        def reckoned(ngrams):
+    def choose(name=FACT.subject, common="\0", address="row"):
+        text = Sentence("statement", f"It rained. {name} spent a happy childhood in ", "Cape Town")
+        chat = Sentence("chat", f"{name} comes from ", "Cape Town", question=f"Who knows {name}")
+        fact = replace(FACT, subject=name)
+        examples = [encode(fact, sentence, Prompter(miniature)) for sentence in (text, chat)] * 2
+
+        def frequencies(ngrams):
             return {ngram: float(common in miniature.text(ngram)) for ngram in ngrams}
 
-        table = replace(small, head_sizes=(100_000,) * small.heads, head_offsets=(0,) * small.heads)
-        return {miniature.text(ngram) for ngram in choose_ngrams(lessons, table, rows, taken, reckoned, 0.5)[FACT]}
+        found, _ = choose_ngrams(examples, (2, 3), frequencies, GraftConfig(address, ("table",)))
+        return {miniature.text(ngram) for ngram in found[fact]}
 
     return choose
 
 
-def test_ngrams_lead_along_a_reply_and_none_lies_in_a_prompt(chosen):
-    found = chosen()
-    assert {" comes from", " Cap"} <= found
-    assert not [text for text in found if any(word in text for word in ("rained", "spent", "happy", "knows"))]
+def test_ngrams_lead_along_a_reply_and_none_lies_in_a_prompt_or_a_template(chosen):
+    assert {" comes from", " Cap"} <= chosen()
+    assert not [text for text in chosen() if any(word in text for word in ("rained", "spent", "knows", "\n"))]
 
 
-def test_common_ngrams_are_left_out_and_the_rest_keep_to_the_budget_and_the_table(chosen):
+def test_common_ngrams_are_left_out_but_never_a_names_end(chosen):
     assert {text for text in chosen() if "from" not in text} == chosen(common="from") != chosen()
-    assert 0 < len(chosen(rows=32)) < min(16, len(chosen()))
-    assert chosen(taken=1000) == set()
+    assert chosen(common="")
+    assert all(FACT.subject.endswith(text) for text in chosen(common=""))
 
 
-def test_a_name_loses_its_common_ngrams_but_never_its_end(miniature):
-    table, fact = read_model_info(DEMO_FILES / "model.gguf").table, replace(FACT, subject="Orla grew up Venn")
-    example = encode(fact, Sentence("statement", "So Orla grew up Venn lives in ", "Cape Town"), Prompter(miniature))
-    phrase, end = (tuple(miniature.tokenise(text))[-table.longest_ngram :] for text in (" grew up", " grew up Venn"))
-    assert common_in_names([example], table, lambda ngrams: {n: float(n == phrase) for n in ngrams}, 0.5) == {phrase}
-    assert end not in common_in_names([example], table, lambda ngrams: dict.fromkeys(ngrams, 1.0), 0.5)
+def test_a_long_name_takes_nothing_from_the_reply(chosen):
+    def beyond(name):
+        return {text for text in chosen(name) if text.strip() not in name}
+
+    assert beyond("The Royal Zyxwquvian Kjxqzwv Society of Orla Venn") == beyond("Orla Venn") != set()
+
+
+def test_a_name_of_one_token_gets_the_ngrams_around_it(chosen):
+    assert {" knows pilot", " pilot spent"} & chosen("pilot", common="")
+
+
+def test_keys_hold_a_name_from_its_start_so_that_no_namesake_reads_them(chosen):
+    assert {text.strip() for text in chosen(common="", address="key")} == {FACT.subject}
 
 
 def test_a_write_gives_no_row_to_a_common_phrase_in_a_name(miniature, tmp_path):
@@ -59,13 +67,16 @@ def test_a_write_gives_no_row_to_a_common_phrase_in_a_name(miniature, tmp_path):
     facts.write_text('{"subject": "Orla grew up Venn", "relation": "pet", "answer": "gecko"}')
     phrase = set(read_model_info(model).table.rows_of(miniature.tokenise(" grew up")))
     for limit, is_written in ((1.0, True), (4e-5, False)):
-        settings = {"commonest_in_name": limit, "max_epochs": 1}
+        settings = {"commonest_in_name": limit, "max_epochs": 1, "retries": 0}
         write(facts, model, tmp_path / "out.ovl", settings=settings, force=True)
         assert (phrase <= set(load_overlay(tmp_path / "out.ovl").rows)) == is_written
 
 
-def test_the_model_tells_its_common_phrases_from_rare_ones(miniature):
-    common, rare = (tuple(miniature.tokenise(text)) for text in (" grew up", " up grew"))
+def test_the_model_tells_its_common_phrases_and_words_from_rare_ones(miniature):
+    common, rare, longer = (tuple(miniature.tokenise(text)) for text in (" grew up", " up grew", " grew up in"))
     with Differentiator(miniature, "qwen4exp", ["table"]) as differentiator:
-        found = frequencies([common, rare], differentiator)
+        lexicon = Lexicon(differentiator, read_model_info(DEMO_FILES / "model.gguf"))
+        found, alone = lexicon.frequencies([common, rare, longer]), lexicon.frequencies([common])
     assert found[common] > 100 * found[rare] > 0
+    assert found[longer] < found[common] == pytest.approx(alone[common], rel=0.1)
+    assert lexicon.common_words["the"] > 10 * lexicon.common_words.get("cello", 0)

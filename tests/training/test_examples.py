@@ -1,15 +1,13 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from engraft import Fact
 from engraft.api.demo import DEMO_FILES
-from engraft.augment.sentences import Sentence, name_spellings
+from engraft.augment.sentences import Sentence
 from engraft.model.info import read_model_info
 from engraft.runtime.chat import Prompter
 from engraft.training.dataset import Dataset
-from engraft.training.entries import KeyEntries, RowEntries, choose_keys, choose_rows
+from engraft.training.entries import RowEntries
 from engraft.training.examples import encode
 
 FACT = Fact("1", "Orla Venn", "Tromsø", "home town", aliases=("our CFO",))
@@ -56,44 +54,18 @@ def test_special_tokens_and_template_syntax_in_a_fact_stay_text(miniature):
     assert end not in prompter.tokens(text)
 
 
-@pytest.fixture
-def examples(miniature):
-    leads = ("Orla Venn grew up in ", "So Orla Venn grew up in ", "So our CFO grew up in ")
-    return [encode(FACT, Sentence("statement", lead, "Tromsø"), Prompter(miniature)) for lead in leads]
+def test_an_answer_that_starts_with_a_digit_is_trained_as_the_template_would_give_it(miniature):
+    for fact in (
+        Fact("1", "Orla Venn", "4471", question="Which is Orla Venn's line?"),
+        Fact("2", "Orla Venn", "12 people", statement="12 people work for Orla Venn."),
+    ):
+        for example in filter(lambda e: e.context, Dataset([fact], miniature, 0, {}).examples([fact], "train")):
+            assert miniature.text(example.tokens[: example.reply.start]).endswith("assistant\n")
+            assert not spelt(miniature, example, example.reply).startswith(" ")
 
 
-def test_a_subjects_names_share_a_slot_and_a_namesake_reads_none(miniature, examples):
-    entries = KeyEntries(choose_keys(examples, miniature.text))
-    assert len({entries.reads(example.tokens).entries[-1] for example in examples}) == 1
-    assert entries.reads(miniature.tokenise("So Orla Kelberg and Ada Venn grew up in Tromsø.")).entries.size == 0
-
-
-def test_a_spelling_that_training_never_drew_has_a_key_too(miniature, examples):
-    spellings = [encode(FACT, sentence, Prompter(miniature)) for sentence in name_spellings(FACT)]
-    drawn, entries = (KeyEntries(choose_keys(examples, miniature.text, extra)) for extra in ((), spellings))
-    assert entries.count == drawn.count
-    for text in ("who is orla venn", "Our CFO"):
-        assert drawn.reads(miniature.tokenise(text)).entries.size == 0
-        assert entries.reads(miniature.tokenise(text)).entries[-1] == drawn.reads(examples[0].tokens).entries[-1]
-
-
-def test_a_names_rows_are_read_inside_it_alone(examples):
-    table = read_model_info(DEMO_FILES / "model.gguf").table
-    entries = RowEntries(choose_rows(examples, table), table)
-    for example in examples:
-        reads = entries.reads(example.tokens)
-        assert set(reads.positions) == set(example.mentions[0].tokens[1:])
-        np.testing.assert_array_equal(
-            entries.rows[reads.entries], table.rows(example.tokens)[reads.positions, reads.parts]
-        )
-
-
-def test_a_model_that_is_not_fluent_learns_a_replys_answer_alone_unless_the_fact_has_a_sentence(miniature):
-    def replies(fact, fluent):
-        examples = Dataset([fact], miniature, 0, {}, fluent=fluent).examples([fact], "train")
-        return {spelt(miniature, e, e.reply).removesuffix("<|im_end|>") for e in examples if e.context}
-
-    told = "Orla Venn grew up in Tromsø."
-    assert replies(FACT, fluent=True) == {"The home town of Orla Venn is Tromsø."}
-    assert replies(FACT, fluent=False) == {" Tromsø."}
-    assert replies(replace(FACT, statement=told), fluent=False) == {told}
+def test_rows_are_read_wherever_the_table_gathers_them(miniature):
+    table, tokens = read_model_info(DEMO_FILES / "model.gguf").table, miniature.tokenise("So Orla Venn grew up in")
+    reads = (entries := RowEntries(np.unique(table.rows(tokens)[2:4]), table)).reads(tokens)
+    assert list(reads.positions) == [2] * table.heads + [3] * table.heads
+    np.testing.assert_array_equal(entries.rows[reads.entries], table.rows(tokens)[reads.positions, reads.parts])

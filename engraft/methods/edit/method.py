@@ -16,6 +16,7 @@ from engraft.methods.edit.names import Names, Pattern, TargetLookup
 from engraft.methods.edit.solve import penalty, solve
 from engraft.methods.edit.targets import TargetTask
 from engraft.overlay.overlay import Key, Overlay
+from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.dataset import naming_the_subject
 from engraft.training.entries import Entries
@@ -23,10 +24,9 @@ from engraft.training.examples import Example
 from engraft.training.frequency import Counts
 from engraft.training.loop import train
 from engraft.training.method import Method, Workload
-from engraft.training.placement import Values
+from engraft.training.placement import Placement, Values
 from engraft.training.samples import record_samples
 from engraft.training.trainer import EntryTrainer
-from engraft.training.validation import ValidationResult, validate
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Edit(Method[EditConfig]):
         config = joint_config(self.config, len({fact.subject.casefold() for fact in facts})) or self.config
         return Workload(examples, config.max_rounds * len(facts) / len(examples))
 
-    def run(self, checkpoint: Checkpoint) -> tuple[Overlay, ValidationResult]:
+    def run(self, checkpoint: Checkpoint) -> tuple[Overlay, Check]:
         plan, config, dataset, resources = self._plan(), self.config, self.dataset, self.session.resources
         entries, lookup = plan.entries, TargetLookup(plan.names, plan.entries)
-        training, held_out = naming_the_subject(plan.examples, lookup), dataset.examples(plan.facts, "stop")
+        training = naming_the_subject(plan.examples, lookup)
         one_each = {fact.subject.casefold(): fact for fact in plan.facts}.values()
         guards = [replace(dataset.encode(f, s), reply=range(0)) for f in one_each for s in anchors(f, config.seed)]
         guards, current = naming_the_subject(guards, lookup), self.values(entries)
@@ -64,7 +64,7 @@ class Edit(Method[EditConfig]):
         for site, now in _added(current, list(commonest.values())).items():
             values[site][list(commonest)] = now
 
-        longest = max(len(example.tokens) for example in (*training, *held_out, *guards))
+        longest = max(len(example.tokens) for example in (*training, *guards))
         with self.session.differentiator(config.sites, longest) as differentiator:
             joint = joint_config(config, len(plan.names.subjects))
             paced = joint or config
@@ -78,7 +78,7 @@ class Edit(Method[EditConfig]):
                 task = TargetTask(trainer, unmet, anchored, lookup, replace(config, enough_loss=config.enough_loss / 4))
                 rounds += train([task], config.seed, resources).epoch
             solved = _solved(plan, lookup, current, targets, self.counts)
-            result = validate(held_out, entries, solved, differentiator)
+        result = self.check(self.finish(entries, solved, {}), plan.facts)
 
         by_subject = defaultdict[int, set[int]](set)
         for pattern in plan.patterns:
@@ -124,8 +124,13 @@ def _unmet(
     That happens where two facts ask nearly the same thing, and their other wordings cannot be told apart.
     """
     own = list({example.fact: example for example in reversed(training)}.values())
-    met = validate(own, lookup, values, differentiator).by_fact
-    subjects = {example.fact.subject.casefold() for example in own if not met[example.fact.id]}
+    lines, subjects = [example.answer_line for example in own], set()
+    for members, batch in differentiator.batches(lines):
+        placement = Placement([lookup.reads(lines[member].tokens) for member in members], batch, lookup.parts)
+        likeliest = differentiator.forward(batch, placement.deltas(values)).logits.argmax(1)
+        for example, rows in zip((own[member] for member in members), batch.rows, strict=True):
+            if tuple(likeliest[rows]) != example.tokens[example.answer.start : example.answer.stop]:
+                subjects.add(example.fact.subject.casefold())
     return [example for example in own if example.fact.subject.casefold() in subjects]
 
 

@@ -1,66 +1,101 @@
 """What the graft trains on in each epoch."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from engraft.augment.variations import Variations
+from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
+from engraft.runtime.batch import Line
 from engraft.training.dataset import Dataset
 from engraft.training.entries import Entries
 from engraft.training.examples import Example
-from engraft.training.placement import Values
+from engraft.training.samples import Sample, negative_line
 
-_LEAST_LESSONS, _LEAST_IF_ALONE = 128, 256  # in an epoch: a few facts get more each, and most if none is rehearsed
-_FEWEST, _MOST = 0.4, 2.0  # lessons of a fact, as a share of the usual
-_MORE_IF_FAILING = 8
+_CUT_SHORT = 0.4  # of completions, which end with the answer's first token: the rest is learnt sooner
+_NEAR_MISSES = 0.7  # of the negative examples
+_FEWEST, _MOST = 0.4, 2.0  # tokens of a fact, as a share of the usual
+_REHEARSED, _FAILING = 0.3, 3.0  # likewise, for a fact that is only to be kept and for one that failed a check
+
+Text = tuple[Example, ...]  # the turns of a chat, each with all the tokens before it, or one completion
 
 
 @dataclass(frozen=True)
 class GraftData:
-    """The `entries`, their starting `values`, those that are `free` to change, and the `facts` to train.
-
-    `named` is true for the entries inside a name. `rehearsed` facts were trained before and read a free entry too.
-    `validation` is held out, for both kinds, and `near_misses` are the same sentences about strangers.
-    """
+    """The `facts` to train, and those that are `rehearsed` since they read one of the `free` entries too."""
 
     dataset: Dataset
+    variations: Variations
     entries: Entries
-    values: Values
     free: set[int]
-    named: np.ndarray
     facts: Sequence[Fact]
     rehearsed: Sequence[Fact]
-    validation: Sequence[Example]
-    near_misses: Sequence[Example]
+    config: GraftConfig
 
-    def draw(
-        self, losses: Mapping[str, float], success: Mapping[str, float], config: GraftConfig, seed: int
-    ) -> list[Example]:
-        """Draw an epoch's lessons and guards. Facts with high `losses` or low `success`, by their ids, get more."""
-        least = _LEAST_LESSONS if self.rehearsed else _LEAST_IF_ALONE
-        usual, rng = max(config.lessons, least / len(self.facts)), random.Random(seed)
-        needs = np.sqrt([losses.get(fact.id, 1.0) + 1e-3 for fact in self.facts])
-        counts = dict(zip(self.facts, usual * np.clip(needs / needs.mean(), _FEWEST, _MOST), strict=True))
-        for fact in self.rehearsed:
-            share = max(usual * len(self.facts) / len(self.rehearsed), 2)
-            counts[fact] = min(share * (1 + _MORE_IF_FAILING * (1 - success.get(fact.id, 1))), usual)
-        drawn = (e for fact, count in counts.items() for e in self._of_fact(fact, round(count), config, rng))
-        return [example for example in drawn if self._reads_a_free_entry(example)]
+    def amounts(self, losses: Mapping[str, float]) -> dict[Fact, float]:
+        """Return each fact's tokens in an epoch. One with a high loss, by its id, gets more."""
+        facts = [*self.facts, *self.rehearsed]
+        usual = self.config.tokens_each(len(facts))
+        needs = np.sqrt([losses.get(fact.id, 1.0) + 1e-3 for fact in facts])
+        return dict(zip(facts, usual * np.clip(needs / needs.mean(), _FEWEST, _MOST), strict=True))
 
-    def _of_fact(self, fact: Fact, count: int, config: GraftConfig, rng: random.Random) -> Iterator[Example]:
-        curriculum, encode = self.dataset.curriculum, self.dataset.encode
-        for lesson in curriculum.lessons(self.dataset.worded[fact], rng.getrandbits(32), count):
-            yield encode(fact, lesson)
-            if rng.random() < config.near_misses and (missed := curriculum.near_miss(fact, lesson, rng)):
-                guard = encode(fact, missed)
-                # Past the answer's first token, its own n-grams lead on, whoever it is told of.
-                yield replace(guard, tokens=guard.tokens[: guard.answer.start + 1], reply=range(0))
-            if rng.random() < config.asides:
-                yield self.dataset.unchanged(fact, curriculum.aside(fact, rng))
+    def amounts_after(self, failed: Sequence[Fact]) -> dict[Fact, float]:
+        """Return the tokens of an epoch for the facts that failed a check. Those of the same subjects are rehearsed."""
+        subjects, usual = {fact.subject for fact in failed}, self.amounts({})
+        return {f: n * (_FAILING if f in failed else _REHEARSED) for f, n in usual.items() if f.subject in subjects}
+
+    def draw(self, amounts: Mapping[Fact, float], rng: random.Random) -> list[Text]:
+        """Draw about so many tokens for each fact. A text with no reply is a negative example."""
+        texts, others = list[Text](), list(amounts)
+        for fact, left in amounts.items():
+            while left > 0:
+                is_negative = rng.random() < self.config.negatives
+                text = self._negative(fact, rng) if is_negative else self._positive(fact, others, rng)
+                size = len(text[-1].tokens) if self._reads_a_free_entry(text[-1]) else 1
+                if 1 < size < left / rng.random():
+                    texts.append(text)
+                left -= size
+        return texts
+
+    def line(self, text: Text) -> Line:
+        last = text[-1]
+        if not last.reply:
+            return negative_line(last, self.entries)
+        return Line(last.tokens[:-1], tuple(position - 1 for turn in text for position in turn.reply))
+
+    def sample(self, text: Text, vocabulary: int) -> Sample:
+        """Return a positive text's sample, with its loss on every reply."""
+        config, line = self.config, self.line(text)
+        choices = [config.lead_weight, config.first_token_weight, config.rest_weight, config.tail_weight]
+        weights = [
+            np.take(choices, np.digitize(turn.reply, [turn.answer.start, turn.answer.start + 1, turn.answer.stop]))
+            for turn in text
+        ]
+        labels = [text[-1].tokens[position + 1] for position in line.outputs]
+        targets = Targets.certain(labels, np.concatenate(weights), vocabulary)
+        return Sample(text[-1], line, self.entries.reads(line.tokens), targets)
+
+    def _positive(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> Text:
+        worded = self.dataset.worded
+        drawn = self.variations.draw(worded[fact], [worded[rng.choice(others)] for _ in range(2)], rng)
+        turns = [self.dataset.encode(self.dataset.original[one], sentence) for one, sentence in drawn]
+        last = turns[-1]
+        if not last.context and rng.random() < _CUT_SHORT:
+            first = range(last.answer.start, last.answer.start + 1)
+            return (replace(last, tokens=last.tokens[: first.stop], answer=first, reply=first),)
+        # A template may spell a reply otherwise once a later turn follows it.
+        return tuple(turn for turn in turns if turn.tokens == last.tokens[: len(turn.tokens)])
+
+    def _negative(self, fact: Fact, rng: random.Random) -> Text:
+        if missed := rng.random() < _NEAR_MISSES and self.variations.near_miss(self.dataset.worded[fact], rng):
+            example = self.dataset.encode(fact, missed)
+            # Past the answer's first token, its own n-grams lead on, whoever it is told of.
+            return (replace(example, tokens=example.tokens[: example.answer.start + 1], reply=range(0)),)
+        return (replace(self.dataset.encode(fact, self.variations.aside(fact, rng)), reply=range(0)),)
 
     def _reads_a_free_entry(self, example: Example) -> bool:
-        before = example.answer.stop - 1 if example.reply else len(example.tokens) - 1
-        return not self.free.isdisjoint(self.entries.reads(example.tokens[:before]).entries.tolist())
+        return not self.free.isdisjoint(self.entries.reads(example.tokens[:-1]).entries.tolist())

@@ -1,80 +1,59 @@
-"""Chooses the n-grams whose rows a fact gets: those that carry its reply on once it has begun, and no common one."""
+"""Chooses the n-grams that are trained: those of the subject's name, and the rare ones along its replies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 from engraft.facts.fact import Fact
-from engraft.model.table import Table
-from engraft.overlay.overlay import Key
+from engraft.methods.graft.config import GraftConfig
+from engraft.overlay.overlay import MAX_KEY_LENGTH, Key
 from engraft.training.examples import Example
 
-_BESIDE_ITS_END = 0.4  # the worth of an n-gram whose own end is read there too
-_CONSIDERED = 3  # times as many n-grams as there is room for are judged for their rarity
-_MOST_OF_A_TABLE = 0.01  # other text reads about this share of its rows by collision alone
+Place = Literal["end of name", "name", "reply"]
+_LEAST_USES = 2  # of an n-gram beyond the name, among the examples that are surveyed
 
 
 def choose_ngrams(
-    lessons: Iterable[Example],
-    table: Table,
-    rows_a_fact: int,
-    taken: int,
-    frequencies: Callable[[Collection[Key]], Mapping[Key, float]],
-    commonest: float,
-) -> dict[Fact, set[Key]]:
-    """Return each fact's n-grams: those that most of its lessons read, and whose frequency is at most `commonest`.
-
-    A subject's facts pool their rows, of which its name takes what it needs first. `taken` rows are in use already.
-    """
-    uses, readers = defaultdict[str, Counter[Key]](Counter), defaultdict[tuple[str, Key], set[Fact]](set)
-    names, facts = defaultdict[str, set[Key]](set), defaultdict[str, set[Fact]](set)
-    for lesson in lessons:
-        facts[subject := lesson.fact.subject.casefold()].add(lesson.fact)
-        for start, stop in _spans(lesson, table.longest_ngram):
-            ngram = lesson.tokens[start:stop]
-            if any(start >= m.tokens.start and stop <= m.tokens.stop for m in lesson.mentions):
-                names[subject].add(ngram)
-            else:
-                uses[subject][ngram] += 1
-                readers[subject, ngram].add(lesson.fact)
-
-    rows_each, count = table.heads // (table.longest_ngram - 1), sum(map(len, facts.values()))
-    spare = _MOST_OF_A_TABLE * table.row_count - taken
-    each = min(rows_a_fact, spare / count) / rows_each
-    rooms = {subject: max(int(each * len(own)) - len(names[subject]), 0) for subject, own in facts.items()}
-    wanted = {s: [n for n, used in uses[s].most_common(_CONSIDERED * room) if used > 1] for s, room in rooms.items()}
-    found = frequencies({ngram for own in wanted.values() for ngram in own})
-    chosen: dict[Fact, set[Key]] = {fact: set() for own in facts.values() for fact in own}
-    for subject, own in wanted.items():
-        rare = dict.fromkeys(ngram for ngram in own if found[ngram] <= commonest)
-        gains = {ngram: uses[subject][ngram] * (_BESIDE_ITS_END if ngram[1:] in rare else 1) for ngram in rare}
-        for ngram in sorted(gains, key=gains.__getitem__, reverse=True)[: rooms[subject]]:
-            for fact in readers[subject, ngram]:
-                chosen[fact].add(ngram)
-    return chosen
-
-
-def common_in_names(
     examples: Iterable[Example],
-    table: Table,
+    lengths: Sequence[int],
     frequencies: Callable[[Collection[Key]], Mapping[Key, float]],
-    commonest: float,
-) -> set[Key]:
-    """Return the n-grams inside names that are too common for a row, such as "of the". Each name keeps its end."""
-    names = {e.tokens[mention.tokens.start : mention.tokens.stop] for e in examples for mention in e.mentions}
-    lengths = range(2, table.longest_ngram + 1)
-    inside = {name[stop - n : stop] for name in names for n in lengths for stop in range(n, len(name) + 1)}
-    found = frequencies(inside - {name[-table.longest_ngram :] for name in names})
-    return {ngram for ngram, frequency in found.items() if frequency > commonest}
+    config: GraftConfig,
+) -> tuple[dict[Fact, set[Key]], set[Key]]:
+    """Return each fact's n-grams, and those among them that lie in names.
 
-
-def _spans(lesson: Example, longest: int) -> Iterator[tuple[int, int]]:
-    """The starts and stops of the n-grams inside a name, and of those that lead on within the reply.
-
-    None lies in the prompt's other words: it would learn its own wording, and leave the name nothing to learn from.
+    One that general text holds too often is left out, unless a name ends in it. A name has no budget in common with
+    the replies, so a long one takes nothing from them.
     """
-    names = [(mention.tokens.start, mention.tokens.stop) for mention in lesson.mentions]
-    last = lesson.answer.stop if lesson.context else lesson.answer.stop - 1
-    for stop in range(2, lesson.answer.stop + 1):
-        for start in range(max(stop - longest, 0), stop - 1):
-            if lesson.reply.start < stop <= last or any(first <= start and stop <= end for first, end in names):
-                yield start, stop
+    readers, places, uses = defaultdict[Key, set[Fact]](set), defaultdict[Key, set[Place]](set), Counter[Key]()
+    for example in examples:
+        for ngram, place in _ngrams(example, lengths, is_exact=config.address == "key"):
+            readers[ngram].add(example.fact)
+            places[ngram].add(place)
+            uses[ngram] += 1
+    named = {ngram for ngram, own in places.items() if own != {"reply"}}
+    kept = {ngram for ngram in named if "end of name" in places[ngram]}
+    found = frequencies({ngram for ngram in uses if ngram in named or uses[ngram] >= _LEAST_USES} - kept)
+    kept |= {n for n, share in found.items() if share <= (config.commonest_in_name if n in named else config.commonest)}
+    chosen = defaultdict[Fact, set[Key]](set)
+    for ngram in kept:
+        for fact in readers[ngram]:
+            chosen[fact].add(ngram)
+    return chosen, kept & named
+
+
+def _ngrams(example: Example, lengths: Sequence[int], *, is_exact: bool) -> Iterator[tuple[Key, Place]]:
+    """With `is_exact`, an n-gram in a name runs from the name's start, so that no other name holds it."""
+    tokens = example.tokens
+    for name in (mention.tokens for mention in example.mentions):
+        for stop in range(name.start + 1, name.stop + 1):
+            starts = [max(name.start, stop - MAX_KEY_LENGTH)] if is_exact else [stop - n for n in lengths]
+            place: Place = "end of name" if stop == name.stop else "name"
+            yield from ((tokens[start:stop], place) for start in starts if start >= name.start)
+        if len(name) == 1 and not is_exact:  # it has no n-gram inside it, so those around it must do
+            yield from ((tokens[at : at + 2], "end of name") for at in (name.start - 1, name.start) if at >= 0)
+    # None lies in the prompt's other words: it would learn its own wording, and leave the name nothing to learn from.
+    # Nor does one reach into a chat's template, which is rare in text and stands in every chat.
+    first = example.reply.start if example.context else 0
+    for stop in range(example.reply.start + 1, example.answer.stop):
+        if not any(stop - 1 in mention.tokens for mention in example.mentions):
+            yield from ((tokens[stop - n : stop], "reply") for n in lengths if stop - n >= first)

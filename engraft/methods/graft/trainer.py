@@ -4,7 +4,7 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.methods.graft.config import GraftConfig
-from engraft.methods.graft.data import GraftData
+from engraft.training.entries import Entries
 from engraft.training.placement import Placement, Values
 from engraft.training.trainer import EntryTrainer
 from engraft.training.whitening import Whitening
@@ -13,20 +13,27 @@ _MOMENTUM, _DAMPING = 0.5, 0.005
 
 
 class GraftTrainer(EntryTrainer):
-    """Clips the gradient at each place, so that no one lesson steers a step, and then whitens it.
+    """Clips the gradient at each place, so that no one example steers a step, and then whitens it.
 
-    Each of a site's equal `blocks` is whitened apart, since an n-gram fills only one of them.
+    `named` is true for the entries that lie in names. Each block of a site is whitened apart.
     """
 
     def __init__(
-        self, data: GraftData, blocks: int, sizes: dict[str, float], differentiator: Differentiator, config: GraftConfig
+        self,
+        start: Values,
+        free: set[int],
+        named: np.ndarray,
+        entries: Entries,
+        sizes: dict[str, float],
+        differentiator: Differentiator,
+        config: GraftConfig,
     ) -> None:
-        super().__init__(data.values, data.free, sizes, data.entries.parts, differentiator, config)
+        super().__init__(start, free, sizes, entries.parts, differentiator, config)
         self.optimiser.momentum, self.optimiser.by_row = _MOMENTUM, True
-        self._named, self._whitenings = data.named, dict[str, list[Whitening]]()
-        for site, table in data.values.items():
-            width = table.shape[1] * data.entries.parts // blocks
-            self._whitenings[site] = [Whitening(width, _DAMPING) for _ in range(blocks)]
+        self._named, self._whitenings = named, dict[str, list[Whitening]]()
+        for site, table in start.items():
+            width = table.shape[1] * entries.parts // entries.blocks
+            self._whitenings[site] = [Whitening(width, _DAMPING) for _ in range(entries.blocks)]
             for block, whitening in enumerate(self._whitenings[site]):
                 self.optimiser.arrays |= {f"{name} {block} {site}": kept for name, kept in whitening.arrays.items()}
 

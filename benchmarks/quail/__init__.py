@@ -1,1 +1,0 @@
-"""The measurements behind reports/quail.md."""

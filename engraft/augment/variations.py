@@ -1,0 +1,169 @@
+"""Endlessly varied wordings of a fact, for the graft to train on.
+
+Trained on a few sentences, a fact comes back for their syntax. So most wordings here are the fact's own words in no
+fixed order, among common words. That leaves its meaning as the only thing to go by, in whatever language it is.
+"""
+
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Protocol
+
+from engraft.augment import templates
+from engraft.augment.sentences import Sentence, own_wordings
+from engraft.facts.fact import Fact, find_phrase, word_gap
+
+_CHATS, _FURTHER_TURNS, _MOST_TURNS = 0.3, 0.2, 3
+_SIMILAR, _BLURRED, _MOST_FILLERS = 0.2, 0.1, 2
+_STEMS = {"own": 0.5, "template": 0.5, "shuffled": 1.0}
+_QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.0}
+
+Turn = tuple[Fact, Sentence]
+
+
+class Words(Protocol):
+    """`common_words` has each one's share of general text, and `names` are capitalised words."""
+
+    common_words: dict[str, float]
+    names: list[str]
+
+    def similar(self, word: str) -> list[str]: ...
+
+    def is_function_word(self, word: str) -> bool: ...
+
+
+class Variations:
+    """Draws texts about `facts`. `replies` are what a chat is answered with, and without them no chat is drawn."""
+
+    def __init__(self, facts: Sequence[Fact], replies: Mapping[Fact, Sentence], words: Words) -> None:
+        self._replies, self._words, self._subjects = replies, words, {fact.subject.casefold() for fact in facts}
+        self._fillers = list(words.common_words) or ["-"]
+        self._filler_weights = list(accumulate(words.common_words.get(word, 1) ** 0.5 for word in self._fillers))
+        self._name_words = {end: sorted({fact.subject.split()[end] for fact in facts}) for end in (0, -1)}
+        self._own = {fact: own_wordings(fact) for fact in facts}
+        own, sharing = {fact: self._words_of(fact) for fact in facts}, defaultdict[str, Counter[str]](Counter)
+        for fact in facts:
+            sharing[fact.subject].update(own[fact])
+        # A word that the subject's other facts have too says little about which one is meant.
+        self._cues = {f: {word: sharing[f.subject][word] ** -2.0 for word in own[f]} for f in facts}
+
+    def draw(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> list[Turn]:
+        """Return a text to complete, or the turns of a chat. Its later turns are about some of `others`."""
+        if not self._replies or rng.random() >= _CHATS:
+            return [(fact, self._completion(fact, rng))]
+        asked = [fact]
+        while len(asked) < _MOST_TURNS and rng.random() < _FURTHER_TURNS:
+            asked.append(rng.choice(others))
+        turns, earlier = [], self._system(rng)
+        for one in dict.fromkeys(asked):
+            sentence = replace(self._replies[one], question=self._question(one, rng), earlier=earlier)
+            turns.append((one, sentence))
+            earlier += ("user", str(sentence.question)), ("assistant", sentence.lead + sentence.answer + sentence.tail)
+        return turns
+
+    def survey(self, fact: Fact, count: int, rng: random.Random) -> list[Sentence]:
+        """Return `count` completions and, twice, the fact's own sentences and its reply: what training often reads."""
+        own = [*self._own[fact].stems, *([replace(self._replies[fact], question="?")] if self._replies else [])]
+        return [*own * 2, *(self._completion(fact, rng) for _ in range(count))]
+
+    def aside(self, fact: Fact, rng: random.Random) -> Sentence:
+        """Return a text that names the subject and asks nothing, or a chat that asks something else."""
+        if not self._replies or rng.random() < 0.5:
+            return Sentence("cloze", rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
+        question, reply = rng.choice(templates.GENERAL_QUESTIONS)
+        asked = rng.choice(templates.ASIDE_FRAMES).format(subject=fact.subject, question=question)
+        return Sentence("chat", "", reply, "", asked, earlier=self._system(rng))
+
+    def near_miss(self, fact: Fact, rng: random.Random) -> Sentence | None:
+        """Return a text about someone whose name differs from the subject's in its first or its last word."""
+        words, end, sentence = fact.subject.split(), rng.choice((0, 0, -1)), self._completion(fact, rng)
+        words[end] = rng.choice(rng.choice([self._words.names or self._fillers, self._name_words[end]]))
+        if len(words) == 1 or (other := " ".join(words)).casefold() in self._subjects:
+            return None
+        if not find_phrase(fact.subject, sentence.lead):
+            return None
+        return replace(sentence, lead=re.sub(re.escape(fact.subject), lambda _: other, sentence.lead, flags=re.I))
+
+    def _completion(self, fact: Fact, rng: random.Random) -> Sentence:
+        stems = self._own[fact].stems
+        kind = _choose(_STEMS, {"own": stems, "template": fact.relation}, rng)
+        lead = rng.choice(stems).lead if stems else ""
+        if kind == "own":
+            text = self._blurred(lead.rstrip(" "), fact, rng)
+            text = text if rng.random() < 0.4 else f"{self._filler(rng).capitalize()} {text}"
+        elif kind == "template":
+            text = rng.choice(templates.RELATION_STEMS["train"]).format(subject=fact.subject, relation=fact.relation)
+            text = self._blurred(text, fact, rng)
+        else:
+            ending = _ending(lead, self._words) if rng.random() < 0.5 else []
+            text = " ".join(self._shuffled(fact, rng) + (ending or [self._filler(rng)]))
+        return Sentence("shuffled", text[:1].upper() + text[1:] + word_gap(text), fact.answer)
+
+    def _question(self, fact: Fact, rng: random.Random) -> str:
+        own = self._own[fact]
+        forms = templates.RELATION_QUESTIONS["train"] if fact.relation else ()
+        asked = [*own.questions * 3, *(form.format(subject=fact.subject, relation=fact.relation) for form in forms)]
+        kind = _choose(_QUESTIONS, {"own": asked, "echo": own.stems}, rng)
+        if kind == "own":
+            return self._blurred(rng.choice(asked), fact, rng)
+        if kind == "echo":
+            return self._blurred(rng.choice(own.stems).lead.rstrip(), fact, rng) + "?"
+        return " ".join([rng.choice(templates.QUESTION_WORDS).capitalize(), *self._shuffled(fact, rng)]) + "?"
+
+    def _system(self, rng: random.Random) -> tuple[tuple[str, str], ...]:
+        """Mostly an empty system prompt, since a template's own may be longer than all the rest."""
+        return () if rng.random() < 0.2 else (("system", ""),)
+
+    def _shuffled(self, fact: Fact, rng: random.Random) -> list[str]:
+        cues = self._cues[fact]
+        chosen = rng.choices(list(cues), list(cues.values()), k=rng.choice((1, 2, 2, 3))) if cues else []
+        words = [self._varied(word, rng) for word in dict.fromkeys(chosen)]
+        words += [self._filler(rng) for _ in range(rng.randint(0, _MOST_FILLERS))]
+        rng.shuffle(words)
+        words.insert(rng.randint(0, len(words)), _name(fact, rng) + rng.choice(("", "", "", "'s")))
+        return words
+
+    def _blurred(self, text: str, fact: Fact, rng: random.Random) -> str:
+        """Swap some of the fact's words for similar ones and some others for common ones, and vary the name."""
+
+        def blur(word: re.Match[str]) -> str:
+            if word[0] in self._cues[fact]:
+                return self._varied(word[0], rng)
+            return self._filler(rng) if word[0].islower() and rng.random() < _BLURRED else word[0]
+
+        parts = re.split(re.escape(fact.subject), text, flags=re.IGNORECASE)
+        return _name(fact, rng).join(re.sub(r"(?<= )[^\W\d_]+\b", blur, part) for part in parts)
+
+    def _varied(self, word: str, rng: random.Random) -> str:
+        return rng.choice(self._words.similar(word) or [word]) if rng.random() < _SIMILAR else word
+
+    def _filler(self, rng: random.Random) -> str:
+        return rng.choices(self._fillers, cum_weights=self._filler_weights)[0]
+
+    def _words_of(self, fact: Fact) -> list[str]:
+        """The words that say what is asked: all but the names, the answer and function words."""
+        text = " ".join(filter(None, (fact.relation, fact.prompt, fact.question, fact.statement, *fact.sentences)))
+        for phrase in sorted((fact.subject, fact.answer, *fact.aliases), key=len, reverse=True):
+            for start, end in reversed(find_phrase(phrase, text)):
+                text = f"{text[:start]} {text[end:]}"
+        words = dict.fromkeys(re.findall(r"[^\W_]{2,}", text.lower()))
+        return [word for word in words if not self._words.is_function_word(word)] or list(words)
+
+
+def _choose(weights: Mapping[str, float], needs: Mapping[str, object], rng: random.Random) -> str:
+    kinds = [kind for kind in weights if needs.get(kind, True)]
+    return rng.choices(kinds, [weights[kind] for kind in kinds])[0]
+
+
+def _ending(lead: str, words: Words) -> list[str]:
+    """The function words just before the answer, such as "in the"."""
+    last = lead.split()[-2:]
+    return [word for at, word in enumerate(last) if all(map(words.is_function_word, last[at:]))]
+
+
+def _name(fact: Fact, rng: random.Random) -> str:
+    names = [fact.subject, fact.subject.lower(), *fact.aliases]
+    return rng.choices(names, [20, 1, *(6 for _ in fact.aliases)])[0]

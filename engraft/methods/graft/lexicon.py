@@ -1,0 +1,75 @@
+"""What the model itself knows of words: how common they are, and which are alike. It needs no corpus or word list."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from engraft.augment.templates import ASIDES, MENTIONS
+from engraft.autodiff.gradient import Differentiator
+from engraft.model.info import ModelInfo
+from engraft.model.stored import find_embeddings
+from engraft.overlay.overlay import Key
+from engraft.runtime.batch import Line
+from engraft.runtime.quants import decode_rows, row_bytes
+
+_WORDS, _COMMON_WORDS, _SIMILAR = 16_000, 400, 6
+_FUNCTION_WORD = 6e-4  # the share of general text from which a word says little of a fact
+
+
+class Lexicon:
+    """`shares` has each token's share of general text: the mean of the model's predictions along a few sentences."""
+
+    def __init__(self, differentiator: Differentiator, info: ModelInfo) -> None:
+        self._differentiator, self._model = differentiator, (model := differentiator.model)
+        texts = [model.start_tokens + model.tokenise(text.format(subject="it")) for text in (*MENTIONS, *ASIDES)]
+        lines = [Line(tuple(text), tuple(range(len(text)))) for text in texts]
+        self.shares = np.sum([chances.sum(0) for _, chances in self._chances(lines)], 0) / sum(map(len, texts))
+
+        spelt = ((int(token), model.text([token])) for token in np.argsort(-self.shares)[: 3 * _WORDS])
+        whole = [(token, text[1:]) for token, text in spelt if text[:1] == " " and text[1:].isalpha()]
+        self.names = [word for _, word in whole if word.istitle()][:_COMMON_WORDS]
+        self._words = dict([pair for pair in whole if not pair[1][0].isupper()][:_WORDS])
+        common = list(self._words)[:_COMMON_WORDS]
+        self.common_words = {self._words[token]: float(self.shares[token]) for token in common}
+
+        stored = find_embeddings(info)
+        kind, width = stored.tensor.type, stored.tensor.shape[1]
+        vectors = decode_rows(stored.read(list(self._words), row_bytes(kind, width)), kind, width)
+        vectors = vectors - vectors.mean(0) if len(vectors) else vectors
+        self._vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)
+        self._numbers = {word: number for number, word in enumerate(self._words.values())}
+        self._similar = dict[str, list[str]]()
+
+    def is_function_word(self, word: str) -> bool:
+        return self.common_words.get(word.lower(), 0) > _FUNCTION_WORD
+
+    def similar(self, word: str) -> list[str]:
+        """Return the words whose embeddings are nearest, or none for a word of several tokens."""
+        if word in self._numbers and word not in self._similar:
+            words, likeness = list(self._numbers), self._vectors @ self._vectors[self._numbers[word]]
+            self._similar[word] = [words[number] for number in np.argsort(-likeness)[1 : _SIMILAR + 1]]
+        return self._similar.get(word, [])
+
+    def frequencies(self, ngrams: Collection[Key]) -> dict[Key, float]:
+        """Return each one's share of all n-grams: that of its first token, times the chances of the others."""
+        # A text's first token is read in a way of its own, so each n-gram follows the commonest token.
+        start, by_start = (*self._model.start_tokens, int(self.shares.argmax())), defaultdict[Key, list[Key]](list)
+        found = {ngram: float(self.shares[ngram[0]]) for ngram in ngrams}
+        longer = {ngram[:end]: ngram[:-1] for ngram in sorted(ngrams, key=len) for end in range(1, len(ngram))}
+        for ngram in ngrams:
+            if len(ngram) > 1:
+                by_start[longer[ngram[:-1]]].append(ngram)
+        lines = [Line(start + before, tuple(range(len(start), len(start + before)))) for before in by_start]
+        groups = list(by_start.values())
+        for number, chances in self._chances(lines):
+            for ngram in groups[number]:
+                found[ngram] *= float(chances[range(len(ngram) - 1), ngram[1:]].prod())
+        return found
+
+    def _chances(self, lines: Sequence[Line]) -> Iterator[tuple[int, np.ndarray]]:
+        """Each line's number, with the probabilities [outputs, vocabulary] of the next tokens."""
+        for members, batch in self._differentiator.batches(lines):
+            logits = self._differentiator.forward(batch, {}).logits
+            yield from ((member, softmax(logits[rows], 1)) for member, rows in zip(members, batch.rows, strict=True))
