@@ -44,9 +44,9 @@ def row(*cells: str) -> str:
 def files() -> Iterator[tuple[str, Callable[[], str | bytes]]]:
     said, header = SENTENCE.format("#"), "subject,relation,answer\n"
     yield "past-size.docx", lambda: made.word("<w:p/>" * 35_000_000)
-    yield "past-tags.docx", lambda: made.word("<w:p/>" * 10_000_000)
+    yield "past-elements.docx", lambda: made.word("<w:p/>" * 10_000_000)
     yield "past-size.xlsx", lambda: sheet("<row/>" * 35_000_000)
-    yield "past-tags.xlsx", lambda: sheet("<row/>" * 10_000_000)
+    yield "past-elements.xlsx", lambda: sheet("<row/>" * 10_000_000)
     yield "past-rows.csv", lambda: header + lines("Depot #,town,Port #\n", 1_000_001)
     yield "past-cells.csv", lambda: "name,a,b,c,d,e\n" + lines("Depot #,x,x,x,x,#\n", 999_999)
     yield (
@@ -56,7 +56,7 @@ def files() -> Iterator[tuple[str, Callable[[], str | bytes]]]:
     yield "facts.csv", lambda: header + lines(f"Depot #,town,Port # {'x' * 230}\n", 1_000_000)
     yield "table.csv", lambda: "name,town\n" + lines("Depot #,Port #\n", 499_999)
     yield "text.docx", lambda: made.word(lines(f"<w:p>{made.run(said)}</w:p>", 374_000))
-    yield "empty.docx", lambda: made.word(f"<w:p>{made.run(said)}</w:p>" + "<w:p/>" * 2_999_000)
+    yield "empty.docx", lambda: made.word(f"<w:p>{made.run(said)}</w:p>" + "<w:p/>" * 1_499_000)
     yield (
         "facts.xlsx",
         lambda: sheet(row("subject", "relation", "answer") + lines(row("Depot #", "town", "Port #"), 149_000)),

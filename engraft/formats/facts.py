@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from engraft.errors import InputError
@@ -20,6 +21,7 @@ from engraft.formats.records import read_records
 from engraft.formats.tables import has_field_header, is_anki, is_delimited, text_rows
 from engraft.progress import Progress, Update, silent
 
+_ID_DIGITS = 10
 _CUES = ("relation", "prompt", "question", "statement")
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -45,6 +47,11 @@ class FactList:
             raise BadRecordError(f"{at} answers the same thing with {other.answer!r}. Keep one, or join the answers.")
         if merge and other is not fact:
             return
+        if other is fact and self._by_id.get(fact.id, (fact,))[0] != fact and fact.id == _digest(fact)[:_ID_DIGITS]:
+            fact = replace(fact, id=_digest(fact)[: 2 * _ID_DIGITS])  # among a million, two short ones may be alike
+            self._by_topic[topic(fact)] = fact, place
+        elif other is not fact and other.id == _digest(fact)[: 2 * _ID_DIGITS]:
+            fact = replace(fact, id=other.id)
         other, at = self._by_id.setdefault(fact.id, (fact, place))
         if other != fact:
             raise BadRecordError(f"the id {fact.id!r} is that of {at} too. Give each fact its own.")
@@ -145,12 +152,16 @@ def fact_of(record: Record) -> Fact:
             raise BadRecordError(f'"{key}" does not hold the answer {answer!r}. Spell it alike in both.')
 
     fields = (subject, answer, relation, prompt, question, statement, aliases, sentences)
-    # From the topic, so that a fact keeps its id when it is corrected.
-    id = _field(record, "id") or hashlib.sha256("\n".join(topic(Fact("", *fields))).encode()).hexdigest()[:10]
+    id = _field(record, "id") or _digest(Fact("", *fields))[:_ID_DIGITS]
     passage, source = (
         said if isinstance(said := record.get(key), str) and said else None for key in ("passage", "source")
     )
     return Fact(id, *fields, passage, source)
+
+
+def _digest(fact: Fact) -> str:
+    """It comes from the topic, so that a fact keeps its id when it is corrected."""
+    return hashlib.sha256("\n".join(topic(fact)).encode()).hexdigest()
 
 
 def _field(record: Record, key: str) -> str | None:

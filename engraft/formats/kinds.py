@@ -13,7 +13,7 @@ from engraft.progress import Progress, Update
 
 Container = Literal["pdf", "docx", "odt", "xlsx", "text"]
 
-MAX_XML_BYTES, MAX_XML_TAGS = 64 << 20, 3_000_000  # of a Word file or a workbook, unpacked
+MAX_XML_BYTES, MAX_XML_ELEMENTS = 64 << 20, 1_500_000  # of a Word file or a workbook, unpacked
 
 MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm", ".xhtml")
 JSON, DELIMITED = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
@@ -107,10 +107,10 @@ def _archive(path: Path) -> Container:
 
 
 def _require_modest(archive: zipfile.ZipFile, path: Path) -> None:
-    """A parser's memory goes by the number of tags, so that has a limit too."""
+    """A parser's memory goes by the number of elements, so that has a limit too."""
     parts = [member for member in archive.infolist() if is_xml(member)]
     for members, limit, what in ((parts, MAX_XML_BYTES, " of text"), (archive.infolist(), MAX_TEXT_BYTES, "")):
         if sum(member.file_size for member in members) > limit:
             raise InputError(f"{path} unpacks to more than {limit >> 20} MiB{what}, the limit. Split it.")
-    if sum(archive.read(member).count(b"<") for member in parts) > MAX_XML_TAGS:
-        raise InputError(f"{path} holds more than {MAX_XML_TAGS:,} XML tags, the limit. Split it.")
+    if sum(xml.count(b"<") - xml.count(b"</") for xml in map(archive.read, parts)) > MAX_XML_ELEMENTS:
+        raise InputError(f"{path} holds more than {MAX_XML_ELEMENTS:,} XML elements, the limit. Split it.")

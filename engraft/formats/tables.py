@@ -1,7 +1,6 @@
 """Records from rows under a header, and the rows of CSV and TSV text."""
 
 import csv
-import io
 import itertools
 import json
 import re
@@ -30,6 +29,7 @@ _DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
 _ASKS = ("?", "？", "؟")
 _NOTE_COLUMNS = {*KNOWN_NAMES, "", "note", "content", "memory", "enabled", "disable"} - {"name", "value", "label"}
+_RULE = re.compile(r"\s*:?-+:?(\s+:?-+:?)+\s*")
 _NOTHING = ("", "-", "–", "—", "n/a")
 _YEAR_AS_FLOAT = re.compile(r"^(\d{4})\.0$")  # as pandas saves a column that has a gap
 
@@ -136,7 +136,7 @@ def _are_questions(rows: Sequence[Sequence[str]]) -> bool:
 
 def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[Row]:
     reader = csv.reader(
-        io.StringIO(text),
+        (line[0] for line in re.finditer(r".*\n|.+", text)),  # StringIO would hold four bytes for each character
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -154,7 +154,7 @@ def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[
                 problem = f"a cell is longer than {csv.field_size_limit():,} characters, the limit. Split it."
             yield place, BadRecordError(problem)
         else:
-            if len(cells) < 2 or not re.fullmatch(r"\s*(:?-+:?\s*){2,}", " ".join(cells)):  # a Markdown table's rule
+            if len(cells) < 2 or not _RULE.fullmatch(" ".join(cells)):  # a Markdown table's rule
                 # ="007" is how spreadsheets are made to keep a number as text.
                 yield place, [cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell for cell in cells]
 

@@ -391,7 +391,7 @@ def test_long_text_is_cut_between_sentences_and_each_part_of_a_list_keeps_its_le
         ("a.md", lambda: "Hello!", "takes a writer"),
         ("a.md", lambda: "---\nyear: 1987\nnote: a: b\n---\n", "line 3: the front matter is not valid YAML"),
         ("a.md", lambda: "word " * (1 << 20), "larger than 4 MiB"),
-        ("a.docx", lambda: word("<w:p/>" * 3_000_000), "more than 3,000,000 XML tags, the limit"),
+        ("a.docx", lambda: word("<w:p/>" * 1_500_000), "more than 1,500,000 XML elements, the limit"),
         ("a.xlsx", lambda: archive({"xl/a.xml": bytes(65 << 20)}), "more than 64 MiB of text, the limit"),
         ("a.xlsx", lambda: workbook([["a"]], lambda sheet: sheet.cell(9999, 999, 1)), "cells, the limit"),
         # With a bad first row, so that it shows that the rows are counted before any is parsed.

@@ -110,6 +110,12 @@ def test_a_bad_line_is_named_with_its_cause(saved, line, cause):
     assert cause in message
 
 
+def test_two_facts_whose_derived_ids_are_alike_both_stay(saved):
+    depots = [{"subject": f"Depot {number}", "relation": "town", "answer": "Oslo"} for number in (160281, 237482)]
+    first, second = read_facts(saved(lines(*depots, *depots)))
+    assert second.id != first.id == second.id[:10]
+
+
 def test_all_bad_lines_are_listed_at_once(saved):
     with pytest.raises(InputError, match=r"(?s)line 1: .*line 3: "):
         read_facts(saved(f"{{oops\n{lines(HOME)}{{}}\n"))
