@@ -21,6 +21,7 @@ from benchmarks.random_gguf import Shapes, write_random_gguf
 from benchmarks.speed import ANSWER, LENGTH, speed_up_head, time_each_op
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.loading.session import placement
 from engraft.model.info import TABLE_SITE, read_model_info
 from engraft.runtime.batch import Batch, Line
 from engraft.runtime.context import default_threads
@@ -83,7 +84,7 @@ def measure(
     path: Path, gpu_layers: int | None, cells: Sequence[int], recompute: bool, rounds: int, profiled: bool
 ) -> dict[str, Any]:
     info = read_model_info(path)
-    with Model(path, trainable=True, hardware=Hardware(gpu_layers), size=info.size) as model:
+    with Model(path, trainable=True, hardware=placement(info, Hardware(gpu_layers))) as model:
         ways = (False, True) if recompute else (False,)
         steps = [measure_step(model, count, way, rounds, profiled) for way in ways for count in cells]
         devices, gpu_layers = [device.description for device in model.devices], model.gpu_layers

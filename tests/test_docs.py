@@ -55,7 +55,8 @@ def folder(demo, tmp_path, monkeypatch):
 
 def run_sections(*sections):
     for section in sections:
-        assert (lines := command_lines("docs/overlays.md", section))
+        lines = command_lines("docs/overlays.md", section)
+        assert lines
         for words in lines:
             if "owner/repo" not in " ".join(words):  # the hub has tests of its own
                 assert not PROGRAM(words, standalone_mode=False)

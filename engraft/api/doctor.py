@@ -1,7 +1,7 @@
 """What the engine can use on this machine."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from engraft.api.demo import DEMO_FILES
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.files import PathLike
-from engraft.loading.self_test import cure, run_self_test
+from engraft.loading.self_test import hint, run_self_test
+from engraft.loading.session import placement
 from engraft.loading.sources import resolve_model
 from engraft.methods.registry import default_config
 from engraft.model.info import ModelInfo, read_model_info
@@ -17,7 +18,7 @@ from engraft.progress import Progress, silent
 from engraft.runtime.batch import Line
 from engraft.runtime.build import build_engine
 from engraft.runtime.context import default_threads
-from engraft.runtime.devices import Hardware, accelerators, local_devices
+from engraft.runtime.devices import Hardware, Overrides, accelerators, is_expert, layer_of, local_devices
 from engraft.runtime.host import free_memory, possible_backends, suitable_backend
 from engraft.runtime.model import Model
 from engraft.runtime.tensor import has_kernel
@@ -30,14 +31,15 @@ def doctor(
     rpc: str | Sequence[str] = (),
     self_test: bool = False,
     progress: Progress = silent,
+    **overrides: Unpack[Overrides],
 ) -> dict[str, Any]:
     """Describe the engine's back end, its devices and their memory in bytes.
 
-    With a `model`, also say how many of its layers go onto them, and which ops of a training step fall back to the
+    With a `model`, also say which of its weights go onto them, and which ops of a training step fall back to the
     CPU. With `self_test`, "agrees" says whether their logits and gradient match the CPU's, on that model or else on
     the bundled one, and "self_test" has the errors. Raises InputError for a bad model or RPC server.
     """
-    hardware = Hardware.of(gpu_layers, rpc)
+    hardware = Hardware.of(gpu_layers, rpc, **overrides)
     name = model or (DEMO_FILES / "model.gguf" if self_test else None)
     info = None if name is None else read_model_info(resolve_model(name, progress))
     folder = build_engine(tools=False, progress=progress)
@@ -56,11 +58,11 @@ def doctor(
     if info is None:
         return found
     sites = default_config(info, None, 0).sites
-    with Model(info.path, trainable=True, hardware=hardware, size=info.size) as loaded:
+    with Model(info.path, trainable=True, hardware=placement(info, hardware)) as loaded:
         found["model"] = _placement(loaded, info, sites)
         if self_test:
             result = run_self_test(loaded, info, sites, None, progress)
-            details = vars(result) | {"faults": result.faults, "cure": None if result.agrees else cure(loaded)}
+            details = vars(result) | {"faults": result.faults, "cure": None if result.agrees else hint(loaded)}
             found |= {"agrees": result.agrees, "self_test": details}
     return found
 
@@ -70,5 +72,15 @@ def _placement(model: Model, info: ModelInfo, sites: Sequence[str]) -> dict[str,
         ((_, batch),) = differentiator.batches([Line(tuple(range(32)), (31,))])
         nothing = np.zeros(len(batch.outputs), np.int32)
         lacking = differentiator.lacking_ops(batch, Targets.certain(nothing, nothing, model.vocabulary_size))
-    offloaded = min(model.gpu_layers, info.layers)
-    return {"name": info.name, "layers": info.layers, "gpu_layers": offloaded, "ops_on_cpu": lacking}
+    weights, offloaded = info.weights, min(model.gpu_layers, info.layers + 1)
+    on_cpu = {name for name in weights if not offloaded or model.hardware.is_on_cpu(name, info.layers)}
+    experts = {layer_of(name, info.layers) for name in on_cpu if is_expert(name)}
+    return {
+        "name": info.name,
+        "layers": info.layers,
+        "gpu_layers": min(offloaded, info.layers),
+        "cpu_experts": sorted(layer for layer in experts if layer > info.layers - offloaded),
+        "gpu_bytes": sum(size for name, size in weights.items() if name not in on_cpu),
+        "cpu_bytes": sum(weights[name] for name in on_cpu),
+        "ops_on_cpu": lacking,
+    }

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from engraft.api.reword import training_wordings
 from engraft.api.write import Sources, chosen_writer, read_for, train_and_save, write
@@ -22,6 +22,7 @@ from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget,
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
+from engraft.runtime.devices import Overrides
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def sync(
     gpu_layers: int | None = None,
     rpc: str | Sequence[str] = (),
     progress: Progress = silent,
+    **overrides: Unpack[Overrides],
 ) -> Revised:
     """Bring an overlay in line with facts files or documents, in place, by the method and settings that it has.
 
     One that does not exist yet is written for `model`, by `method`. With `dry_run` nothing changes. The other
     arguments, and the errors, are those of `write`.
     """
-    path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc)
+    path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc, **overrides)
     read = partial(read_for, sources=facts, model=model, threads=threads, progress=progress)
     with nullcontext() if dry_run else locked(path, progress):
         if not path.exists():
@@ -78,7 +80,7 @@ def sync(
                 method = choose_method(Session(model, resources).info, None, method, None)
                 wanted = tuple(read(method, writer=writer))
                 return Revised(path, wanted, Changes(added=wanted), () if method == NOTES else wanted)
-            devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
+            devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc, **overrides}
             new = write(facts, model, path, method=method, writer=writer, progress=progress, **devices)
             trained = () if new.method == NOTES else new.facts
             return Revised(path, new.facts, Changes(added=new.facts), trained, new.weak, new.causes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import Unpack, cast
 
 from engraft.api.facts import read_facts
 from engraft.api.reword import training_wordings
@@ -26,6 +26,7 @@ from engraft.overlay.algebra import Draft, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
+from engraft.runtime.devices import Overrides
 from engraft.runtime.host import own_memory
 from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
@@ -73,6 +74,7 @@ def write(
     max_time: float | None = None,
     force: bool = False,
     progress: Progress = silent,
+    **overrides: Unpack[Overrides],
 ) -> Written:
     """Write files, folders or `Fact`s into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
@@ -86,11 +88,13 @@ def write(
     on; "none" does without. `effort` is "quick", "normal" or "thorough".
     `settings` replace the method's defaults, by the names under "recipe" in `inspect`, such as "max_epochs".
     `gpu_layers` go onto the GPUs and the `rpc` servers, each a host:port; by default as many as fit.
+    `n_cpu_moe`, `cpu_moe` and `override_tensor` keep tensors off them, as llama.cpp's options of those names do.
     `max_memory` is in bytes, beside the mapped model. After `max_time` seconds the best overlay so far is saved.
 
     Raises InputError for a file or an argument that is wrong, and EngineError if the engine fails.
     """
-    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time), Path(output)
+    resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time, **overrides)
+    output = Path(output)
     _check_arguments(facts, seed, effort)
     with locked(output, progress):
         earlier = None if onto is None else resolve_overlay(onto, progress)
@@ -137,9 +141,10 @@ def forecast_write(
     rpc: str | Sequence[str] = (),
     max_memory: int | None = None,
     progress: Progress = silent,
+    **overrides: Unpack[Overrides],
 ) -> Forecast:
     """Estimate the time and memory of `write`, from one trial step. It takes and raises what `write` does."""
-    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory), Path("out.ovl")
+    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory, **overrides), Path("out.ovl")
     _check_arguments(facts, None, effort)
     with Session(model, resources) as session:
         started = time.perf_counter()

@@ -10,9 +10,13 @@ from engraft.cli.display import say, say_json, say_table, showing_progress
 from engraft.cli.options import (
     MODEL_HELP,
     AsJson,
+    CpuMoe,
     GpuLayers,
+    NCpuMoe,
+    OverrideTensor,
     Rpc,
     group,
+    overrides,
 )
 
 app = group("Build and find the patched llama.cpp.")
@@ -50,14 +54,18 @@ def doctor(
     model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
+    n_cpu_moe: NCpuMoe = 0,
+    cpu_moe: CpuMoe = False,
+    override_tensor: OverrideTensor = None,
     self_test: Annotated[
         bool, typer.Option("--self-test", help="Compare the devices' logits and gradient with the CPU's.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the devices and their memory, and which ops would fall back to the CPU."""
+    """Show the devices and their memory, what of a model goes where, and which ops would fall back to the CPU."""
     with showing_progress() as progress:
-        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, self_test=self_test, progress=progress)
+        moved = overrides(n_cpu_moe, cpu_moe, override_tensor)
+        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, self_test=self_test, progress=progress, **moved)
     (say_json if as_json else _say_doctor)(found)
     if self_test and not as_json:
         _say_self_test(found)
@@ -96,6 +104,11 @@ def _say_doctor(found: dict[str, Any]) -> None:
         say("With --model, this also shows which ops of a write would fall back to the CPU.")
         return
     say(f"{model['gpu_layers']} of the {model['layers']} layers of {model['name']} go onto other devices than the CPU.")
+    if model["cpu_experts"]:
+        say(f"The experts of these layers stay on the CPU: {', '.join(map(str, model['cpu_experts']))}.")
     if model["gpu_layers"]:
+        on_devices, on_cpu = model["gpu_bytes"] / 1e9, model["cpu_bytes"] / 1e9
+        say(f"That is {on_devices:.1f} GB on the devices, and {on_cpu:.1f} GB for the CPU, any table included.")
         lacking = ", ".join(f"{op} ({count})" for op, count in sorted(model["ops_on_cpu"].items()))
         say(f"Ops of a training step that run on the CPU: {lacking or 'none'}.")
+    say("`engraft write FACTS --dry-run`, with the same options, times a step and says how long a write will take.")

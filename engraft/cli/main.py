@@ -20,15 +20,19 @@ from engraft.cli.options import (
     SECONDS,
     WRITER_HELP,
     AsJson,
+    CpuMoe,
     Force,
     FoundModel,
     GpuLayers,
     Model,
+    NCpuMoe,
     Output,
+    OverrideTensor,
     Rpc,
     Threads,
     amount,
     group,
+    overrides,
 )
 from engraft.errors import EngraftError, InputError
 
@@ -83,6 +87,9 @@ def write(
     threads: Threads = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
+    n_cpu_moe: NCpuMoe = 0,
+    cpu_moe: CpuMoe = False,
+    override_tensor: OverrideTensor = None,
     max_memory: Annotated[
         str | None, typer.Option(help="Such as 6G, beside the model. By default, what is free.")
     ] = None,
@@ -95,7 +102,7 @@ def write(
     memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
     shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "threads": threads, "rpc": rpc}
     shared |= {"gpu_layers": gpu_layers, "max_memory": None if memory is None else int(memory)}
-    shared |= {"writer": writer, "effort": effort}
+    shared |= {"writer": writer, "effort": effort, **overrides(n_cpu_moe, cpu_moe, override_tensor)}
     if dry_run:
         expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)
@@ -115,10 +122,14 @@ def sync(
     threads: Threads = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
+    n_cpu_moe: NCpuMoe = 0,
+    cpu_moe: CpuMoe = False,
+    override_tensor: OverrideTensor = None,
     as_json: AsJson = False,
 ) -> None:
     """Bring an overlay in line with edited facts files or documents."""
     devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
+    devices |= overrides(n_cpu_moe, cpu_moe, override_tensor)
     revised = with_progress(
         engraft.sync, facts, overlay, model, method=method, dry_run=dry_run, writer=writer, **devices
     )

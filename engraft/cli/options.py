@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,14 @@ Force = Annotated[bool, typer.Option("--force", help="Replace an output that exi
 Probes = Annotated[Path | None, typer.Option(help="By default, those that the overlay kept aside.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=512, help="By default, one for each core.")]
 GpuLayers = Annotated[int | None, typer.Option(min=0, max=9999, help="By default, as many as fit.")]
+NCpuMoe = Annotated[
+    int, typer.Option("--n-cpu-moe", "-ncmoe", min=0, help="Keep the first N layers' experts on the CPU.")
+]
+CpuMoe = Annotated[bool, typer.Option("--cpu-moe", "-cmoe", help="Keep all experts on the CPU.")]
+OverrideTensor = Annotated[
+    list[str] | None,
+    typer.Option("--override-tensor", "-ot", help="PATTERN=BUFFER, such as exps=CPU, as in llama.cpp."),
+]
 Rpc = Annotated[str, typer.Option(help="llama.cpp RPC servers to spread the model over: host:port,host:port.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -40,6 +48,12 @@ def amount(option: str, text: str | None, units: dict[str, float], example: str)
     if not found or found[2] not in units:
         raise InputError(f"{option} is {text!r}. Write it like {example}.")
     return float(found[1]) * units[found[2]]
+
+
+def overrides(n_cpu_moe: int, cpu_moe: bool, override_tensor: list[str] | None) -> dict[str, Any]:
+    """Those of these options that were given, as keyword arguments."""
+    given = {"n_cpu_moe": n_cpu_moe, "cpu_moe": cpu_moe, "override_tensor": override_tensor}
+    return {name: value for name, value in given.items() if value}
 
 
 def group(summary: str) -> typer.Typer:

@@ -41,10 +41,10 @@ def require_sound_devices(
         return
     if faults := run_self_test(model, info, sites, threads, progress).faults:
         names = ", ".join(device.description for device in model.devices)
-        raise EngineError(f"{names} disagrees with the CPU on {info.name} ({'; '.join(faults)}). {cure(model)}")
+        raise EngineError(f"{names} disagrees with the CPU on {info.name} ({'; '.join(faults)}). {hint(model)}")
 
 
-def cure(model: Model) -> str:
+def hint(model: Model) -> str:
     """Say what to try next for devices that failed."""
     if not model.gpu_layers:
         return "The engine may be miscompiled: remove its folder, and build it with another compiler."
@@ -55,9 +55,9 @@ def cure(model: Model) -> str:
 
 
 def _record(model: Model, info: ModelInfo) -> Path:
-    """Another engine, device, file, number of layers or switch of ggml's needs a test of its own."""
+    """Another engine, device, file, placement or switch of ggml's needs a test of its own."""
     switches = sorted(item for item in os.environ.items() if item[0].startswith(("GGML_VK", "GGML_CUDA", "GGML_METAL")))
     devices = [(device.name, device.description) for device in model.devices]
-    layers = min(model.gpu_layers, info.layers + 1)
-    described = repr((recipe_digest(), devices, layers, switches, info.quantisation, model.fingerprint()))
+    placed = min(model.gpu_layers, info.layers + 1), model.hardware.overrides
+    described = repr((recipe_digest(), devices, placed, switches, info.quantisation, model.fingerprint()))
     return cache_folder() / "self-tests" / hashlib.sha256(described.encode()).hexdigest()[:16]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
 from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.errors import InputError
@@ -15,11 +15,11 @@ from engraft.files import PathLike
 from engraft.loading.origin import check_overlay, describe_origin, find_model
 from engraft.loading.self_test import require_sound_devices
 from engraft.loading.sources import resolve_model
-from engraft.model.info import read_model_info
+from engraft.model.info import ModelInfo, read_model_info
 from engraft.overlay.overlay import Origin, Overlay
 from engraft.progress import Progress, Update, silent
 from engraft.runtime.build import build_engine
-from engraft.runtime.devices import ANY, Hardware
+from engraft.runtime.devices import ANY, Hardware, Overrides, accelerators, fitted
 from engraft.runtime.model import Model
 
 
@@ -42,12 +42,13 @@ class Resources:
         rpc: str | Sequence[str] = (),
         max_memory: int | None = None,
         max_time: float | None = None,
+        **overrides: Unpack[Overrides],
     ) -> Self:
         """Check a public function's arguments, and start its clock. Raises InputError for one out of range."""
         if max_time is not None and not max_time > 0:
             raise InputError(f"--max-time is {max_time:g} seconds. Give more than 0.")
         deadline = time.monotonic() + (max_time or math.inf)
-        return cls(progress, threads, Hardware.of(gpu_layers, rpc), max_memory, deadline)
+        return cls(progress, threads, Hardware.of(gpu_layers, rpc, **overrides), max_memory, deadline)
 
     @property
     def time_is_up(self) -> bool:
@@ -55,6 +56,12 @@ class Resources:
 
     def remark(self, note: str) -> None:
         self.progress(Update(None, note=note))
+
+
+def placement(model: ModelInfo, hardware: Hardware) -> Hardware:
+    """Return where a model's weights go: where the user put them, and otherwise so that they fit the devices."""
+    devices = accelerators(hardware)
+    return fitted(hardware, devices, model.weights, model.layers) if devices else hardware
 
 
 class Session(ExitStack):
@@ -89,8 +96,8 @@ class Session(ExitStack):
     @cached_property
     def model(self) -> Model:
         build_engine(tools=False, progress=self.resources.progress)
-        info, hardware = self.info, self.resources.hardware
-        return self.enter_context(Model(info.path, trainable=self._trainable, hardware=hardware, size=info.size))
+        hardware = placement(self.info, self.resources.hardware)
+        return self.enter_context(Model(self.info.path, trainable=self._trainable, hardware=hardware))
 
     def origin(self, overlay: Path) -> Origin:
         """Describe this model for an overlay that will be saved at that path."""

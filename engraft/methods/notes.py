@@ -41,7 +41,7 @@ def note_of(fact: Fact) -> Note:
 
 def passage_fact(text: str, subject: str, source: str | None = None, aliases: Sequence[str] = ()) -> Fact:
     """Return the fact that keeps a text in its own words. Its id comes from them, so it survives edits around it."""
-    id = hashlib.sha256(f"{subject}\n{text}".encode()).hexdigest()[:10]
+    id = hashlib.sha256(f"{subject}\n{text}".encode()).hexdigest()[:16]
     return Fact(id, subject, text, statement=text, aliases=tuple(aliases), source=source)
 
 

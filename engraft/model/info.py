@@ -39,14 +39,19 @@ class ModelInfo:
     streams: int = 1  # that a layer's site holds side by side, as the hyper-connections of a model with a table do
 
     @property
-    def size(self) -> tuple[int, int]:
-        """The number of layers, and about how many bytes they take. The table is left out: it stays in its file."""
-        total = 0
+    def weights(self) -> dict[str, int]:
+        """Each tensor's bytes, by its name."""
+        sizes = {}
         for shard in self.shards:
             tensors = sorted((tensor.start, name) for name, tensor in read_header(shard).tensors.items())
             ends = [*(start for start, _ in tensors[1:]), shard.stat().st_size]
-            total += sum(end - at for (at, name), end in zip(tensors, ends, strict=False) if "token_embd" not in name)
-        return self.layers, total
+            sizes |= {name: end - at for (at, name), end in zip(tensors, ends, strict=False)}
+        return sizes
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The number of layers, and about how many bytes they take. The table is left out: it stays in its file."""
+        return self.layers, sum(size for name, size in self.weights.items() if "token_embd" not in name)
 
     def site_width(self, site: str) -> int:
         if self.table and site == TABLE_SITE:

@@ -2,48 +2,53 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from engraft.errors import InputError
-from engraft.runtime.devices import CPU, Hardware, accelerators, fitting_layers
+from engraft.runtime.devices import CPU, Hardware, accelerators, buffer_types
 from engraft.runtime.library import library, take_log
 
-_LAZY = 2
+_LAZY, _ALL_LAYERS = 2, 9999
 
 
 class _Fingerprint(ctypes.Structure):
     _fields_ = (("hashes", ctypes.c_uint64 * 4), ("sample", ctypes.c_float * 256))
 
 
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
 class Model:
     """With `trainable`, the weights keep the file's layout, which the gradient's kernels read, and are read from
     the disk only when they are used.
 
-    `size` is its number of layers and their bytes. Without that, all of them are taken to fit the `hardware`.
+    All of its layers go onto the `hardware`, unless that says how many. `loading.session.placement` finds what fits.
     """
 
-    def __init__(
-        self, path: Path, *, trainable: bool = False, hardware: Hardware = CPU, size: tuple[int, int] = (999, 0)
-    ) -> None:
+    def __init__(self, path: Path, *, trainable: bool = False, hardware: Hardware = CPU) -> None:
+        self.hardware = hardware
         self._api = api = library().bindings
         parameters = api.llama_model_default_params()
         parameters.use_extra_bufts = not trainable
         self.devices = accelerators(hardware)
         if self.devices:
             parameters.lazy_mode = _LAZY  # the default would load a table whole on an integrated GPU
-        wanted = fitting_layers(self.devices, *size) if hardware.gpu_layers is None else hardware.gpu_layers
+        wanted = _ALL_LAYERS if hardware.gpu_layers is None else hardware.gpu_layers
         self.gpu_layers = parameters.n_gpu_layers = wanted if self.devices else 0
         self._devices = (ctypes.c_void_p * (len(self.devices) + 1))(*(device.pointer for device in self.devices))
         parameters.devices = ctypes.cast(self._devices, ctypes.c_void_p)
+        self._overrides = _overrides(hardware, buffer_types(self.devices))
+        parameters.tensor_buft_overrides = ctypes.cast(self._overrides, ctypes.c_void_p) if hardware.overrides else None
         take_log(errors=True)
         load = library().llama.llama_engram_model_on_demand if trainable else api.llama_model_load_from_file
         self.pointer = load(os.fsencode(path), parameters)
         if not self.pointer:
             reason = next(iter(take_log(errors=True)), "no reason given")
-            cure = "Try fewer --gpu-layers" if self.gpu_layers else "Download or convert the model again"
-            raise InputError(f"The engine cannot load {path} ({reason}). {cure}.")
+            hint = "Try --cpu-moe or fewer --gpu-layers" if self.gpu_layers else "Download or convert the model again"
+            raise InputError(f"The engine cannot load {path} ({reason}). {hint}.")
         self._vocabulary = api.llama_model_get_vocab(self.pointer)
         self.vocabulary_size: int = api.llama_vocab_n_tokens(self._vocabulary)
         self.is_recurrent: bool = api.llama_model_is_recurrent(self.pointer) or api.llama_model_is_hybrid(self.pointer)
@@ -107,6 +112,14 @@ class Model:
             length = self._api.llama_token_to_piece(self._vocabulary, token, buffer, len(buffer), 0, True)
             pieces.append(buffer.raw[: max(length, 0)])
         return b"".join(pieces)
+
+
+def _overrides(hardware: Hardware, types: Mapping[str, int]) -> "ctypes.Array[_Override]":
+    """The engine's list, which ends with an empty one."""
+    if unknown := [buffer for _, buffer in hardware.overrides if buffer not in types]:
+        raise InputError(f"-ot names the buffer type {unknown[0]!r}. Choose among {', '.join(types)}.")
+    overrides = [_Override(pattern.encode(), types[buffer]) for pattern, buffer in hardware.overrides]
+    return (_Override * (len(overrides) + 1))(*overrides)
 
 
 def quantisations() -> dict[str, int]:

@@ -85,8 +85,7 @@ def llama_server(
     """
     command = [os.fspath(engine_tool("llama-server", progress)), "-m", os.fspath(model)]
     command += [part for overlay in overlays for part in ("--engram-overlay", os.fspath(overlay))]
-    for flag, value in (("--threads", threads), ("--rpc", ",".join(hardware.rpc)), ("-ngl", hardware.gpu_layers)):
-        command += [] if value in (None, "") else [flag, str(value)]
+    command += hardware.arguments + ([] if threads is None else ["--threads", str(threads)])
     port, key = _free_port(), secrets.token_urlsafe()  # the key keeps this machine's other users out
     url = f"http://127.0.0.1:{port}"
     command += [*arguments, "--host", "127.0.0.1", "--port", str(port), "--no-ui", "--log-verbosity", "1"]

@@ -149,12 +149,12 @@ def test_a_stripped_overlay_holds_no_text_answers_the_same_and_cannot_be_synced(
 
 
 def test_sync_and_onto_keep_the_settings_that_an_overlay_was_written_with(demo, tmp_path, monkeypatch):
-    path, chosen = tmp_path / "o.ovl", {"max_epochs": 1, "rate": 0.125}
-    engraft.write(ORLA[:1], demo.model, path, settings=chosen, seed=7, effort="normal", writer="none")
+    path, chosen = tmp_path / "o.ovl", {"max_epochs": 1, "retries": 0, "rate": 0.125}
+    engraft.write(ORLA[:1], demo.model, path, settings=chosen, seed=7, effort="thorough", writer="none")
     monkeypatch.setenv("ENGRAFT_WRITER", str(tmp_path / "absent.gguf"))  # which a change must not go looking for
     engraft.sync(ORLA, path)
     engraft.write([replace(MILO, id="m")], demo.model, path, onto=path)
-    assert engraft.inspect(path)["recipe"].items() >= (chosen | {"seed": 7, "effort": "normal"}).items()
+    assert engraft.inspect(path)["recipe"].items() >= (chosen | {"seed": 7, "effort": "thorough"}).items()
 
 
 def test_a_change_that_trains_nothing_still_checks_the_model(keyed, small, tmp_path):
@@ -169,7 +169,7 @@ def test_notes_and_rows_share_an_overlay_and_each_keeps_its_own_facts(demo, tmp_
     path = engraft.merge_overlays([noted, demo.written.path], tmp_path / "o.ovl").path
     difference = engraft.diff_overlays(demo.written.path, path)
     assert (difference.changes.added, difference.entries_added, difference.entries_changed) == ((MILO,), 1, 0)
-    engraft.write(ORLA[1:], demo.model, path, onto=path, settings={"max_epochs": 1})
+    engraft.write(ORLA[1:], demo.model, path, onto=path, settings={"max_epochs": 1, "retries": 0})
     both = load_overlay(path)
     assert ([note.id for note in both.notes], both.facts[0], "b" in both.owners) == (["a"], MILO, True)
 

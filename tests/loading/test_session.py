@@ -38,7 +38,7 @@ def opened(monkeypatch):
 def test_a_write_opens_its_model_once(overlay, opened, tmp_path, onto):
     options = {"onto": overlay if onto else None, "max_time": 0.01, "max_memory": 1 << 40, "gpu_layers": 0}
     engraft.write(save_facts(tmp_path / "f", [TOWN]), MODEL, tmp_path / "o.ovl", **options)
-    assert opened == [0]
+    assert [layers for layers in opened if layers != "only mapped"] == [0]
 
 
 def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, opened, tmp_path, monkeypatch):
