@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from engraft.api.serve import model_flags
 from engraft.errors import InputError
@@ -29,6 +29,7 @@ from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
 from engraft.runtime.context import Context
+from engraft.runtime.devices import Overrides
 from engraft.runtime.server import Server, llama_server
 
 Item = TypeVar("Item")
@@ -52,16 +53,17 @@ def evaluate(
     gpu_layers: int | None = None,
     rpc: str | Sequence[str] = (),
     progress: Progress = silent,
+    **overrides: Unpack[Overrides],
 ) -> Evaluation:
     """Score an overlay file in llama-server, beside the base model alone and with the facts in its prompt.
 
     By default the model is the one it was written on, the probes are those it kept aside or else are made from its
     facts or notes, as the conversations are, and the neutral text is a short built-in one. `report` is a folder to save
-    the result in, as report.json and report.html. `gpu_layers` and `rpc` are as for `write`.
+    the result in, as report.json and report.html. The devices are chosen as for `write`.
 
     Raises InputError if a file is bad, if there is nothing to ask, or if chats are asked of a model with no template.
     """
-    resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
+    resources, path = Resources.of(progress, threads, gpu_layers, rpc, **overrides), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     subjects = subjects_of(loaded.facts, loaded.notes)
     made = _FROM_NOTES if subjects.passages else _FROM_FACTS

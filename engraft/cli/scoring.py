@@ -7,7 +7,19 @@ import typer
 
 import engraft
 from engraft.cli.display import MOST_LISTED, count_facts, remark, say, say_json, say_table, showing_progress
-from engraft.cli.options import AsJson, FoundModel, GpuLayers, OverlayOption, Probes, Rpc, Threads
+from engraft.cli.options import (
+    AsJson,
+    CpuMoe,
+    FoundModel,
+    GpuLayers,
+    NCpuMoe,
+    OverlayOption,
+    OverrideTensor,
+    Probes,
+    Rpc,
+    Threads,
+    overrides,
+)
 from engraft.errors import InputError
 
 _NEUTRAL = "KL on neutral text, nats a token"
@@ -31,6 +43,9 @@ def evaluate(
     threads: Threads = None,
     gpu_layers: GpuLayers = None,
     rpc: Rpc = "",
+    n_cpu_moe: NCpuMoe = 0,
+    cpu_moe: CpuMoe = False,
+    override_tensor: OverrideTensor = None,
     as_json: AsJson = False,
 ) -> None:
     """Score an overlay beside the base model, alone and with the facts in its prompt."""
@@ -40,8 +55,9 @@ def evaluate(
         raise InputError("--conversations does not go with --suite or --tasks. Score them in a run of their own.")
     if tasks is not None and min_exact is not None:
         raise InputError("Tasks have no exact answers to count. Leave out --min-exact.")
-    if (suite or tasks) and (rpc or gpu_layers is not None):
-        raise InputError("--rpc and --gpu-layers go with probes alone. Leave them out.")
+    moved = overrides(n_cpu_moe, cpu_moe, override_tensor)
+    if (suite or tasks) and (moved or rpc or gpu_layers is not None):
+        raise InputError("--rpc, --gpu-layers and the other options for devices go with probes alone. Leave them out.")
     with showing_progress() as progress:
         shared: dict[str, Any] = {"neutral": neutral, "report": report, "threads": threads, "progress": progress}
         if suite is not None and cases is not None:
@@ -51,7 +67,7 @@ def evaluate(
             scores = engraft.evaluate_tasks(overlay, tasks, model, labels=words, **shared)
         else:
             shared |= {"probes": probes, "conversations": conversations, "gpu_layers": gpu_layers, "rpc": rpc}
-            scores = engraft.evaluate(overlay, model, **shared).as_dict()
+            scores = engraft.evaluate(overlay, model, **shared, **moved).as_dict()
     if as_json:
         say_json(scores)
     else:
