@@ -68,9 +68,9 @@ def score(given: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
     folder, work = SETS / given.set, given.work / given.model.stem
     work.mkdir(parents=True, exist_ok=True)
     facts = engraft.read_facts(folder / "facts.jsonl")
-    conversations = [c for c in read_conversations(folder / "conversations.jsonl") if c.kind in (given.kinds or c.kind)]
+    conversations = read_conversations(folder / "conversations.jsonl")[: given.first]
     completions = folder / "completions.jsonl"
-    probes = read_probes(completions) if completions.exists() and not given.kinds else []
+    probes = read_probes(completions) if completions.exists() and not given.first else []
     overlays = [work / f"{given.set}-{size}.ovl" for size in ("alone", "crowded")]
     for path, written in zip(overlays, (facts, crowd(facts, CROWD)), strict=True):
         if not path.exists():
@@ -100,7 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("model", type=Path)
     parser.add_argument("set", choices=("tuning", "test"))
     parser.add_argument("work", type=Path)
-    parser.add_argument("--kinds", nargs="+", help="hold only the conversations of these kinds")
+    parser.add_argument("--first", type=int, help="hold only so many conversations")
     parser.add_argument("--columns", nargs="+", choices=("base", "prompt", "notes", "crowded"))
     parser.add_argument("--thinking", action="store_true", help="let the model think before each reply")
     parser.add_argument("--save", type=Path, help="a file for every reply, as JSON")

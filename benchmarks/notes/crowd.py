@@ -28,6 +28,7 @@ def crowd(facts: Sequence[Fact], total: int) -> list[Fact]:
     """
     rng, words = random.Random(0), _WORDS.split()
     given = list(dict.fromkeys(fact.subject for fact in facts))
+    last_names = [name.split()[-1] for name in given if " " in name and name.istitle()]
 
     def invented() -> str:
         return "".join(rng.choices(_SYLLABLES.split(), k=3)).title()
@@ -35,8 +36,8 @@ def crowd(facts: Sequence[Fact], total: int) -> list[Fact]:
     def subject() -> str:
         if rng.random() < 0.5:
             return " ".join(rng.sample(words, 2)).title()
-        last = rng.choice([name for name in given if " " in name]).split()[-1] if rng.random() < 0.02 else invented()
-        return f"{rng.choice(_FIRST_NAMES.split())} {last.title()}"
+        last = rng.choice(last_names) if rng.random() < 0.02 else invented()
+        return f"{rng.choice(_FIRST_NAMES.split())} {last}"
 
     def answer(fact: Fact) -> str:
         if fact.answer in given:

@@ -18,13 +18,17 @@ namespace {
 constexpr size_t TOKENS_A_MESSAGE = 1024;
 
 // Rarities, as engram_rarity gives them.
+constexpr float A_TELLING_WORD      = 0.25f;
+constexpr float A_TOPICAL_WORD      = 0.9f;
 constexpr float NAME_IF_CAPITALISED = 2.0f;
 constexpr float NAME_IN_ANY_CASE    = 4.5f;
 
 // Words with no name open a note if their weight, times their share of the message's weight, comes to this. A long
-// message counts as no heavier than LONG_MESSAGE, so that one very rare word is always enough.
-constexpr float EVIDENCE     = 1.3f;
-constexpr float LONG_MESSAGE = 24.0f;
+// message counts as no heavier than LONG_MESSAGE, so that one very rare word is always enough, and a short
+// one as no lighter than SHORT_MESSAGE, so that common words never are.
+constexpr float EVIDENCE      = 1.3f;
+constexpr float SHORT_MESSAGE = 2.5f;
+constexpr float LONG_MESSAGE  = 24.0f;
 
 // Where a note starts in the ranking, before the words that it shares with the message.
 constexpr float OF_A_NAMED_SUBJECT = 6, OF_A_MENTION = 4, OF_AN_EARLIER_SUBJECT = 3, COST_OF_A_HOP = 3;
@@ -32,7 +36,7 @@ constexpr float OF_A_NAMED_SUBJECT = 6, OF_A_MENTION = 4, OF_AN_EARLIER_SUBJECT 
 constexpr size_t MOST_NAMESAKES = 3;  // subjects that a part of a name may stand for
 constexpr size_t MANY           = 20; // notes, that a small model can still choose among
 constexpr size_t FEW            = 6;
-constexpr int    MOST_HOPS      = 2;
+constexpr int    MOST_HOPS      = 3;
 
 using note_id = uint64_t; // the overlay and the note's number, so that a greater one is newer
 using scores  = std::unordered_map<note_id, float>;
@@ -66,10 +70,28 @@ public:
         std::vector<note_id> found;
         for (const auto & [i, part] : parts) {
             if (const auto entry = part->notes_of_key.find(key); entry != part->notes_of_key.end()) {
-                std::transform(entry->second.begin(), entry->second.end(), std::back_inserter(found), [i = i](int32_t n) { return i << 32 | n; });
+                append(found, i, entry->second);
             }
         }
         return found;
+    }
+
+    std::vector<note_id> notes_with(const std::string & term) const {
+        std::vector<note_id> found;
+        for (const auto & [i, part] : parts) {
+            if (const auto entry = part->terms.find(term); entry != part->terms.end()) {
+                append(found, i, entry->second.notes);
+            }
+        }
+        found.erase(std::unique(found.begin(), found.end()), found.end());
+        return found;
+    }
+
+    bool is_in_a_key(const std::string & term) const {
+        return std::any_of(parts.begin(), parts.end(), [&](const auto & part) {
+            const auto entry = part.second->terms.find(term);
+            return entry != part.second->terms.end() && !entry->second.keys.empty();
+        });
     }
 
     // The keys that stand whole among the words, each with the place of its first word and the place after its last.
@@ -120,6 +142,12 @@ public:
     const llama_vocab * vocab = nullptr;
 
 private:
+    static void append(std::vector<note_id> & ids, uint64_t overlay, const std::vector<int32_t> & numbers) {
+        for (const int32_t number : numbers) {
+            ids.push_back(overlay << 32 | number);
+        }
+    }
+
     std::map<uint64_t, const engram_notes *> parts;
     size_t size   = 0;
     double length = 0;
@@ -128,9 +156,12 @@ private:
 // A term of a message, and what it adds to each note that has it.
 struct clue {
     float  rarity;
-    float  weight;
+    float  selectivity;
     bool   in_name;
     scores notes;
+
+    // A word that many notes have hardly ranks them, but it does show that the message is about them.
+    float relevance() const { return std::max(std::sqrt(selectivity), 0.5f); }
 };
 
 // What one message opens.
@@ -148,7 +179,7 @@ public:
             std::fill(in_name.begin() + first, in_name.begin() + end, true);
         }
         if (from_user) {
-            find_parts_of_names(terms);
+            find_parts_of_names(words, terms);
             weigh(terms);
         }
         for (const std::string & key : named) {
@@ -171,7 +202,7 @@ public:
 
 private:
     // A first name, say, or a name with an ending. It stands for a subject that was named before, if one has it.
-    void find_parts_of_names(const std::vector<engram_term> & terms) {
+    void find_parts_of_names(const std::vector<engram_word> & words, const std::vector<engram_term> & terms) {
         std::map<std::string, int> votes;
         std::map<std::string, keys> meanings; // by the term's spelling
         for (const engram_term & term : terms) {
@@ -180,14 +211,14 @@ private:
             }
             keys exact, inflected;
             notes.for_forms(term.folded, [&](uint64_t, const std::string &, const engram_notes::uses & uses, float likeness) {
-                for (const std::string * key : uses.keys) {
-                    (likeness == 1 ? exact : inflected).insert(*key);
+                for (size_t i = 0; likeness > 0.5f && i < uses.keys.size(); ++i) {
+                    (likeness == 1 ? exact : inflected).insert(*uses.keys[i]);
                 }
             });
             keys & meant = meanings[term.typed];
             if (!exact.empty() || !inflected.empty()) {
                 const bool  capital = engram_has_capital(term.typed) && !exact.empty();
-                const float rarity  = engram_rarity(*notes.vocab, term.typed);
+                const float rarity  = (words[term.first].opens_sentence ? engram_rarity_in_any_case : engram_rarity)(*notes.vocab, term.typed);
                 if (rarity >= (capital ? NAME_IF_CAPITALISED : NAME_IN_ANY_CASE)) {
                     meant = exact.empty() ? inflected : exact;
                 }
@@ -229,21 +260,26 @@ private:
             }
             // Each character of a script without spaces is in several terms, which share its weight.
             clue found = { engram_rarity_in_any_case(*notes.vocab, term.typed)/term.size, 0, in_name[term.first], {} };
+            std::set<note_id> exact;
             for (const auto & [overlay, form, users, likeness] : forms) {
                 const float rarity = likeness == 1 ? found.rarity : std::min(found.rarity, engram_rarity_in_any_case(*notes.vocab, *form));
                 for (auto user = users->begin(); user != users->end();) {
                     const auto    next = std::upper_bound(user, users->end(), *user);
                     const note_id id   = overlay << 32 | *user;
                     found.notes[id] = std::max(found.notes[id], rarity*likeness*notes.prominence(id, next - user));
+                    if (likeness == 1) {
+                        exact.insert(id);
+                    }
                     user = next;
                 }
             }
-            const float selectivity = notes.selectivity(std::max<size_t>(found.notes.size(), 1));
+            // A rare name stays rare though a common one starts alike.
             for (auto & [id, share] : found.notes) {
-                share *= selectivity;
+                share *= notes.selectivity(exact.count(id) ? exact.size() : found.notes.size());
                 shared[id] += found.in_name ? 0 : share;
             }
-            weight += found.weight = found.rarity*selectivity;
+            found.selectivity = notes.selectivity(std::max<size_t>(exact.empty() ? found.notes.size() : exact.size(), 1));
+            weight += found.rarity*found.relevance();
             clues.push_back(std::move(found));
         }
     }
@@ -254,7 +290,7 @@ private:
     }
 
     std::vector<note_id> sharing_words(std::vector<note_id> ids) const {
-        ids.erase(std::remove_if(ids.begin(), ids.end(), [&](note_id id) { return shared_with(id) == 0; }), ids.end());
+        ids.erase(std::remove_if(ids.begin(), ids.end(), [&](note_id id) { return shared_with(id) < A_TELLING_WORD; }), ids.end());
         return ids;
     }
 
@@ -281,17 +317,11 @@ private:
             const std::vector<engram_term> parts = engram_terms(engram_words(without_gaps(key)));
             std::vector<note_id> fewest;
             for (const engram_term & part : parts) {
-                std::vector<note_id> users;
-                notes.for_forms(part.folded, [&](uint64_t overlay, const std::string &, const engram_notes::uses & uses, float likeness) {
-                    for (size_t i = 0; likeness == 1 && i < uses.notes.size(); ++i) {
-                        users.push_back(overlay << 32 | uses.notes[i]);
-                    }
-                });
+                std::vector<note_id> users = notes.notes_with(part.folded);
                 if (&part == &parts.front() || users.size() < fewest.size()) {
                     fewest = std::move(users);
                 }
             }
-            fewest.erase(std::unique(fewest.begin(), fewest.end()), fewest.end());
             std::sort(fewest.begin(), fewest.end(), [&](note_id a, note_id b) {
                 return candidate{ a, shared_with(a), 0 } < candidate{ b, shared_with(b), 0 };
             });
@@ -322,12 +352,13 @@ private:
             accounting.insert(accounting.end(), own.begin(), own.end());
         }
         for (int round = 0; round < 3; ++round) {
-            scores left;
+            scores left, evidence;
             for (const clue & c : clues) {
                 const bool accounted = std::any_of(accounting.begin(), accounting.end(), [&](note_id id) { return c.notes.count(id); });
-                if (!c.in_name && (!accounted || (round == 0 && c.weight >= NAME_IN_ANY_CASE))) {
+                if (!c.in_name && (!accounted || (round == 0 && c.rarity*c.selectivity >= NAME_IN_ANY_CASE))) {
                     for (const auto & [id, share] : c.notes) {
-                        left[id] += share;
+                        left[id]     += share;
+                        evidence[id] += share/c.selectivity*c.relevance();
                     }
                 }
             }
@@ -336,7 +367,7 @@ private:
                 sorted.push_back({ id, score, 0 });
             }
             std::sort(sorted.begin(), sorted.end());
-            if (sorted.empty() || sorted[0].score*sorted[0].score < EVIDENCE*std::clamp(weight, EVIDENCE, LONG_MESSAGE)) {
+            if (sorted.empty() || std::pow(evidence[sorted[0].id], 2) < EVIDENCE*std::clamp(weight, SHORT_MESSAGE, LONG_MESSAGE)) {
                 return;
             }
             const size_t most = named.empty() && round == 0 ? 5*MANY : FEW;
@@ -347,11 +378,20 @@ private:
         }
     }
 
-    // The subjects that the best notes of the last hop name.
+    // Whether the message has a word that no note on offer has. It may be another word for what one of them says.
+    bool asks_for_more() const {
+        return std::any_of(clues.begin(), clues.end(), [&](const clue & c) {
+            const auto has_it = [&](const auto & offered) { return c.notes.count(offered.first) > 0; };
+            return !c.in_name && c.rarity >= A_TOPICAL_WORD && std::none_of(candidates.begin(), candidates.end(), has_it);
+        });
+    }
+
+    // The subjects that the best notes of the last hop name, where those notes may be a step towards the answer.
     void offer_further(int hop) {
-        size_t n_followed = 0;
+        const bool follow_any = (hop == 1 || candidates.size() < FEW) && asks_for_more();
+        size_t     n_followed = 0;
         for (const candidate & parent : ranked()) {
-            if (parent.hops != hop - 1 || n_followed >= FEW || (hop > 1 && shared_with(parent.id) < 1)) {
+            if (parent.hops != hop - 1 || n_followed >= FEW || (!follow_any && shared_with(parent.id) < A_TELLING_WORD)) {
                 continue;
             }
             const std::vector<engram_word> words = engram_words(notes.text(parent.id));
@@ -366,6 +406,22 @@ private:
                 const std::vector<note_id> wanted = is_own ? sharing_words(own) : own;
                 offer(wanted, parent.score - COST_OF_A_HOP, FEW, FEW, hop);
                 n_followed += !is_own;
+            }
+            if (hop == 1 && follow_any) {
+                offer_by_shared_names(parent, words);
+            }
+        }
+    }
+
+    // Two notes may be joined by a name that is no note's subject, as "Priya is in Atlas" and "Atlas owns Ledgerly" are.
+    void offer_by_shared_names(const candidate & parent, const std::vector<engram_word> & words) {
+        for (const engram_word & word : words) {
+            if (word.opens_sentence || !engram_has_capital(word.typed) || notes.is_in_a_key(word.folded)) {
+                continue;
+            }
+            const std::vector<note_id> users = notes.notes_with(word.folded);
+            if (users.size() <= FEW && engram_rarity_in_any_case(*notes.vocab, word.typed) >= NAME_IF_CAPITALISED) {
+                offer(users, parent.score - 2*COST_OF_A_HOP, FEW, FEW, 1);
             }
         }
     }

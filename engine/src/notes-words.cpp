@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace {
 
@@ -43,17 +44,18 @@ bool has_digit(const std::string & text) {
 std::vector<engram_word> engram_words(const std::string & text) {
     const std::vector<uint32_t> read = unicode_cpts_from_utf8(text);
     std::vector<engram_word> words;
-    bool joined = false, open = false;
+    bool joined = false, open = false, opens_sentence = true;
     for (const uint32_t c : is_ascii(text) ? read : unicode_cpts_normalize_nfc(read)) {
         const unicode_cpt_flags kind = unicode_cpt_flags_from_cpt(c);
         const bool spells = kind.is_letter || kind.is_number || kind.is_accent_mark;
         if (!spells && !(kind.is_symbol && c >= 0x2600)) { // a pictograph is a word of its own
             joined = open = false;
+            opens_sentence |= c == '.' || c == '?' || c == '!' || c == '\n';
             continue;
         }
         const int gram = gram_of(c);
         if (!open || !spells || gram > 1) {
-            words.push_back({ "", "", gram, joined });
+            words.push_back({ "", "", gram, joined, std::exchange(opens_sentence, false) });
         }
         words.back().typed  += unicode_cpt_to_utf8(c);
         words.back().folded += fold(c);
@@ -95,7 +97,8 @@ float engram_likeness(const std::string & a, const std::string & b) {
     const size_t stem    = std::mismatch(x.begin(), x.end(), y.begin(), y.end()).first - x.begin();
     const size_t shorter = std::min(x.size(), y.size()), longer = std::max(x.size(), y.size());
     const bool   alike   = (stem >= 4 || (stem == 3 && longer == 4 && shorter == 3)) && longer - stem <= 3 && shorter - stem <= stem/3;
-    return alike ? float(stem)/longer : 0;
+    const bool   doubtful = stem < shorter && stem < 5; // "study" and "studied", but also "hello" and "Helle"
+    return alike ? float(stem)/longer/(doubtful ? 2 : 1) : 0;
 }
 
 bool engram_has_capital(const std::string & text) {

@@ -15,6 +15,7 @@ struct engram_word {
     std::string folded; // in lower case and without accents
     int         gram;   // how many such characters say about as much as a word; 1 for a word
     bool        joined; // it follows the one before with nothing between
+    bool        opens_sentence;
 };
 
 // What is looked up: a word, or a few characters of a script without spaces. It covers `size` words from `first`.

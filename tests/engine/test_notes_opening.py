@@ -12,6 +12,7 @@ NOTES = {
     "manager": Note("Priya Raman reports to Tomás Becker.", ("Priya Raman", "PR")),
     "phone": Note("Tomás Becker has extension 4412.", ("Tomás Becker",)),
     "port": Note("Ledgerly listens on 8443.", ("Ledgerly",)),
+    "office": Note("Helle visits Pune.", ("Helle",)),
     "chinese": Note("王小明住在杭州。", ("王小明",)),
     "passage": Note("Bicycles go behind the boiler house."),
 }
@@ -36,8 +37,10 @@ def opened(miniature, tmp_path_factory):
         ("王小明是谁", {"chinese"}),
         ("小明是谁", {"chinese"}),
         ("谁在杭州", {"chinese"}),
-        ("Priya", {"town", "manager", "phone"}),  # and her manager's note, by a hop
-        ("pr", {"town", "manager", "phone"}),
+        ("Priya", {"town", "manager"}),
+        ("pr", {"town", "manager"}),
+        ("Priya boss?", {"town", "manager", "phone", "office"}),  # by a subject, and by a name that is none
+        ("Hello", set()),
         ("tomas becker", {"phone", "manager"}),  # and the note that mentions him
         ("Whose 4412?", {"phone"}),
         ("Where do bicycles go?", {"passage"}),
@@ -73,7 +76,7 @@ def test_of_a_subjects_many_notes_those_that_fit_the_question_open_and_a_follow_
 
 def test_a_note_opens_those_of_another_overlay_and_one_that_both_have_is_read_once(miniature, tmp_path):
     paths = [save_notes(tmp_path / name, [NOTES["town"], NOTES[name]]) for name in ("manager", "phone")]
-    found = Notes(miniature.pointer, paths).opened([("user", "Priya Raman")])
+    found = Notes(miniature.pointer, paths).opened([("user", "Priya Raman reports")])
     assert sorted(note.text for note in found) == sorted(NOTES[name].text for name in ("town", "manager", "phone"))
 
 
