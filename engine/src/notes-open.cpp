@@ -2,14 +2,9 @@
 //
 // What a message opens depends on it and on those before it alone, so a conversation's prompt keeps its start as it grows.
 
-#include "engram-internal.h"
 #include "llama-engram-notes.h"
-#include "notes.h"
+#include "notes-collection.h"
 
-#include "llama-model.h"
-
-#include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <unordered_set>
 
@@ -33,14 +28,17 @@ constexpr float LONG_MESSAGE  = 24.0f;
 // Where a note starts in the ranking, before the words that it shares with the message.
 constexpr float OF_A_NAMED_SUBJECT = 6, OF_A_MENTION = 4, OF_AN_EARLIER_SUBJECT = 3, COST_OF_A_HOP = 3;
 
+constexpr float OF_A_NAMED_HEADING = 1.5f, OF_A_PAIR_OF_WORDS = 0.5f;
+
 constexpr size_t MOST_NAMESAKES = 3;  // subjects that a part of a name may stand for
 constexpr size_t MANY           = 20; // notes, that a small model can still choose among
 constexpr size_t FEW            = 6;
 constexpr int    MOST_HOPS      = 3;
 
-using note_id = uint64_t; // the overlay and the note's number, so that a greater one is newer
-using scores  = std::unordered_map<note_id, float>;
-using keys    = std::set<std::string>;
+using namespace engram;
+
+using scores = std::unordered_map<note_id, float>;
+using keys   = std::set<std::string>;
 
 struct candidate {
     note_id id;
@@ -50,108 +48,24 @@ struct candidate {
     bool operator<(const candidate & other) const { return std::tie(other.score, other.id) < std::tie(score, id); }
 };
 
-// The notes of several overlays, as one collection.
-class collection {
-public:
-    collection(llama_adapter_engram * const * adapters, size_t n_adapters) {
-        for (size_t i = 0; i < n_adapters; ++i) {
-            if (adapters[i] && adapters[i]->overlay->notes) {
-                parts[i] = adapters[i]->overlay->notes.get();
-                vocab    = &adapters[i]->overlay->model->vocab;
-                size    += parts[i]->texts.size();
-                length  += parts[i]->total_length;
-            }
+std::vector<candidate> best_first(const scores & scored) {
+    std::vector<candidate> sorted;
+    for (const auto & [id, score] : scored) {
+        if (score > 0) {
+            sorted.push_back({ id, score, 0 });
         }
     }
+    std::sort(sorted.begin(), sorted.end());
+    return sorted;
+}
 
-    const std::string & text(note_id id) const { return parts.at(id >> 32)->texts[uint32_t(id)]; }
-
-    std::vector<note_id> notes_of(const std::string & key) const {
-        std::vector<note_id> found;
-        for (const auto & [i, part] : parts) {
-            if (const auto entry = part->notes_of_key.find(key); entry != part->notes_of_key.end()) {
-                append(found, i, entry->second);
-            }
-        }
-        return found;
+std::set<std::string> word_pairs(const std::vector<engram_word> & words) {
+    std::set<std::string> pairs;
+    for (size_t i = 1; i < words.size(); ++i) {
+        pairs.insert(words[i - 1].folded + " " + words[i].folded);
     }
-
-    std::vector<note_id> notes_with(const std::string & term) const {
-        std::vector<note_id> found;
-        for (const auto & [i, part] : parts) {
-            if (const auto entry = part->terms.find(term); entry != part->terms.end()) {
-                append(found, i, entry->second.notes);
-            }
-        }
-        found.erase(std::unique(found.begin(), found.end()), found.end());
-        return found;
-    }
-
-    bool is_in_a_key(const std::string & term) const {
-        return std::any_of(parts.begin(), parts.end(), [&](const auto & part) {
-            const auto entry = part.second->terms.find(term);
-            return entry != part.second->terms.end() && !entry->second.keys.empty();
-        });
-    }
-
-    // The keys that stand whole among the words, each with the place of its first word and the place after its last.
-    std::vector<std::tuple<std::string, size_t, size_t>> keys_in(const std::vector<engram_word> & words) const {
-        std::vector<std::tuple<std::string, size_t, size_t>> found;
-        for (const auto & [i, part] : parts) {
-            for (size_t first = 0; first < words.size(); ++first) {
-                std::string phrase = " ";
-                for (size_t last = first; last < words.size(); ++last) {
-                    const auto entry = part->notes_of_key.find(phrase += words[last].folded + " ");
-                    if (entry == part->notes_of_key.end()) {
-                        break;
-                    }
-                    if (!entry->second.empty()) {
-                        found.emplace_back(phrase, first, last + 1);
-                    }
-                }
-            }
-        }
-        return found;
-    }
-
-    // Calls `visit` with each form of a term that the notes or keys have: its overlay, spelling, uses and likeness.
-    template <typename Visit>
-    void for_forms(const std::string & term, Visit visit) const {
-        const std::string stem = term.substr(0, std::max<size_t>(3, term.size()/2));
-        const bool        only_itself = term.size() < 3 || term.find_first_of("0123456789") != std::string::npos;
-        for (const auto & [i, part] : parts) {
-            for (auto form = part->terms.lower_bound(only_itself ? term : stem); form != part->terms.end(); ++form) {
-                if (only_itself ? form->first != term : form->first.compare(0, stem.size(), stem) != 0) {
-                    break;
-                }
-                if (const float likeness = engram_likeness(term, form->first)) {
-                    visit(i, form->first, form->second, likeness);
-                }
-            }
-        }
-    }
-
-    // BM25's share for a term that stands `count` times in a note: 1 for once in a note of the mean length.
-    float prominence(note_id id, size_t count) const {
-        return 2.2f*count/(count + 0.8f + 0.4f*parts.at(id >> 32)->lengths[uint32_t(id)]*size/length);
-    }
-
-    // 1 for a term that one note has, and near 0 for one that all have.
-    float selectivity(size_t n_notes) const { return std::log((size + 1.0f)/n_notes)/std::log(size + 1.0f); }
-
-    const llama_vocab * vocab = nullptr;
-
-private:
-    static void append(std::vector<note_id> & ids, uint64_t overlay, const std::vector<int32_t> & numbers) {
-        for (const int32_t number : numbers) {
-            ids.push_back(overlay << 32 | number);
-        }
-    }
-
-    std::map<uint64_t, const engram_notes *> parts;
-    size_t size   = 0;
-    double length = 0;
-};
+    return pairs;
+}
 
 // A term of a message, and what it adds to each note that has it.
 struct clue {
@@ -183,14 +97,15 @@ public:
             weigh(terms);
         }
         for (const std::string & key : named) {
-            offer(notes.notes_of(key), OF_A_NAMED_SUBJECT, MANY, SIZE_MAX, 0);
+            offer(notes.facts_among(notes.notes_of(key)), OF_A_NAMED_SUBJECT, MANY, SIZE_MAX, 0);
         }
         if (from_user) {
             for (const std::string & key : named.empty() ? latest : keys()) {
-                offer(sharing_words(notes.notes_of(key)), OF_AN_EARLIER_SUBJECT, FEW, FEW, 0);
+                offer(sharing_words(notes.facts_among(notes.notes_of(key))), OF_AN_EARLIER_SUBJECT, FEW, FEW, 0);
             }
             offer_mentions();
             offer_by_words();
+            offer_passages(words);
             for (int hop = 1; hop <= MOST_HOPS; ++hop) {
                 offer_further(hop);
             }
@@ -260,6 +175,9 @@ private:
             }
             // Each character of a script without spaces is in several terms, which share its weight.
             clue found = { engram_rarity_in_any_case(*notes.vocab, term.typed)/term.size, 0, in_name[term.first], {} };
+            if (found.rarity < A_TELLING_WORD) {
+                continue; // most notes have it, and going through them would take most of the time
+            }
             std::set<note_id> exact;
             for (const auto & [overlay, form, users, likeness] : forms) {
                 const float rarity = likeness == 1 ? found.rarity : std::min(found.rarity, engram_rarity_in_any_case(*notes.vocab, *form));
@@ -317,7 +235,7 @@ private:
             const std::vector<engram_term> parts = engram_terms(engram_words(without_gaps(key)));
             std::vector<note_id> fewest;
             for (const engram_term & part : parts) {
-                std::vector<note_id> users = notes.notes_with(part.folded);
+                std::vector<note_id> users = notes.facts_among(notes.notes_with(part.folded));
                 if (&part == &parts.front() || users.size() < fewest.size()) {
                     fewest = std::move(users);
                 }
@@ -344,36 +262,80 @@ private:
         return text;
     }
 
-    // The notes that best account for the words that no open note has, and then the same for the words that are left.
+    // The further down the ranking, the nearer a note has to be to the best.
+    void offer_the_best(const std::vector<candidate> & sorted, size_t most) {
+        for (size_t i = 0; i < std::min(sorted.size(), most); ++i) {
+            if (sorted[i].score >= (i < 2 ? 0.45f : i < FEW ? 0.6f : 0.75f)*sorted[0].score) {
+                offer(sorted[i]);
+            }
+        }
+    }
+
+    bool is_enough(const std::vector<const clue *> & given, note_id id) const {
+        float evidence = 0;
+        for (const clue * c : given) {
+            evidence += c->notes.count(id) ? c->notes.at(id)/c->selectivity*c->relevance() : 0;
+        }
+        return evidence*evidence >= EVIDENCE*std::clamp(weight, SHORT_MESSAGE, LONG_MESSAGE);
+    }
+
+    // A heading says less of a passage than a subject does of a fact, so passages are ranked by all their words.
+    void offer_passages(const std::vector<engram_word> & words) {
+        scores found;
+        std::vector<const clue *> all;
+        for (const clue & c : clues) {
+            all.push_back(&c);
+            for (const auto & [id, share] : c.notes) {
+                found[id] += notes.is_passage(id) ? share : 0;
+            }
+        }
+        const std::string phrase = engram_phrase(words);
+        bool by_heading = false;
+        for (const std::string & key : named) {
+            for (const note_id id : notes.notes_of(key)) {
+                found[id]  += notes.is_passage(id) && phrase.find(key) != std::string::npos ? OF_A_NAMED_HEADING : 0;
+                by_heading |= notes.is_passage(id);
+            }
+        }
+        std::vector<candidate> sorted = best_first(found);
+        if (sorted.empty() || !(by_heading || is_enough(all, sorted[0].id))) {
+            return;
+        }
+        sorted.resize(std::min(sorted.size(), 2*MANY));
+        const std::set<std::string> pairs = word_pairs(words);
+        for (candidate & passage : sorted) {
+            for (const std::string & pair : word_pairs(engram_words(notes.text(passage.id)))) {
+                passage.score += OF_A_PAIR_OF_WORDS*pairs.count(pair);
+            }
+        }
+        std::sort(sorted.begin(), sorted.end());
+        offer_the_best(sorted, MANY);
+    }
+
+    // The facts that best account for the words that no open note has, and then the same for the words that are left.
     void offer_by_words() {
         std::vector<note_id> accounting;
         for (const std::string & key : named.empty() ? latest : named) {
-            const std::vector<note_id> own = notes.notes_of(key);
+            const std::vector<note_id> own = notes.facts_among(notes.notes_of(key));
             accounting.insert(accounting.end(), own.begin(), own.end());
         }
         for (int round = 0; round < 3; ++round) {
-            scores left, evidence;
+            scores left;
+            std::vector<const clue *> unaccounted;
             for (const clue & c : clues) {
                 const bool accounted = std::any_of(accounting.begin(), accounting.end(), [&](note_id id) { return c.notes.count(id); });
                 if (!c.in_name && (!accounted || (round == 0 && c.rarity*c.selectivity >= NAME_IN_ANY_CASE))) {
+                    unaccounted.push_back(&c);
                     for (const auto & [id, share] : c.notes) {
-                        left[id]     += share;
-                        evidence[id] += share/c.selectivity*c.relevance();
+                        left[id] += notes.is_passage(id) ? 0 : share;
                     }
                 }
             }
-            std::vector<candidate> sorted;
-            for (const auto & [id, score] : left) {
-                sorted.push_back({ id, score, 0 });
-            }
-            std::sort(sorted.begin(), sorted.end());
-            if (sorted.empty() || std::pow(evidence[sorted[0].id], 2) < EVIDENCE*std::clamp(weight, SHORT_MESSAGE, LONG_MESSAGE)) {
+            const std::vector<candidate> sorted = best_first(left);
+            if (sorted.empty() || !is_enough(unaccounted, sorted[0].id)) {
                 return;
             }
-            const size_t most = named.empty() && round == 0 ? 5*MANY : FEW;
-            for (size_t i = 0; i < std::min(sorted.size(), most) && sorted[i].score >= (i < FEW ? 0.6f : 0.85f)*sorted[0].score; ++i) {
-                offer(sorted[i]);
-            }
+            offer_the_best(sorted, named.empty() && round == 0 ? 5*MANY : FEW);
             accounting.push_back(sorted[0].id);
         }
     }
@@ -396,10 +358,11 @@ private:
             }
             const std::vector<engram_word> words = engram_words(notes.text(parent.id));
             for (const auto & [key, first, end] : notes.keys_in(words)) {
-                const std::vector<note_id> own = notes.notes_of(key);
+                // Passages name each other's headings all the time.
+                const std::vector<note_id> own = notes.is_passage(parent.id) ? notes.facts_among(notes.notes_of(key)) : notes.notes_of(key);
                 const bool is_own    = std::find(own.begin(), own.end(), parent.id) != own.end();
                 const bool is_a_name = end - first > 1 || engram_rarity(*notes.vocab, words[first].typed) >= NAME_IF_CAPITALISED;
-                if (!is_a_name || named.count(key) || n_followed >= FEW || !followed.insert(key).second) {
+                if (own.empty() || !is_a_name || named.count(key) || n_followed >= FEW || !followed.insert(key).second) {
                     continue;
                 }
                 // The rest of a note's own subject is wanted only where the message asks for more than that note has.
@@ -407,7 +370,7 @@ private:
                 offer(wanted, parent.score - COST_OF_A_HOP, FEW, FEW, hop);
                 n_followed += !is_own;
             }
-            if (hop == 1 && follow_any) {
+            if (hop == 1 && follow_any && !notes.is_passage(parent.id)) {
                 offer_by_shared_names(parent, words);
             }
         }
@@ -419,7 +382,7 @@ private:
             if (word.opens_sentence || !engram_has_capital(word.typed) || notes.is_in_a_key(word.folded)) {
                 continue;
             }
-            const std::vector<note_id> users = notes.notes_with(word.folded);
+            const std::vector<note_id> users = notes.facts_among(notes.notes_with(word.folded));
             if (users.size() <= FEW && engram_rarity_in_any_case(*notes.vocab, word.typed) >= NAME_IF_CAPITALISED) {
                 offer(users, parent.score - 2*COST_OF_A_HOP, FEW, FEW, 1);
             }

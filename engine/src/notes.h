@@ -46,6 +46,7 @@ struct engram_notes {
     engram_notes(std::vector<std::string> texts, const std::vector<std::string> & keys, const int32_t * key_notes);
 
     std::vector<std::string> texts;   // oldest first
+    std::vector<std::string> sources; // a passage's place in its document; empty for a fact
     std::vector<uint32_t>    lengths; // in terms
     double                   total_length = 0;
 

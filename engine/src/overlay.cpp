@@ -4,9 +4,9 @@
 #include "overlay-file.h"
 
 #include "llama-model.h"
+#include "unicode.h"
 
 #include <cmath>
-#include <functional>
 
 std::string engram_site_name(int site) {
     return site == ENGRAM_SITE_TABLE ? "table" : "layer." + std::to_string(site);
@@ -152,6 +152,14 @@ void refuse_if_baked(const overlay_file & file, const engram_overlay & overlay) 
     }
 }
 
+bool is_text(const std::string & bytes) {
+    std::string again;
+    for (const uint32_t c : unicode_cpts_from_utf8(bytes)) {
+        again += unicode_cpt_to_utf8(std::min<uint32_t>(c, 0x10ffff));
+    }
+    return !bytes.empty() && again == bytes;
+}
+
 std::shared_ptr<const engram_notes> read_notes(const overlay_file & file) {
     std::vector<std::string>       texts     = file.strings("engraft.notes.texts");
     const std::vector<std::string> keys      = file.strings("engraft.notes.keys");
@@ -160,9 +168,15 @@ std::shared_ptr<const engram_notes> read_notes(const overlay_file & file) {
     for (const int32_t note : key_notes) {
         require(note >= 0 && size_t(note) < texts.size(), "a key points outside the notes");
     }
-    require(std::none_of(texts.begin(), texts.end(), std::mem_fn(&std::string::empty)), "a note is empty");
+    require(std::all_of(texts.begin(), texts.end(), is_text), "a note is empty or is no UTF-8");
     require(texts.empty() || file.version >= 3, "it has notes, which its format version has not");
-    return texts.empty() ? nullptr : std::make_shared<engram_notes>(std::move(texts), keys, key_notes.data());
+    if (texts.empty()) {
+        return nullptr;
+    }
+    auto notes = std::make_shared<engram_notes>(std::move(texts), keys, key_notes.data());
+    notes->sources = file.strings("engraft.notes.sources");
+    notes->sources.resize(notes->texts.size());
+    return notes;
 }
 
 std::shared_ptr<engram_overlay> load(const llama_model & model, const char * path) {

@@ -374,7 +374,10 @@ json server_notes::add_to_prompts(json request, bool is_chat) {
     const bool several = prompts.is_array() && !json_is_array_and_contains_numbers(prompts);
     for (size_t i = 0; i < (several ? prompts.size() : 1); ++i) {
         json & prompt = several ? prompts.at(i) : prompts;
-        reading found(*this, request, { { "user", raw_text(vocab, prompt) } });
+        const std::string text = raw_text(vocab, prompt);
+        reading found(*this, request, { { "user", text } });
+        const auto is_there = [&](const llama_engram_note & note) { return text.find(note.text) != std::string::npos; };
+        found.wanted.erase(std::remove_if(found.wanted.begin(), found.wanted.end(), is_there), found.wanted.end()); // as after /apply-template
         if (!found.wanted.empty()) {
             prompt = found.fit(prompt, {}, [&](const notes & some) { return after_text(vocab, found.text(some) + GAP, prompt); });
         }

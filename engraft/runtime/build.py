@@ -106,8 +106,8 @@ def _build_chosen(targets: Sequence[str], checkout: Path | None, progress: Progr
     try:
         folder = _build(targets, found, (), checkout, progress)
     except EngineError as error:
-        cure = f"`engraft engine build --backend {found}` tries again"
-        progress(Update(None, note=f"Building for the CPU alone, since {found} failed; {cure}. {error}"))
+        hint = f"`engraft engine build --backend {found}` tries again"
+        progress(Update(None, note=f"Building for the CPU alone, since {found} failed; {hint}. {error}"))
         folder = _build(targets, found := "cpu", (), checkout, progress)
     _keep("backend", found)
     return folder

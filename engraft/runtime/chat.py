@@ -3,9 +3,9 @@
 import datetime
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -32,20 +32,16 @@ def _refuse(message: str) -> NoReturn:
 
 @lru_cache(maxsize=64)
 def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: str) -> str:
-    messages = [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)]
-    return _filled(template, messages, bos_token=bos_token, eos_token=eos_token)
-
-
-def _filled(template: str, messages: Sequence[Mapping[str, Any]], **others: Any) -> str:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-    variables: dict[str, Any] = {
-        "messages": messages,
-        "add_generation_prompt": messages[-1]["role"] in ("user", "tool"),
+    variables = {
+        "messages": [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)],
+        "add_generation_prompt": roles[-1] == "user",
         "enable_thinking": False,
-        **others,
+        "bos_token": bos_token,
+        "eos_token": eos_token,
         "raise_exception": _refuse,
         "strftime_now": _TODAY.strftime,
     }
@@ -76,27 +72,6 @@ class Prompter:
         roles, texts = zip(*messages, strict=True)
         filling = dict(zip(_marks(roles), texts, strict=True)) | {_BEGUN: begun}
         start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _BEGUN, filling)
-        return tokens if tokens[: len(start)] == start else start + tokens
-
-    def with_tools(self, messages: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]]) -> list[int]:
-        """The prompt for the next reply, from messages and tools in the shapes that chat templates take."""
-        texts: dict[str, str] = {}
-
-        def marked(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {marked(key): marked(inner) for key, inner in value.items()}
-            if isinstance(value, list | tuple):
-                return list(map(marked, value))
-            if not isinstance(value, str) or ("\ue000" not in value and self._is_plain(value)):
-                return value
-            texts[mark := f"\ue000text{len(texts)}\ue001"] = value
-            return mark
-
-        try:
-            frame = _filled(self._template or "", marked(messages), tools=marked(tools) or None, **self._special_texts)
-        except (jinja2.TemplateError, TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"The model's chat template refuses these tools ({error}). Leave them out.") from error
-        start, tokens = self._model.start_tokens, self._tokenise(frame, texts)
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def end_of_reply(self) -> list[int]:

@@ -89,13 +89,6 @@ class Context:
     def clear(self) -> None:
         self._api.llama_memory_clear(self._memory, False)
 
-    def rewind(self, position: int) -> int:
-        """Forgets the first sequence from there on, or all of it if the model cannot go back. Gives what is left."""
-        if position and self._api.llama_memory_seq_rm(self._memory, 0, position, -1):
-            return position
-        self.clear()
-        return 0
-
     def decode(self, batch: Batch) -> np.ndarray:
         """Adds the batch to the memory, and returns its logits [outputs, vocabulary]."""
         with engine_batch(batch) as native:

@@ -57,7 +57,7 @@ def generate(
             stop += 1
         context.clear()
         made: list[list[int]] = [[] for _ in range(start, stop)]
-        for sequence, token in decode(context, prompts[start:stop], limits[start:stop], choose, share=share):
+        for sequence, token in _decode(context, prompts[start:stop], limits[start:stop], choose, share):
             made[sequence].append(token)
         for tokens in made:
             stopped = context.model.ends_text(tokens[-1])
@@ -65,25 +65,16 @@ def generate(
         start = stop
 
 
-def decode(
-    context: Context,
-    prompts: Sequence[Sequence[int]],
-    limits: Sequence[int],
-    choose: Choose,
-    cached: int = 0,
-    *,
-    share: bool = False,
+def _decode(
+    context: Context, prompts: Sequence[Sequence[int]], limits: Sequence[int], choose: Choose, share: bool
 ) -> Iterator[tuple[int, int]]:
-    """Yield (prompt's number, token) until each has had an end token or its limit of tokens.
-
-    The context holds the first `cached` tokens of each prompt, and nothing else.
-    """
+    """Yield (prompt's number, token) until each has had an end token or its limit of tokens."""
     batch, made = Batch([], [], [], []), [0] * len(prompts)
     for sequence, prompt in enumerate(prompts):
-        for position, token in enumerate(prompt[cached:], cached):
+        for position, token in enumerate(prompt):
             batch.append(token, position, sequence)
         batch.outputs.append(len(batch.tokens) - 1)
-    if share and not cached:
+    if share:
         batch = pack_shared([Line(tuple(prompt), (len(prompt) - 1,)) for prompt in prompts])
     while batch.tokens:
         chosen = choose(context.decode(batch)).tolist()

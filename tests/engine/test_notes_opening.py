@@ -8,13 +8,13 @@ from engraft.runtime.notes import Notes
 from tests.engine.noted import save_notes
 
 NOTES = {
-    "town": Note("Priya Raman (PR) is based in Pune.", ("Priya Raman", "PR")),
+    "town": Note("Priya Raman (PR) is based in Tzurqix.", ("Priya Raman", "PR")),
     "manager": Note("Priya Raman reports to Tomás Becker.", ("Priya Raman", "PR")),
     "phone": Note("Tomás Becker has extension 4412.", ("Tomás Becker",)),
     "port": Note("Ledgerly listens on 8443.", ("Ledgerly",)),
-    "office": Note("Helle visits Pune.", ("Helle",)),
+    "office": Note("Helle visits Tzurqix.", ("Helle",)),
     "chinese": Note("王小明住在杭州。", ("王小明",)),
-    "passage": Note("Bicycles go behind the boiler house."),
+    "passage": Note("Bicycles go behind the boiler house.", (), "house.md, line 3"),
 }
 
 
@@ -78,6 +78,14 @@ def test_a_note_opens_those_of_another_overlay_and_one_that_both_have_is_read_on
     paths = [save_notes(tmp_path / name, [NOTES["town"], NOTES[name]]) for name in ("manager", "phone")]
     found = Notes(miniature.pointer, paths).opened([("user", "Priya Raman reports")])
     assert sorted(note.text for note in found) == sorted(NOTES[name].text for name in ("town", "manager", "phone"))
+
+
+def test_a_passage_with_the_questions_words_outranks_one_whose_heading_it_names_and_opens_no_other(miniature, tmp_path):
+    texts = {"Kiln": "It stands in the yard. See Glazes.", "Glazes": "Ask Jo.", "Hours": "Kiln bookings close at six."}
+    passages = [Note(f"{heading}\n{text}", (heading,), "pottery.md") for heading, text in texts.items()]
+    notes = Notes(miniature.pointer, [save_notes(tmp_path / "o.ovl", passages)])
+    assert notes.opened([("user", "When do kiln bookings close?")])[0].note == 2
+    assert [note.note for note in notes.opened([("user", "Which yard?")])] == [0]
 
 
 def test_gated_entries_are_refused_with_the_way_to_upgrade(miniature, request):

@@ -73,6 +73,21 @@ def test_a_template_that_refuses_or_drops_a_system_prompt_gets_notes_in_the_user
         assert rendered(server, chat("Ledgerly?")).replace("\n\n", "\n") == f"[user\n{PORT}\nLedgerly?]"
 
 
+def test_tools_a_schema_and_thinking_leave_the_prompt_as_it_was_but_for_the_notes(overlay, server):
+    template = "{% if tools %}{{ tools | tojson }}{% endif %}" + TURNS + "{% if enable_thinking %}<think>{% endif %}"
+    tool = {"type": "function", "function": {"name": "ping", "description": "", "parameters": {"type": "object"}}}
+    schema = {"type": "json_schema", "json_schema": {"schema": {"enum": ["only this"]}}}
+    with llama_server(MODEL, [overlay], arguments=["--chat-template", template]) as thinker:
+        for options in ({"tools": [tool]}, {"chat_template_kwargs": {"enable_thinking": True}}):
+            noted, plain = (
+                rendered(thinker, chat("Ledgerly?") | options | off) for off in ({}, {"engram_overlays": []})
+            )
+            assert noted == plain.replace("[user", f"[system\n{PORT}][user")
+            assert ("ping" if "tools" in options else "<think>") in noted
+    answer = reply(server, chat("Ledgerly?"), response_format=schema, max_tokens=60)
+    assert (answer["engram_notes"], json.loads(answer["choices"][0]["message"]["content"])) == (READ, "only this")
+
+
 def test_every_api_reads_notes_counts_them_and_lists_them_in_a_stream_too(server):
     asked = "Ledgerly?"
     requests = {
@@ -94,8 +109,8 @@ def test_every_api_reads_notes_counts_them_and_lists_them_in_a_stream_too(server
         assert route == "/v1/messages" or size(noted) > size(without)  # that one counts cached tokens apart
         lines = server.client.post(route, json=request | {"stream": True}).text.splitlines()
         assert json.loads([line for line in lines if line.startswith("data: {")][-1][6:])["engram_notes"] == READ, route
-    several = server.post("/completion", {"prompt": ["Hello", "Ledgerly"], "n_predict": 1})
-    assert [one["prompt"] for one in several] == ["Hello", f"{PORT}\n\nLedgerly"]
+    several = server.post("/completion", {"prompt": ["Hello", "Ledgerly", PORT], "n_predict": 1})
+    assert [one["prompt"] for one in several] == ["Hello", f"{PORT}\n\nLedgerly", PORT]
 
 
 def test_a_request_that_opens_nothing_gets_the_base_models_very_odds(server):

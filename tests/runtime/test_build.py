@@ -7,7 +7,7 @@ from engraft import EngineError, InputError, build_engine
 from engraft.runtime import build, host
 from engraft.runtime.build import LIBRARIES, TOOLS, engine_source
 from engraft.runtime.source import PIN, prepare_source, recipe_digest, unpack_pinned
-from tests.commands import engraft
+from tests.commands import engraft, run
 
 
 def test_the_engine_is_built_once_and_has_every_tool():
@@ -102,3 +102,15 @@ def test_the_first_build_looks_for_a_gpu_and_says_so_if_it_falls_back(compiled, 
     assert build_engine(progress=updates.append).parent.name == build_engine().parent.name == "cpu"
     assert compiled == [build.BACKENDS["cuda"], build.BACKENDS["cpu"]]
     assert "--backend cuda" in updates[-1].note
+
+
+def test_an_abort_of_the_engine_shows_the_errors_that_led_to_it():
+    """CUDA logs that memory ran out, and then aborts with the words "CUDA error" alone."""
+    script = (
+        "from engraft.runtime.library import library; ggml = library().ggml; "
+        "ggml.ggml_log_internal(4, b'CUDA error: out of memory'); ggml.ggml_abort(b'ggml-cuda.cu', 1, b'CUDA error')"
+    )
+    result = run(sys.executable, "-c", script)
+    assert result.returncode < 0
+    assert "out of memory\nggml-cuda.cu:1: CUDA error\n" in result.stderr
+    assert "--gpu-layers" in result.stderr
