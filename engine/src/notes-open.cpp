@@ -21,7 +21,7 @@ constexpr float NAME_IN_ANY_CASE    = 4.5f;
 // Words with no name open a note if their weight, times their share of the message's weight, comes to this. A long
 // message counts as no heavier than LONG_MESSAGE, so that one very rare word is always enough, and a short
 // one as no lighter than SHORT_MESSAGE, so that common words never are.
-constexpr float EVIDENCE      = 1.3f;
+constexpr float EVIDENCE      = 1.0f;
 constexpr float SHORT_MESSAGE = 2.5f;
 constexpr float LONG_MESSAGE  = 24.0f;
 

@@ -29,6 +29,7 @@ BACKENDS = {
 }
 CMAKE_OPTIONS = [
     "-DCMAKE_BUILD_TYPE=Release",
+    "-DCMAKE_UNITY_BUILD_RELOCATABLE=ON",  # so that ccache serves a build in another folder
     *(f"-DLLAMA_{name}=OFF" for name in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "BUILD_UI", "USE_PREBUILT_UI")),
     "-DLLAMA_OPENSSL=OFF",
     "-DGGML_RPC=ON",
