@@ -12,7 +12,10 @@ constexpr size_t MOST_NOTES = 1024;
 // after them. Further on they go before the message that opens them, and all that is cached stays good.
 constexpr size_t NEAR_THE_START = 2000;
 
-constexpr const char * GAP = "\n\n";
+// Without a heading, small models more often say that they cannot know. Notes that a request brings can have their own.
+constexpr const char * HEADING = "Facts you know:\n";
+constexpr const char * GAP     = "\n\n";
+constexpr int32_t      BROUGHT = INT32_MAX; // such a note's overlay and hops, which puts it last
 
 // In a request on its way through the server: the reports, and the prompt up to the end of its first notes.
 constexpr const char * REPORTS = "engram_notes_reports";
@@ -271,8 +274,6 @@ struct server_notes::reading {
     notes wanted, read; // the most needed first
 
 private:
-    static constexpr int32_t BROUGHT = INT32_MAX; // as an overlay's number and as hops, which puts these notes last
-
     void add_brought(int message) {
         const json given = json_value(request, "engram_notes", json::array());
         for (size_t i = 0; given.is_array() && i < given.size() && given.at(i).is_string(); ++i) {
@@ -357,7 +358,8 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
             for (const int place : used) {
                 notes here;
                 std::copy_if(some.begin(), some.end(), std::back_inserter(here), [&](const auto & note) { return places[note.message] == place; });
-                texts[place] = found.text(here, markup_of(session));
+                const bool any_opened = std::any_of(here.begin(), here.end(), [](const auto & note) { return note.overlay != BROUGHT; });
+                texts[place] = (any_opened ? HEADING : "") + found.text(here, markup_of(session));
             }
             return framed.fill(texts, start);
         });

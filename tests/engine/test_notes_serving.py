@@ -20,7 +20,7 @@ TURNS = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 DEFAULT_SYSTEM = "{% if messages[0].role != 'system' %}{{ '<|im_start|>system\\nBe kind.<|im_end|>\\n' }}{% endif %}"
-CONTEXT = 2048
+HEADING, CONTEXT = "Facts you know:\n", 2048
 
 
 def chat(*texts, system=None):
@@ -50,8 +50,10 @@ def server(overlay):
 
 
 def test_notes_follow_the_models_system_prompt_and_come_before_the_users(server):
-    assert rendered(server, chat("Ledgerly?")) == f"[system\nBe kind.\n\n{PORT}][user\nLedgerly?]"
-    assert rendered(server, chat("Ledgerly?", system="Shout.")) == f"[system\n{PORT}\n\nShout.][user\nLedgerly?]"
+    assert rendered(server, chat("Ledgerly?")) == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"
+    assert (
+        rendered(server, chat("Ledgerly?", system="Shout.")) == f"[system\n{HEADING}{PORT}\n\nShout.][user\nLedgerly?]"
+    )
     assert rendered(server, chat("Ledgerly?") | {"engram_notes": ["Old.", "New."]}).count(f"{PORT}\nOld.\nNew.]") == 1
 
 
@@ -59,7 +61,7 @@ def test_late_in_a_long_chat_notes_go_before_their_message_so_that_the_start_sta
     story = "and then " * 300
     earlier = rendered(server, chat("Ledgerly?", story, "Go on."))
     assert rendered(server, chat("Ledgerly?", story, "Go on.", "No.", "Priya?")) == (
-        f"{earlier}[assistant\nNo.][user\n{TOWN}\n\nPriya?]"
+        f"{earlier}[assistant\nNo.][user\n{HEADING}{TOWN}\n\nPriya?]"
     )
 
 
@@ -70,7 +72,7 @@ def test_a_template_that_refuses_or_drops_a_system_prompt_gets_notes_in_the_user
         "{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endif %}{% endfor %}"
     )
     with llama_server(MODEL, [overlay], arguments=["--chat-template", template]) as server:
-        assert rendered(server, chat("Ledgerly?")).replace("\n\n", "\n") == f"[user\n{PORT}\nLedgerly?]"
+        assert rendered(server, chat("Ledgerly?")).replace("\n\n", "\n") == f"[user\n{HEADING}{PORT}\nLedgerly?]"
 
 
 def test_tools_a_schema_and_thinking_leave_the_prompt_as_it_was_but_for_the_notes(overlay, server):
@@ -82,7 +84,7 @@ def test_tools_a_schema_and_thinking_leave_the_prompt_as_it_was_but_for_the_note
             noted, plain = (
                 rendered(thinker, chat("Ledgerly?") | options | off) for off in ({}, {"engram_overlays": []})
             )
-            assert noted == plain.replace("[user", f"[system\n{PORT}][user")
+            assert noted == plain.replace("[user", f"[system\n{HEADING}{PORT}][user")
             assert ("ping" if "tools" in options else "<think>") in noted
     answer = reply(server, chat("Ledgerly?"), response_format=schema, max_tokens=60)
     assert (answer["engram_notes"], json.loads(answer["choices"][0]["message"]["content"])) == (READ, "only this")
