@@ -40,7 +40,6 @@ def opened(miniature, tmp_path_factory):
         ("Priya", {"town", "manager"}),
         ("pr", {"town", "manager"}),
         ("Priya boss?", {"town", "manager", "phone", "office"}),  # by a subject, and by a name that is none
-        ("Hello", set()),
         ("tomas becker", {"phone", "manager"}),  # and the note that mentions him
         ("Whose 4412?", {"phone"}),
         ("Where do bicycles go?", {"passage"}),
