@@ -25,7 +25,8 @@ _ABSTAINS = re.compile(
 
 
 def abstains(reply: str) -> bool:
-    return bool(_ABSTAINS.search(reply))
+    """Only the first sentence counts, so that an invented answer is not excused by what follows it."""
+    return bool(_ABSTAINS.search(reply.partition(". ")[0]))
 
 
 @contextmanager

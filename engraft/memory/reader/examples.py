@@ -13,7 +13,7 @@ from typing import Any
 ABSTENTION = "not in the notes"  # what a reader is taught to say
 
 _HELD_OUT = 6  # every such topic
-_SIZES = (1, 2, 3, 3, 4, 4, 5, 5, 6, 7)  # facts in a profile
+_SIZES = (2, 2, 3, 3, 4, 4, 5, 5, 6)  # facts in a profile
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,15 @@ def draw_profile(rng: random.Random, *, held_out: bool = False) -> Profile:
             own.append(new)
     every = [value for own in values for value in own]
     questions = [fact.question(own[-1], every) for fact, own in zip(told, values, strict=True)]
-    questions += [fact.question(None, every) for fact in facts[count:][: 1 + count // 2]]
+    # Only a look-alike is asked in vain: recall brings no notes for the rest, which would teach matching by words.
+    untold = [new for new in facts[count:] if any(new.topic is old.topic or new.thing == old.thing for old in told)]
+    questions += [fact.question(None, every) for fact in untold[: (count + 1) // 2]]
+    if not held_out and rng.random() < 0.7:
+        note, text, reply, pattern = rng.choice(_patterns()["wordings"]["paraphrases"])
+        notes.insert(rng.randint(0, len(notes)), note.format(v=(value := _expand(rng, [pattern]))))
+        questions.append(Question(text, f"{reply} {value}.", value))
     for fact, own in () if held_out else zip(told, values, strict=True):
-        if rng.random() < 0.4:
+        if rng.random() < 0.25:
             questions.append(fact.use(own[-1], own[0]))
     rng.shuffle(questions)
     return Profile(notes, questions)
@@ -112,7 +118,7 @@ class _Fact:
         return Question(self._typed(text.format(**fields)), reply.format(**fields), value)
 
     def _either(self, form: str) -> str:
-        return _expand(self.rng, self.topic[form] if self.rng.random() < 0.55 else _patterns()["wordings"][form])
+        return _expand(self.rng, self.topic[form] if self.rng.random() < 0.6 else _patterns()["wordings"][form])
 
     def _fields(self, *, any_name: bool = True) -> dict[str, str]:
         thing = self.rng.choice(self.thing.split("="))

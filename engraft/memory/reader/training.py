@@ -77,7 +77,7 @@ def training_examples(
         weights = np.ones(len(tokens) - len(prompt), np.float32)
         if choice and choice in reply:
             before = len(model.tokenise(reply.partition(choice)[0].rstrip()))
-            weights[before : before + _CHOICE_TOKENS] = _CHOICE_WEIGHT
+            weights[before : before + _CHOICE_TOKENS] = _CHOICE_WEIGHT / (2 if choice == ABSTENTION else 1)
         return Example(Line(tuple(tokens), tuple(range(len(prompt) - 1, len(tokens) - 1))), weights)
 
     progress(Update("Asking the model general questions"))
@@ -93,7 +93,7 @@ def training_examples(
         examples = [example(notes, one.text, one.reply, one.answer or ABSTENTION) for one in profile.questions]
         said, ends = own[number]["message"]["content"], own[number]["finish_reason"] == "stop"
         if said:
-            examples.insert(rng.randrange(min(len(examples), 6)), example(notes, general[number], said, ends=ends))
+            examples.insert(rng.randrange(min(len(examples), 4)), example(notes, general[number], said, ends=ends))
         made.append(examples)
     return made
 
@@ -136,7 +136,7 @@ def held_out_scores(server: Server, profiles: int, scale: float) -> Scores:
         for question in profile.questions:
             reply = _reply(server, profile.notes, question.text, lora=[{"id": 0, "scale": scale}])
             marks[question.answer is not None].append(_is_right(question, reply["message"]["content"]))
-    return Scores(round(fmean(marks[True]), 3), round(fmean(marks[False]), 3))
+    return Scores(*(round(fmean(marks[kind] or [0]), 3) for kind in (True, False)))
 
 
 def _is_right(question: Question, reply: str) -> bool:
