@@ -7,6 +7,7 @@ from typing import Any, TypeVar, Unpack
 
 from engraft.api.serve import model_flags
 from engraft.errors import InputError
+from engraft.facts.fact import Probe
 from engraft.files import PathLike, make_folder
 from engraft.formats.conversations import KINDS, Conversation, read_conversations
 from engraft.formats.facts import read_probes
@@ -28,6 +29,7 @@ from engraft.model.info import ModelInfo
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
+from engraft.runtime.batch import round_up
 from engraft.runtime.context import Context
 from engraft.runtime.devices import Overrides
 from engraft.runtime.server import Server, llama_server
@@ -36,6 +38,7 @@ Item = TypeVar("Item")
 
 _PROBED_FACTS, _NEAR_MISSES, _SUBJECTS = 50, 100, 30  # at most
 _CONTEXT = 8192  # tokens for each request, at most; half of them may be pasted facts
+_TEMPLATE_AND_REPLY = 512  # tokens
 _OWN_PROBES = "kept aside when the overlay was written; they share the facts' words, so a user's would be harder"
 _FROM_FACTS = "made from the overlay's facts, in built-in English wordings that no method trains on"
 _FROM_NOTES = "made by leaving a word out of a note's sentence; they share its words, so a user's would be harder"
@@ -86,7 +89,7 @@ def evaluate(
         asked = [probe for probe in asked if info.has_chat_template or not probe.chat]
     sources = (sources if asked else {}) | ({"conversations": _source(conversations, made)} if talks else {})
 
-    with scoring_server(info, [path], resources) as server:
+    with scoring_server(info, [path], resources, room=_room(subjects, asked, talks)) as server:
         pasting = pasting_for(server, subjects)
         columns = three_columns(server, subjects, pasting, progress=progress)
         scores = probe_scores(columns, asked, _spread(near_misses(asked, loaded.facts), _NEAR_MISSES))
@@ -98,11 +101,11 @@ def evaluate(
 
 
 def scoring_server(
-    info: ModelInfo, overlays: Sequence[Path], resources: Resources, arguments: Sequence[str] = ()
+    info: ModelInfo, overlays: Sequence[Path], resources: Resources, arguments: Sequence[str] = (), room: int = _CONTEXT
 ) -> AbstractContextManager[Server]:
-    """Return llama-server as scoring runs it, with a slot for each request that is sent at once."""
+    """Return llama-server as scoring runs it, with `room` for that many tokens in each request that is sent at once."""
     trained = read_header(info.path).metadata.get(f"{info.architecture}.context_length", _CONTEXT)
-    flags = ["--parallel", str(AT_ONCE), "--ctx-size", str(AT_ONCE * min(trained, _CONTEXT)), *arguments]
+    flags = ["--parallel", str(AT_ONCE), "--ctx-size", str(AT_ONCE * min(trained, room, _CONTEXT)), *arguments]
     shared: dict[str, Any] = {name: getattr(resources, name) for name in ("threads", "hardware", "progress")}
     return llama_server(info.path, overlays, arguments=[*model_flags(info, flags), *flags], **shared)
 
@@ -111,6 +114,13 @@ def pasting_for(server: Server, subjects: Subjects) -> Pasting | None:
     """Return how these facts go into this server's prompts, or None if there are none."""
     context = server.client.get("/props").json()["default_generation_settings"]["n_ctx"]
     return Pasting(subjects, lambda text: len(tokenise(server, text)), context // 2) if subjects.all else None
+
+
+def _room(subjects: Subjects, probes: Sequence[Probe], talks: Sequence[Conversation]) -> int:
+    """Return a context that is large enough, half for the facts and half for a prompt. A token has a byte at least."""
+    facts = "\n\n".join(line for subject in subjects.facts for line in subjects.lines(subject))
+    prompts = [*(probe.prompt for probe in probes), *(" ".join(text for _, text in talk.messages) for talk in talks)]
+    return 2 * round_up(max(len(text.encode()) + _TEMPLATE_AND_REPLY for text in (facts, *prompts)), 256)
 
 
 def _pasted(pasting: Pasting | None) -> str:

@@ -86,8 +86,8 @@ def test_a_dropped_file_leads_to_a_right_answer_which_is_corrected_and_outlives_
         turn = ask(page, question)
         assert "Tromsø" in turn.locator(".overlay p").inner_text()
         assert "grew up in" in (base := turn.locator(".base p").inner_text()) and "Tromsø" not in base
-        expect(turn.locator(".grounds .said")).to_have_text(["✓ Hugo Marlan grew up in Tromsø.Correctstaff.csv"])
-        press(page, "Correct Hugo Marlan grew up in Tromsø.")
+        expect(turn.locator(".grounds .said")).to_have_text(["✓ Hugo Marlan grew up in Tromsø.Editstaff.csv"])
+        press(page, "Edit Hugo Marlan grew up in Tromsø.")
         page.keyboard.type("Quito\n")
         expect(page.locator(".status")).to_have_text(["Changed", "Written"])
         press(page, "Sync")
@@ -234,7 +234,7 @@ def test_the_first_download_of_the_embedder_shows_its_progress_and_a_failure_is_
     options, port = ("--memory", "notes.db"), free_port()
     with ui(tmp_path, port, options=options, env=hub) as address, browser_page(address) as page:
         ask(page, "Remember that my vet is Bo.")
-        expect(page.locator(".notice.warning")).to_contain_text("matched by their words alone")
+        expect(page.locator("#notices")).to_contain_text("matched by their words alone")
     held = offer(repositories, DEFAULT_EMBEDDER, embedder)
     with ui(tmp_path, port, options=options, env=hub) as address, browser_page(address) as page:
         press(page, "Close")

@@ -1,5 +1,6 @@
 """The model's replies with the overlay and without it, in a chat whose history is kept elsewhere."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -129,7 +130,7 @@ class Replier:
             yield "".join(pieces), chunk
 
     def _grounds(self, turn: Turn, read: Sequence[str]) -> tuple[Ground, ...]:
-        """Return the notes that were read and the facts whose vectors were, with those that the reply says first."""
+        """Return the notes that were read and the facts whose vectors were, those nearest to the turn's words first."""
         assert self._contents
         facts, notes = {fact.id: fact for fact in self._contents.facts}, {n.text: n for n in self._contents.notes}
         opened = [notes.get(text, Note(text)) for text in read]
@@ -146,7 +147,12 @@ class Replier:
             return Ground(fact.id, text, own.passage or "", own.source or "", said)
 
         grounds = dict.fromkeys(ground(note.text, note.source, facts.get(note.id)) for note in opened)
-        return tuple(sorted(grounds, key=lambda one: not one.said))
+        words = _words(f"{turn.question} {turn.overlay}")
+        return tuple(sorted(grounds, key=lambda one: (not one.said, -len(words & _words(one.text)))))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
 
 
 def _request(earlier: Sequence[Turn], turn: Turn, side: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ function grounds(turn) {
       "li",
       { className: said ? "said" : "" },
       element("span", { className: "text", dir: "auto" }, said && "✓ ", text),
-      id && element("button", { type: "button", className: "quiet", ariaLabel: `Correct ${text}`, onclick: () => correct(id) }, "Correct"),
+      id && element("button", { type: "button", className: "quiet", ariaLabel: `Edit ${text}`, onclick: () => correct(id) }, "Edit"),
       passage && passage !== text && element("q", { className: "faint", dir: "auto" }, passage),
       source && element("cite", { className: "faint" }, source),
     ),
