@@ -202,6 +202,12 @@ def test_a_sentence_gives_no_twins_and_a_correction_outlives_files_and_restarts(
             expect(page.locator(".fact")).to_have_count(0)
 
 
+@pytest.fixture
+def repositories():
+    """The stand-in hub starts empty."""
+    return {}
+
+
 def offer(repositories, name, file):
     """Puts a default model on the stand-in hub. Its download stops half way until the returned event is set."""
     repository, _, quantisation = name.removeprefix("hf:").partition(":")
