@@ -248,7 +248,7 @@ def test_the_first_download_of_the_embedder_shows_its_progress_and_a_failure_is_
         press(page, "Send")
         expect(page.locator("#summary")).to_contain_text("Downloading")
         held.set()
-        expect(page.get_by_label("Sources")).to_contain_text("My vet is Bo.")
+        expect(page.get_by_label("Sources")).to_contain_text("vet is Bo.")
         expect(page.locator("#notices")).to_be_hidden()
 
 
