@@ -24,13 +24,15 @@ from engraft.measure.subjects import Subjects
 from engraft.model.info import read_model_info
 from engraft.runtime.server import Server
 
-SETS, CROWD = Path(__file__).parent, 10_000
+SETS, CROWD, REPLY_TOKENS = Path(__file__).parent, 10_000, 32
 
 _TEXT = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 _WEATHER = {"name": "get_weather", "description": "The weather in a city", "parameters": _CITY}
 # The conversations of these kinds are held with these fields in the request.
 OPTIONS: dict[str, dict[str, Any]] = {
+    "use": {"max_tokens": 80},
+    "prose": {"max_tokens": 64},
     "tools": {"tools": [{"type": "function", "function": _WEATHER}]},
     "schema": {"response_format": {"type": "json_schema", "json_schema": {"schema": _TEXT}}},
 }
@@ -55,7 +57,8 @@ def _hold(column: Column, conversations: Sequence[Conversation]) -> list[dict[st
     held = []
     for mode in (None, *OPTIONS):
         own = [one for one in conversations if mode == (one.kind if one.kind in OPTIONS else None)]
-        verdicts = replace(column, options={**column.options, **OPTIONS.get(mode or "", {})}).conversations(own)
+        options = {"max_tokens": REPLY_TOKENS, **OPTIONS.get(mode or "", {}), **column.options}
+        verdicts = replace(column, options=options).conversations(own)
         held += [
             {"kind": one.kind, "asked": one.messages[-1][1], "good": verdict.good, "text": verdict.text}
             for one, verdict in zip(own, verdicts, strict=True)
@@ -68,9 +71,9 @@ def score(given: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
     folder, work = SETS / given.set, given.work / given.model.stem
     work.mkdir(parents=True, exist_ok=True)
     facts = engraft.read_facts(folder / "facts.jsonl")
-    conversations = read_conversations(folder / "conversations.jsonl")[: given.first]
+    conversations = read_conversations(folder / "conversations.jsonl")[: given.first : given.every]
     completions = folder / "completions.jsonl"
-    probes = read_probes(completions) if completions.exists() and not given.first else []
+    probes = read_probes(completions)[:: given.every] if completions.exists() and not given.first else []
     overlays = [work / f"{given.set}-{size}.ovl" for size in ("alone", "crowded")]
     for path, written in zip(overlays, (facts, crowd(facts, CROWD)), strict=True):
         if not path.exists():
@@ -101,6 +104,7 @@ if __name__ == "__main__":
     parser.add_argument("set", choices=("tuning", "test"))
     parser.add_argument("work", type=Path)
     parser.add_argument("--first", type=int, help="hold only so many conversations")
+    parser.add_argument("--every", type=int, default=1, help="hold only one in so many")
     parser.add_argument("--columns", nargs="+", choices=("base", "prompt", "notes", "crowded"))
     parser.add_argument("--thinking", action="store_true", help="let the model think before each reply")
     parser.add_argument("--save", type=Path, help="a file for every reply, as JSON")

@@ -23,6 +23,10 @@ constexpr const char * START   = "engram_notes_start";
 
 using notes = std::vector<llama_engram_note>;
 
+bool any_opened(const notes & some) {
+    return std::any_of(some.begin(), some.end(), [](const llama_engram_note & note) { return note.overlay != BROUGHT; });
+}
+
 std::string text_of(const common_chat_msg & message) {
     std::string text = message.content;
     for (const common_chat_msg_content_part & part : message.content_parts) {
@@ -53,7 +57,8 @@ class frame {
 public:
     static constexpr int SYSTEM = -1; // any other place is a message's number
 
-    frame(const common_chat_templates * templates, const common_chat_templates_inputs & inputs, const std::string & plain, const std::set<int> & places) {
+    frame(const common_chat_templates * templates, const common_chat_templates_inputs & inputs, const std::string & plain,
+            const std::set<int> & places, bool keep_default) {
         common_chat_templates_inputs marked = inputs;
         for (const int place : places) {
             if (place != SYSTEM) {
@@ -75,7 +80,7 @@ public:
                 throw std::invalid_argument("the chat template leaves out the message that was to hold the notes");
             }
         }
-        if (places.count(SYSTEM) && !has_system) {
+        if (places.count(SYSTEM) && !has_system && keep_default) {
             keep_default_system_prompt(plain, places);
         }
     }
@@ -94,7 +99,7 @@ public:
 private:
     std::string mark(int place) const { return secret + std::to_string(place + 1) + "x"; }
 
-    // A template may put a system prompt of its own where a request has none. That one stays, and the notes follow it.
+    // A template may put a system prompt of its own where a request has none. This puts it back, before the notes.
     void keep_default_system_prompt(const std::string & plain, const std::set<int> & places) {
         std::string bare = text;
         for (const int place : places) {
@@ -344,7 +349,8 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
             for (const llama_engram_note & note : found.wanted) {
                 used.insert(places[note.message]);
             }
-            return frame(templates, inputs, plain, used);
+            // Facts are read better as the system prompt than after a template's own, but that may say how to call tools.
+            return frame(templates, inputs, plain, used, !inputs.tools.empty() || !any_opened(found.wanted));
         };
         const frame framed = [&] {
             try {
@@ -358,8 +364,7 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
             for (const int place : used) {
                 notes here;
                 std::copy_if(some.begin(), some.end(), std::back_inserter(here), [&](const auto & note) { return places[note.message] == place; });
-                const bool any_opened = std::any_of(here.begin(), here.end(), [](const auto & note) { return note.overlay != BROUGHT; });
-                texts[place] = (any_opened ? HEADING : "") + found.text(here, markup_of(session));
+                texts[place] = (any_opened(here) ? HEADING : "") + found.text(here, markup_of(session));
             }
             return framed.fill(texts, start);
         });

@@ -20,6 +20,7 @@ TURNS = (
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 DEFAULT_SYSTEM = "{% if messages[0].role != 'system' %}{{ '<|im_start|>system\\nBe kind.<|im_end|>\\n' }}{% endif %}"
+TOOL = {"type": "function", "function": {"name": "ping", "description": "", "parameters": {"type": "object"}}}
 HEADING, CONTEXT = "Facts you know:\n", 2048
 
 
@@ -49,8 +50,13 @@ def server(overlay):
         yield started
 
 
-def test_notes_follow_the_models_system_prompt_and_come_before_the_users(server):
-    assert rendered(server, chat("Ledgerly?")) == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"
+def test_notes_are_the_system_prompt_or_come_before_the_users_and_the_models_own_stays_for_tools(server):
+    assert rendered(server, chat("Ledgerly?")) == f"[system\n{HEADING}{PORT}][user\nLedgerly?]"
+    assert rendered(server, chat("Hi") | {"engram_notes": ["Brought."]}) == "[system\nBe kind.\n\nBrought.][user\nHi]"
+    assert (
+        rendered(server, chat("Ledgerly?") | {"tools": [TOOL]})
+        == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"
+    )
     assert (
         rendered(server, chat("Ledgerly?", system="Shout.")) == f"[system\n{HEADING}{PORT}\n\nShout.][user\nLedgerly?]"
     )
@@ -77,10 +83,9 @@ def test_a_template_that_refuses_or_drops_a_system_prompt_gets_notes_in_the_user
 
 def test_tools_a_schema_and_thinking_leave_the_prompt_as_it_was_but_for_the_notes(overlay, server):
     template = "{% if tools %}{{ tools | tojson }}{% endif %}" + TURNS + "{% if enable_thinking %}<think>{% endif %}"
-    tool = {"type": "function", "function": {"name": "ping", "description": "", "parameters": {"type": "object"}}}
     schema = {"type": "json_schema", "json_schema": {"schema": {"enum": ["only this"]}}}
     with llama_server(MODEL, [overlay], arguments=["--chat-template", template]) as thinker:
-        for options in ({"tools": [tool]}, {"chat_template_kwargs": {"enable_thinking": True}}):
+        for options in ({"tools": [TOOL]}, {"chat_template_kwargs": {"enable_thinking": True}}):
             noted, plain = (
                 rendered(thinker, chat("Ledgerly?") | options | off) for off in ({}, {"engram_overlays": []})
             )
