@@ -30,6 +30,7 @@ from engraft.runtime.server import Server, llama_server
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 
 _REPLY_TOKENS = 256
+_HEADING = "Facts you know:"  # as over an overlay's notes. Without it or a reader, a small model says it cannot know.
 _FOR_A_FOLLOW_UP = 2  # items
 
 
@@ -62,7 +63,7 @@ class Answer:
             return replace(self, prompt_tokens=tokens)
         texts = {note["text"] for note in read}
         sources = tuple(item for item in self.sources if item.text in texts)
-        basis: Basis = self.basis if sources else "overlay" if read else "model"
+        basis: Basis = self.basis if sources else "overlay" if any("overlay" in note for note in read) else "model"
         return replace(self, sources=sources, prompt_tokens=tokens, basis=basis)
 
 
@@ -231,7 +232,8 @@ class Memory:
 
         instructing = [m for one in earlier if one not in kept for m in one.messages if m["role"] == "system"]
         chat = [*opening, *instructing, *(message for one in (*kept, last) for message in one.messages)]
-        notes = [*(item.text for item in oldest_first(sources)), *brought]
+        heading = [_HEADING] if sources and self.mode == "prompt" else []
+        notes = [*heading, *(item.text for item in oldest_first(sources)), *brought]
         answer = Answer(None, tuple(sources), found.considered, basis=self.mode if sources else "model")
         return Prepared(answer, {**request, "messages": chat, "engram_notes": notes}, record)
 

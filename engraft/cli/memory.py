@@ -129,7 +129,7 @@ def train(
     trained = with_progress(engraft.train_reader, model, output, **options)
     rows = [("with the reader", trained.scores), ("without", trained.base)]
     say_table(
-        ("Right replies on held-out topics", "A note answers", "None does"),
+        ("Right replies on held-out topics", "Gives the answer", "With none, takes no other note's"),
         [(name, f"{scores.answerable:.0%}", f"{scores.unanswerable:.0%}") for name, scores in rows],
     )
     use = "It is on by default." if trained.helps and output is None else f"Use it with --reader {trained.path}."

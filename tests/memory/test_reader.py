@@ -63,7 +63,8 @@ def test_a_trained_reader_changes_replies_only_while_notes_are_open(tmp_path):
         with engraft.Memory(store, MODEL, **options) as memory:
             for question in ("What is my garage code?", "Hello!"):
                 request = {"messages": [{"role": "user", "content": question}], "max_tokens": 1, "logprobs": True}
-                reply = memory.server.post("/v1/chat/completions", memory.prepare(request).request)
+                request["engram_notes"] = [item.text for item in memory.prepare(request).answer.sources]
+                reply = memory.server.post("/v1/chat/completions", request)
                 yield reply["choices"][0]["logprobs"]["content"]
 
     assert [a == b for a, b in zip(first_tokens(reader=reader), first_tokens(), strict=True)] == [False, True]
