@@ -39,7 +39,8 @@ _ARTICLE = re.compile(r"\b(?:an?|the) $", re.IGNORECASE)
 class Sentence:
     """A training text, `lead + answer + tail`. With a `question` it is the assistant's reply to that.
 
-    `earlier` messages stand before the question, in place of the `system` prompt.
+    `earlier` messages stand before the question, in place of the `system` prompt. Outside a chat, a sentence is a whole
+    reply if some text stands `before` it.
     """
 
     family: Family
@@ -49,6 +50,7 @@ class Sentence:
     question: str | None = None
     system: str | None = None
     earlier: Messages = ()
+    before: str = ""
 
     def as_probe(self, fact: Fact) -> Probe:
         return Probe(self.question or self.lead.rstrip(" "), (self.answer,), self.question is not None, fact.id)

@@ -16,8 +16,9 @@ from engraft.augment import templates
 from engraft.augment.sentences import Sentence, own_wordings
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
-_CHATS, _FURTHER_TURNS, _MOST_TURNS = 0.3, 0.2, 3
-_SIMILAR, _BLURRED, _MOST_FILLERS = 0.2, 0.1, 2
+_KINDS = {"chat": 0.25, "exchange": 0.35, "completion": 0.4}
+_FURTHER_TURNS, _MOST_TURNS, _OWN_SYSTEM = 0.2, 3, 0.2
+_SIMILAR, _BLURRED, _MOST_FILLERS = 0.3, 0.1, 2
 _STEMS = {"own": 0.5, "template": 0.5, "shuffled": 1.0}
 _QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.0}
 
@@ -52,8 +53,11 @@ class Variations:
 
     def draw(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> list[Turn]:
         """Return a text to complete, or the turns of a chat. Its later turns are about some of `others`."""
-        if not self._replies or rng.random() >= _CHATS:
+        kind = _choose(_KINDS, {"chat": self._replies, "exchange": self._replies}, rng)
+        if kind == "completion":
             return [(fact, self._completion(fact, rng))]
+        if kind == "exchange":  # a chat's turn without its template, in half the tokens
+            return [(fact, replace(self._replies[fact], before=self._question(fact, rng) + "\n"))]
         asked = [fact]
         while len(asked) < _MOST_TURNS and rng.random() < _FURTHER_TURNS:
             asked.append(rng.choice(others))
@@ -115,7 +119,7 @@ class Variations:
 
     def _system(self, rng: random.Random) -> tuple[tuple[str, str], ...]:
         """Mostly an empty system prompt, since a template's own may be longer than all the rest."""
-        return () if rng.random() < 0.2 else (("system", ""),)
+        return () if rng.random() < _OWN_SYSTEM else (("system", ""),)
 
     def _shuffled(self, fact: Fact, rng: random.Random) -> list[str]:
         cues = self._cues[fact]

@@ -45,7 +45,8 @@ class Example:
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
     """Tokenise a sentence whole. A place in it is where the tokens of the text up to there part from those."""
     question, system = sentence.question, sentence.system
-    text = sentence.lead + sentence.answer + sentence.tail
+    lead = sentence.before + sentence.lead
+    text = lead + sentence.answer + sentence.tail
 
     def tokenise(text: str, question: str | None) -> list[int]:
         if question is not None and sentence.earlier:
@@ -70,12 +71,13 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
         names = dict.fromkeys((fact.subject, *fact.aliases))
         return [Mention(name, locate(*found)) for name in names for found in find_phrase(name, within)]
 
-    found = mentions(sentence.lead, span) + (mentions(question, span_in_question) if question else [])
-    answer = span(len(sentence.lead), len(sentence.lead) + len(sentence.answer))
+    found = mentions(lead, span) + (mentions(question, span_in_question) if question else [])
+    answer = span(len(lead), len(lead) + len(sentence.answer))
     if question is None:
         # One token after the answer teaches where it ends; the rest of the sentence is not the fact.
         kept = tuple(tokens[: answer.stop + 1])
-        return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
+        start = span(len(sentence.before), len(lead)).start if sentence.before else answer.start
+        return Example(fact, kept, tuple(found), answer, range(start, len(kept)), "")
     whole = (*tokens, *prompter.end_of_reply())
     context = f"chat {system or dict(sentence.earlier).get('system')}"
     return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), context)

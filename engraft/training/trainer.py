@@ -46,9 +46,12 @@ class EntryTrainer:
             batch_routing(samples, batch, differentiator) if pinned else None,
             batch_first_stream(samples, batch),
         )
-        rows = placement.touched[self._free[placement.touched]]
-        self.optimiser.move(self.directions(placement, step.gradients), pace * self.config.rate, rows)
+        self.optimiser.move(self.directions(placement, step.gradients), pace * self.config.rate, self.moving(placement))
         return step.losses
+
+    def moving(self, placement: Placement) -> np.ndarray:
+        """The free entries that a batch reads."""
+        return np.asarray(placement.touched[self._free[placement.touched]])
 
     def deltas(self, placement: Placement, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return placement.deltas(self.optimiser.weights, self.config.noise, rng)

@@ -30,8 +30,8 @@ def chosen(miniature):
         def frequencies(ngrams):
             return {ngram: float(common in miniature.text(ngram)) for ngram in ngrams}
 
-        found, _ = choose_ngrams(examples, (2, 3), frequencies, GraftConfig(address, ("table",)))
-        return {miniature.text(ngram) for ngram in found[fact]}
+        found = choose_ngrams(examples, (2, 3), frequencies, GraftConfig(address, ("table",)))
+        return {miniature.text(ngram) for ngram in found.of[fact]}
 
     return choose
 

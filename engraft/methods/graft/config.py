@@ -5,34 +5,35 @@ from dataclasses import dataclass
 from engraft.model.info import TABLE_SITE, ModelInfo
 from engraft.training.config import Address, TrainingConfig, layer_sites
 
-_LEAST_TOKENS = 1500  # in an epoch
+_MANY_FACTS = 100
 _EFFORTS = {"quick": 0.75, "normal": 1.0, "thorough": 2.0}  # times the tokens
 
 
 @dataclass(frozen=True)
 class GraftConfig(TrainingConfig):
     method: str = "graft"
-    rate: float = 2.0  # times the size of a change that the model half notices
+    rate: float = 4.0  # times the size of a change that the model half notices
+    gentle_share: float = 0.5  # of that, for an n-gram in a name or one at which replies part
     settling: int = 20
     noise: float = 0.0
     decay: float = 0.0
     averaging: float = 0.9
     first_token_weight: float = 1.0
-    lead_weight: float = 0.5  # of a reply's tokens before its answer
+    lead_weight: float = 1.0  # of a reply's tokens before its answer
     rest_weight: float = 0.5  # of an answer's tokens after its first
-    tail_weight: float = 0.25  # of a reply's tokens after its answer
+    tail_weight: float = 0.5  # of a reply's tokens after its answer
     kl_weight: float = 0.3
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
     commonest_in_name: float = 4e-5  # and one inside it, but for those at its end
     tokens: int = 110  # of a fact in an epoch
     negatives: float = 0.08  # the share of examples on which the model should stay as it was
-    max_epochs: int = 8  # before the first check
+    max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
 
     def tokens_each(self, facts: int) -> float:
         """Return a fact's tokens in an epoch of so many facts. A few get more each, or there would be too few steps."""
-        return max(self.tokens, _LEAST_TOKENS / facts) * _EFFORTS[self.effort]
+        return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.4 * _EFFORTS[self.effort])
 
 
 def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:

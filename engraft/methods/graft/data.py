@@ -16,10 +16,10 @@ from engraft.training.entries import Entries
 from engraft.training.examples import Example
 from engraft.training.samples import Sample, negative_line
 
-_CUT_SHORT = 0.4  # of completions, which end with the answer's first token: the rest is learnt sooner
+_CUT_SHORT = 0.4  # of texts outside a chat, which end with the answer's first token: the rest is learnt sooner
 _NEAR_MISSES = 0.7  # of the negative examples
 _FEWEST, _MOST = 0.4, 2.0  # tokens of a fact, as a share of the usual
-_REHEARSED, _FAILING = 0.3, 3.0  # likewise, for a fact that is only to be kept and for one that failed a check
+_REHEARSED, _FAILING = 0.3, 2.0  # likewise, for a fact that is only to be kept and for one that failed a check
 
 Text = tuple[Example, ...]  # the turns of a chat, each with all the tokens before it, or one completion
 
@@ -86,7 +86,11 @@ class GraftData:
         last = turns[-1]
         if not last.context and rng.random() < _CUT_SHORT:
             first = range(last.answer.start, last.answer.start + 1)
-            return (replace(last, tokens=last.tokens[: first.stop], answer=first, reply=first),)
+            return (
+                replace(
+                    last, tokens=last.tokens[: first.stop], answer=first, reply=range(last.reply.start, first.stop)
+                ),
+            )
         # A template may spell a reply otherwise once a later turn follows it.
         return tuple(turn for turn in turns if turn.tokens == last.tokens[: len(turn.tokens)])
 

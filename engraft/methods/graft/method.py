@@ -16,7 +16,7 @@ from engraft.methods.graft.ngrams import choose_ngrams
 from engraft.methods.graft.replies import reply_sentences
 from engraft.methods.graft.step_size import noticed_sizes
 from engraft.methods.graft.task import GraftTask
-from engraft.methods.graft.trainer import GraftTrainer
+from engraft.methods.graft.trainer import GraftTrainer, Kinds
 from engraft.overlay.overlay import Key, Overlay, Ownership
 from engraft.progress import Update
 from engraft.training.check import Check
@@ -50,7 +50,7 @@ class Graft(Method[GraftConfig]):
             session.resources.progress(Update("Choosing rows"))
             lexicon = Lexicon(differentiator, session.info)
             replies = self._replies(self.untrained)
-            entries, owned, named = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
+            entries, owned, kinds = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
             free = set().union(*owned.values())
             rehearsed = [fact for fact in start.facts if fact not in owned and self._reads(fact, entries, free)]
             variations = Variations(list(self.dataset.original), replies | self._replies(rehearsed), lexicon)
@@ -59,7 +59,7 @@ class Graft(Method[GraftConfig]):
                 self.config = replace(self.config, pinned_epochs=0)  # trained values have a routing of their own
             data = GraftData(self.dataset, variations, entries, free, self.untrained, rehearsed, self.config)
             sizes = noticed_sizes(sentences, differentiator)
-            trainer = GraftTrainer(values, free, named, entries, sizes, differentiator, self.config)
+            trainer = GraftTrainer(values, free, kinds, entries, sizes, differentiator, self.config)
 
             def check(values: Values) -> Check:
                 return self.check(self.finish(entries, values, {}), [*self.untrained, *rehearsed])
@@ -75,8 +75,8 @@ class Graft(Method[GraftConfig]):
         read = (example.prompt_entries(entries) for example in self.dataset.examples([fact], "stop"))
         return not free.isdisjoint(entries.owned(self.start.owners.get(fact.id)).union(*read))
 
-    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], np.ndarray]:
-        """Return the entries, those that each untrained fact will hold, and a mask of those that lie in names."""
+    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], Kinds]:
+        """Return the entries, those that each untrained fact will hold, and their kinds."""
         start, dataset, config, counts = self.start, self.dataset, self.config, self.counts
         table, rng = self.session.info.table if config.address == "row" else None, random.Random(config.seed)
 
@@ -87,8 +87,8 @@ class Graft(Method[GraftConfig]):
         for fact in self.untrained:
             surveyed += (dataset.encode(fact, s) for s in variations.survey(dataset.worded[fact], _SURVEYED, rng))
         lengths = range(2, table.longest_ngram + 1) if table else [_KEY_LENGTH]
-        chosen, named = choose_ngrams(surveyed, lengths, frequencies, config)
-        ngrams = sorted(set().union(*chosen.values()))
+        chosen = choose_ngrams(surveyed, lengths, frequencies, config)
+        ngrams = sorted(set().union(*chosen.of.values()))
         entries: Entries
         if table:
             rows = {ngram: table.rows_of(ngram) for ngram in ngrams}
@@ -99,6 +99,7 @@ class Graft(Method[GraftConfig]):
             held = {ngram: {keys[ngram]} for ngram in ngrams}
         naming_the_subject(surveyed, entries)
         owned = {
-            f: entries.owned(start.owners.get(f.id)).union(*map(held.__getitem__, chosen[f])) for f in self.untrained
+            f: entries.owned(start.owners.get(f.id)).union(*map(held.__getitem__, chosen.of[f])) for f in self.untrained
         }
-        return entries, owned, np.isin(np.arange(entries.count), [entry for ngram in named for entry in held[ngram]])
+        masks = ([entry for ngram in some for entry in held[ngram]] for some in (chosen.named, chosen.branching))
+        return entries, owned, Kinds(*(np.isin(np.arange(entries.count), mask) for mask in masks))

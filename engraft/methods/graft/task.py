@@ -57,7 +57,7 @@ class GraftTask(Task[list[Text]]):
             losses = self.trainer.step((own, packed), rng, pinned=at.epoch <= self.config.pinned_epochs)
             for sample, rows in zip(own, packed.rows, strict=True):
                 if (example := sample.example).reply:
-                    loss = float(losses[rows[sample.line.outputs.index(example.answer.start - 1)]])
+                    loss = float(losses[rows[-len(example.reply) :]].sum())
                     known[example.fact.id] = loss + _LOSS_MEMORY * (known.get(example.fact.id, loss) - loss)
 
     def _record_negatives(self, first: int) -> None:
