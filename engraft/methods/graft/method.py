@@ -31,15 +31,13 @@ from engraft.training.placement import Values
 _SURVEYED = 24  # texts about a fact, from which its n-grams are chosen
 _KEY_LENGTH = 3  # beyond a name
 _TURNS = 4  # times the longest of a fact's sentences, which bounds a text's length
-_CHECKS = 1.25  # times the tokens of training, for the work around it
 
 
 class Graft(Method[GraftConfig]):
     """Only the untrained facts' entries change, and the other facts that read those are rehearsed."""
 
     def workload(self, facts: Sequence[Fact]) -> Workload:
-        examples, config = self.dataset.examples(facts, "train"), self.config
-        tokens = _CHECKS * (config.max_epochs + config.retries) * config.tokens_each(len(self.untrained)) * len(facts)
+        examples, tokens = self.dataset.examples(facts, "train"), self.config.most_tokens(len(self.untrained)) * len(facts)
         return Workload(examples, tokens / sum(len(example.tokens) for example in examples))
 
     def run(self, checkpoint: Checkpoint) -> tuple[Overlay, Check]:
