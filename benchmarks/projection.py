@@ -10,6 +10,7 @@ from typing import Any
 
 from engraft.methods.graft.config import GraftConfig
 from engraft.model.info import TABLE_SITE
+from engraft.training.forecast import OVERHEAD
 
 LAYERS = 48
 RYZEN_PASS = 6 / 2048  # seconds on a Ryzen AI MAX+ 395, as ENGRAFT's author reports
@@ -28,7 +29,7 @@ def project(shallow: dict[str, Any], deep: dict[str, Any], facts: int) -> list[d
     for step in deep["steps"]:
         twin = shallow_steps[step["cells"], step["recompute"]]
         trained = whole(twin["seconds"], step["seconds"]) / step["cells"] / a_pass
-        passes = trained * facts * GraftConfig("row", (TABLE_SITE,)).most_tokens(facts)
+        passes = OVERHEAD * trained * facts * GraftConfig("row", (TABLE_SITE,)).most_tokens(facts)
         rows.append(
             {
                 "cells": step["cells"],

@@ -106,10 +106,6 @@ class Differentiator:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def scheduler(self) -> Scheduler:
-        """Another one on the same back ends, for other graphs. Close it before this is closed."""
-        return Scheduler(self._context)
-
     def batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
         """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together."""
         if self.model.is_recurrent or self._architecture.startswith("deepseek4"):  # its compressor has a state too

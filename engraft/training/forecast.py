@@ -18,7 +18,7 @@ from engraft.training.examples import Example
 from engraft.training.method import Method
 
 _SAMPLED = 8  # facts
-_OVERHEAD = 1.3  # for padding, guards, pairs and the held-out sentences
+OVERHEAD = 1.4  # times the tokens of training, for padding, negative examples and the checks
 _COPIES = 7  # of an entry's values, in the optimiser and its checkpoint
 _BYTES_A_TOKEN = 200  # of a sentence that is held in Python's objects
 _ROWS_AN_EXPERT = 40  # in a batch; with fewer, a GPU spends its time on reading the experts
@@ -55,13 +55,13 @@ def forecast(method: Method[Any]) -> Forecast:
     facts, session, sites = method.untrained, method.session, method.config.sites
     room = own_memory() + free_memory() if session.resources.memory is None else session.resources.memory
     sampled = facts[:: -(-len(facts) // _SAMPLED)]
-    examples, rounds, recorded, other_tokens = method.workload(sampled)
+    examples, rounds = method.workload(sampled)
     tokens = sum(len(example.tokens) - _shared_start(example) for example in examples) * len(facts) / len(sampled)
     width = sum(map(session.info.site_width, sites))
-    growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED + 4 * width * recorded)
+    growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED)
     growing += 4 * _COPIES * width * 4 * len({fact.subject for fact in facts})
 
-    lines = [_line(example, whole=recorded) for example in examples[:: len(sampled)]]
+    lines = [_line(example) for example in examples[:: len(sampled)]]
     for cells, recompute in itertools.product(batch_sizes(session, tokens), (False, True)):
         session.cells, session.recompute = cells, recompute
         with session.differentiator(sites, max(len(line.tokens) for line in lines)) as differentiator:
@@ -79,7 +79,7 @@ def forecast(method: Method[Any]) -> Forecast:
                     if cells == BATCH_CELLS:
                         raise
                     continue
-                steps = (_OVERHEAD * tokens * (rounds + recorded / 2) + other_tokens) / len(batch.tokens)
+                steps = OVERHEAD * tokens * rounds / len(batch.tokens)
                 return Forecast(len(facts), memory, steps * (time.perf_counter() - started), recompute, cells)
     raise InputError(
         f"This write needs {memory / 1e9:.2f} GB of memory even with layers recomputed, and may have {room / 1e9:.2f} "
@@ -104,6 +104,5 @@ def _shared_start(example: Example) -> int:
     return max(example.mentions[0].tokens.start - 6, 0) if example.context and example.mentions else 0
 
 
-def _line(example: Example, *, whole: bool) -> Line:
-    first = example.mentions[0].tokens.stop if whole and example.mentions else example.reply.start
-    return Line(example.tokens[:-1], tuple(range(first - 1, len(example.tokens) - 1)))
+def _line(example: Example) -> Line:
+    return Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))

@@ -24,15 +24,10 @@ Config = TypeVar("Config", bound=TrainingConfig)
 
 
 class Workload(NamedTuple):
-    """Training examples, how often each is stepped on at most, and whether the base model is `recorded` on them.
-
-    `other_tokens` are run once, however many facts there are.
-    """
+    """Training examples, and how often each is stepped on at most."""
 
     examples: list[Example]
     repeats: float
-    recorded: bool = False
-    other_tokens: int = 0
 
 
 class Method(ABC, Generic[Config]):

@@ -35,8 +35,8 @@ class EntryTrainer:
         self._free = np.isin(np.arange(len(next(iter(start.values())))), list(free))
         self.sizes, self.differentiator, self.config, self._parts = sizes, differentiator, config, parts
 
-    def step(self, drawn: SampleBatch, rng: np.random.Generator, pace: float = 1, pinned: bool = False) -> np.ndarray:
-        """Step at `pace` times the rate, and return the losses [outputs]. `pinned` keeps the base model's experts."""
+    def step(self, drawn: SampleBatch, rng: np.random.Generator, pinned: bool = False) -> np.ndarray:
+        """Take a step, and return the losses [outputs]. `pinned` keeps the base model's experts."""
         (samples, batch), differentiator = drawn, self.differentiator
         placement = Placement([sample.reads for sample in samples], batch, self._parts)
         step = differentiator.step(
@@ -46,7 +46,7 @@ class EntryTrainer:
             batch_routing(samples, batch, differentiator) if pinned else None,
             batch_first_stream(samples, batch),
         )
-        self.optimiser.move(self.directions(placement, step.gradients), pace * self.config.rate, self.moving(placement))
+        self.optimiser.move(self.directions(placement, step.gradients), self.config.rate, self.moving(placement))
         return step.losses
 
     def moving(self, placement: Placement) -> np.ndarray:

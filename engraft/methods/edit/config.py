@@ -19,7 +19,7 @@ class EditConfig(TrainingConfig):
 
 
 def edit_config(model: ModelInfo, address: Address, seed: int) -> EditConfig:
-    if model.table:  # one vector at one site has too little room for a fact and a strong guard
+    if model.table:  # one vector at one site has too little room for a fact and a strong KL
         return EditConfig(address, (TABLE_SITE,), seed, kl_weight=0.0625, max_rounds=80, enough_loss=0.1, sharing=0.0)
     sites = layer_sites(model.layers // 8, min(model.layers * 7 // 8, model.layers - 2), 12)
     return EditConfig(address, sites[len(sites) // 6 :], seed)  # the lowest add cost and no recall

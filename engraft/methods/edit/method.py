@@ -54,8 +54,8 @@ class Edit(Method[EditConfig]):
         entries, lookup = plan.entries, TargetLookup(plan.names, plan.entries)
         training = naming_the_subject(plan.examples, lookup)
         one_each = {fact.subject.casefold(): fact for fact in plan.facts}.values()
-        guards = [replace(dataset.encode(f, s), reply=range(0)) for f in one_each for s in anchors(f, config.seed)]
-        guards, current = naming_the_subject(guards, lookup), self.values(entries)
+        negatives = [replace(dataset.encode(f, s), reply=range(0)) for f in one_each for s in anchors(f, config.seed)]
+        negatives, current = naming_the_subject(negatives, lookup), self.values(entries)
 
         # A target starts from what the overlay adds there now.
         commonest = {lookup.target(p.subject, p.part): p for p, _ in reversed(plan.patterns.most_common())}
@@ -64,11 +64,11 @@ class Edit(Method[EditConfig]):
         for site, now in _added(current, list(commonest.values())).items():
             values[site][list(commonest)] = now
 
-        longest = max(len(example.tokens) for example in (*training, *guards))
+        longest = max(len(example.tokens) for example in (*training, *negatives))
         with self.session.differentiator(config.sites, longest) as differentiator:
             joint = joint_config(config, len(plan.names.subjects))
             paced = joint or config
-            anchored, sizes = record_samples(guards, lookup, differentiator, paced, resources.progress)
+            anchored, sizes = record_samples(negatives, lookup, differentiator, paced, resources.progress)
             trainer = EntryTrainer(values, commonest, sizes, entries.parts, differentiator, paced)
             if joint:
                 trainer.steps = JointSteps(trainer.optimiser, joint.sharing)

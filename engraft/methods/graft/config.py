@@ -6,7 +6,6 @@ from engraft.model.info import TABLE_SITE, ModelInfo
 from engraft.training.config import Address, TrainingConfig, layer_sites
 
 _MANY_FACTS = 100
-_BESIDE_TRAINING = 1.4  # for padding, choosing rows, negative examples and the checks
 _EFFORTS = {"quick": 0.75, "normal": 1.0, "thorough": 2.0}  # times the tokens
 
 
@@ -37,8 +36,8 @@ class GraftConfig(TrainingConfig):
         return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.4 * _EFFORTS[self.effort])
 
     def most_tokens(self, facts: int) -> float:
-        """Return about how many training tokens a fact costs at most, with the work around training."""
-        return _BESIDE_TRAINING * (self.max_epochs + self.retries) * self.tokens_each(facts)
+        """Return about how many tokens a fact is trained on at most."""
+        return (self.max_epochs + self.retries) * self.tokens_each(facts)
 
 
 def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:

@@ -37,7 +37,10 @@ class Graft(Method[GraftConfig]):
     """Only the untrained facts' entries change, and the other facts that read those are rehearsed."""
 
     def workload(self, facts: Sequence[Fact]) -> Workload:
-        examples, tokens = self.dataset.examples(facts, "train"), self.config.most_tokens(len(self.untrained)) * len(facts)
+        examples, tokens = (
+            self.dataset.examples(facts, "train"),
+            self.config.most_tokens(len(self.untrained)) * len(facts),
+        )
         return Workload(examples, tokens / sum(len(example.tokens) for example in examples))
 
     def run(self, checkpoint: Checkpoint) -> tuple[Overlay, Check]:
