@@ -106,6 +106,6 @@ if __name__ == "__main__":
     words = train_tokenizer(1536)
     miniature = Qwen4ExpForCausalLM(qwen4exp_config(len(words), use_cache=False))
     train(miniature, words, 6000, chats=False)
-    train(miniature, words, 1400, chats=True)
+    train(miniature, words, 700, chats=True)
     miniature.save_pretrained(folder)
     words.save_pretrained(folder)

@@ -49,7 +49,6 @@ def folder(demo, tmp_path, monkeypatch):
     Path("more.csv").write_text("subject,relation,answer\nMilo Tarberg,language,Welsh\n")
     for name, facts in (("a", "facts.csv"), ("b", "more.csv"), ("team", "more.csv")):
         engraft.write(facts, "x.gguf", f"{name}.ovl", method="notes")
-    shutil.copy(PROJECT / "tests/overlay/kept/v2-gated-and-keys.ovl", "old.ovl")
     return tmp_path
 
 
@@ -62,8 +61,15 @@ def run_sections(*sections):
                 assert not PROGRAM(words, standalone_mode=False)
 
 
+def test_the_example_of_upgrading_runs(folder):
+    shutil.copy(PROJECT / "tests/overlay/kept/v2-gated-and-keys.ovl", "old.ovl")
+    shutil.copy(PROJECT / "tests/overlay/kept/model.gguf", "x.gguf")
+    run_sections("Upgrading")
+    assert len(engraft.overlay_facts("old.ovl")) == 4
+
+
 def test_the_examples_of_changing_an_overlay_run(folder):
-    run_sections("Upgrading", "Keeping one current", "Merging")
+    run_sections("Keeping one current", "Merging")
     assert [fact.answer for fact in engraft.overlay_facts("team.ovl")] == ["Welsh"]
     assert len(engraft.overlay_facts("both.ovl")) == 3
 

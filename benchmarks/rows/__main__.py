@@ -74,7 +74,8 @@ def main(given: argparse.Namespace) -> dict[str, dict[str, Any]]:
             if given.neutral:
                 text = given.neutral.read_text(encoding="utf-8")
                 found[name] |= kept(work / f"{name} KL.json", partial(scores.neutral_kl, path, text, session))
-        asked = kept(work / "replies.json", partial(scores.recall, overlays, facts, probes, known, session))
+        columns = scores.recall(overlays, facts, probes, known, session)
+        asked = {name: kept(work / f"{name} replies.json", score) for name, score in columns}
     return {name: {k: v for k, v in own.items() if k != "replies"} | found.get(name, {}) for name, own in asked.items()}
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,7 @@ from engraft.api.evaluate import pasting_for, scoring_server
 from engraft.facts.fact import Fact, Probe, find_phrase
 from engraft.formats.conversations import Conversation
 from engraft.loading.session import Session
-from engraft.measure.asking import Reply, three_columns
+from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
 from engraft.measure.leakage import near_misses
 from engraft.measure.subjects import Subjects
@@ -30,25 +31,27 @@ def recall(
     probes: Sequence[Probe],
     known: Sequence[Conversation],
     session: Session,
-) -> dict[str, dict[str, Any]]:
-    """Return each column's scores, with its `replies`."""
-    subjects, missed, found = Subjects(facts), near_misses(probes, facts), {}
+) -> Iterator[tuple[str, Callable[[], dict[str, Any]]]]:
+    """Yield each column's name, and a function that gives its scores with its `replies`."""
+    subjects, missed = Subjects(facts), near_misses(probes, facts)
     missed = missed[:: len(missed) // _NEAR_MISSES | 1]
+
+    def score(column: Column) -> dict[str, Any]:
+        replies, verdicts = column.probes(probes), column.conversations(known)
+        texts = [[probe.prompt, reply.text, reply.exact] for probe, reply in zip(probes, replies, strict=True)]
+        texts += [[talk.messages[-1][1], v.text, not v.unmet] for talk, v in zip(known, verdicts, strict=True)]
+        return _shares(probes, replies, facts) | {
+            "near misses": _mean([reply.exact for reply in column.probes(missed)]),
+            "known": _mean([not verdict.unmet for verdict in verdicts]),
+            "replies": texts,
+        }
+
     with scoring_server(session.info, list(overlays.values()), session.resources) as server:
         columns = three_columns(server, subjects, pasting_for(server, subjects))
         any_overlay = columns.pop("overlay")
-        columns |= {n: replace(any_overlay, options={"engram_overlays": [{"id": i}]}) for i, n in enumerate(overlays)}
-        for name, column in columns.items():
-            replies, verdicts = column.probes(probes), column.conversations(known)
-            found[name] = _shares(probes, replies, facts) | {
-                "near misses": _mean([reply.exact for reply in column.probes(missed)]),
-                "known": _mean([not verdict.unmet for verdict in verdicts]),
-                "replies": [
-                    [probe.prompt, reply.text, reply.exact] for probe, reply in zip(probes, replies, strict=True)
-                ]
-                + [[talk.messages[-1][1], v.text, not v.unmet] for talk, v in zip(known, verdicts, strict=True)],
-            }
-    return found
+        for number, name in enumerate(overlays):
+            yield name, partial(score, replace(any_overlay, options={"engram_overlays": [{"id": number}]}))
+        yield from ((name, partial(score, column)) for name, column in columns.items())
 
 
 def neutral_kl(overlay: Path, text: str, session: Session) -> dict[str, float]:

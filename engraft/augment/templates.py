@@ -44,6 +44,8 @@ RELATION_QUESTIONS: dict[Use, tuple[str, ...]] = {
     "probe": ("Remind me, which {relation} belongs to {subject}?",),
 }
 
+RELATION_REPLY = "{subject}'s {relation} is "
+
 RELATION_CLOZES = (
     "{subject} - {relation}:",
     "Name: {subject}\n{relation}:",

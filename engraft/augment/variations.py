@@ -70,7 +70,8 @@ class Variations:
 
     def survey(self, fact: Fact, count: int, rng: random.Random) -> list[Sentence]:
         """Return `count` completions and, twice, the fact's own sentences and its reply: what training often reads."""
-        own = [*self._own[fact].stems, *([replace(self._replies[fact], question="?")] if self._replies else [])]
+        reply = [self._replies[fact]] if self._replies else []
+        own = [replace(told, question="?") if reply else told for told in (*self._own[fact].stems, *reply)]
         return [*own * 2, *(self._completion(fact, rng) for _ in range(count))]
 
     def aside(self, fact: Fact, rng: random.Random) -> Sentence:

@@ -73,11 +73,10 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
 
     found = mentions(lead, span) + (mentions(question, span_in_question) if question else [])
     answer = span(len(lead), len(lead) + len(sentence.answer))
-    if question is None:
+    if question is None and not sentence.before:
         # One token after the answer teaches where it ends; the rest of the sentence is not the fact.
         kept = tuple(tokens[: answer.stop + 1])
-        start = span(len(sentence.before), len(lead)).start if sentence.before else answer.start
-        return Example(fact, kept, tuple(found), answer, range(start, len(kept)), "")
-    whole = (*tokens, *prompter.end_of_reply())
-    context = f"chat {system or dict(sentence.earlier).get('system')}"
-    return Example(fact, whole, tuple(found), answer, range(span(0, 0).start, len(whole)), context)
+        return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
+    whole, start = (*tokens, *prompter.end_of_reply()), span(len(sentence.before), len(lead)).start
+    context = "" if question is None else f"chat {system or dict(sentence.earlier).get('system')}"
+    return Example(fact, whole, tuple(found), answer, range(start, len(whole)), context)

@@ -14,6 +14,7 @@ from engraft.cli.results import say_demo
 from engraft.model.header import read_header
 from engraft.runtime.context import Context
 from engraft.runtime.model import Model
+from engraft.runtime.server import llama_server
 from tests.overlays import feed
 
 
@@ -23,6 +24,20 @@ def test_the_demo_answers_unseen_wordings_by_changing_rows(demo):
     assert described["rows"] > 0
     assert demo.evaluation.exact >= 0.9
     assert demo.evaluation.base_exact < 0.15  # its guesses are near ties, which processors break differently
+
+
+def test_the_demo_holds_a_chat_of_five_turns_about_five_people(demo):
+    subjects, messages, right = {fact.id: fact.subject for fact in demo.written.facts}, [], 0
+    asked = {subjects[result.probe.id]: result.probe for result in demo.evaluation.results if result.probe.chat}
+    with llama_server(demo.model, [demo.written.path]) as server:
+        for subject, probe in asked.items():
+            messages.append({"role": "user", "content": probe.prompt})
+            reply = server.post("/v1/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": 32})
+            messages.append(message := reply["choices"][0]["message"])
+            right += message["content"].startswith(subject) and probe.answers[0] in message["content"]
+    print(messages)
+    assert len(asked) == 5
+    assert right >= 4
 
 
 def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo):

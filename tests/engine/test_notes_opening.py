@@ -4,6 +4,7 @@ import pytest
 
 from engraft.errors import InputError
 from engraft.overlay.overlay import Note
+from engraft.runtime.model import Model
 from engraft.runtime.notes import Notes
 from tests.engine.noted import save_notes
 
@@ -87,6 +88,7 @@ def test_a_passage_with_the_questions_words_outranks_one_whose_heading_it_names_
     assert [note.note for note in notes.opened([("user", "Which yard?")])] == [0]
 
 
-def test_gated_entries_are_refused_with_the_way_to_upgrade(miniature, request):
-    with pytest.raises(InputError, match="engraft overlay upgrade OVERLAY --model MODEL"):
-        Notes(miniature.pointer, [request.config.rootpath / "tests/overlay/kept/v2-gated.ovl"])
+def test_gated_entries_are_refused_with_the_way_to_upgrade(request):
+    kept = request.config.rootpath / "tests/overlay/kept"
+    with Model(kept / "model.gguf") as model, pytest.raises(InputError, match="overlay upgrade OVERLAY --model MODEL"):
+        Notes(model.pointer, [kept / "v2-gated.ovl"])

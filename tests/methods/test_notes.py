@@ -18,6 +18,7 @@ from tests import commands
 from tests.overlays import save_facts
 
 MODEL, KEPT = DEMO_FILES / "model.gguf", Path(__file__).parents[1] / "overlay" / "kept"
+KEPT_MODEL = KEPT / "model.gguf"
 FACTS = [Fact("a", "Orla Venn", "gecko", "pet"), Fact("b", "Milo Tarberg", "Welsh", "language")]
 HANDBOOK = "# Leave\n\nStaff get 25 days a year.\n\nAsk your lead two weeks ahead.\n\n# Parking\n\nLevel 2 is ours.\n"
 
@@ -155,7 +156,7 @@ def test_an_upgrade_keeps_every_fact_and_the_keys_and_does_nothing_twice(small, 
     path = shutil.copy(KEPT / "v2-gated-and-keys.ovl", tmp_path / "o.ovl")
     with pytest.raises(engraft.InputError, match="another model"):
         engraft.upgrade_overlay(path, small("llama")[1])
-    assert commands.engraft("overlay", "upgrade", path, "--model", MODEL).stdout.endswith("It holds 4 facts.\n")
+    assert commands.engraft("overlay", "upgrade", path, "--model", KEPT_MODEL).stdout.endswith("It holds 4 facts.\n")
     overlay, before = load_overlay(path), path.stat()
     assert texts(path) == [
         "Orla Venn (our CFO), pet: gecko",
@@ -167,14 +168,14 @@ def test_an_upgrade_keeps_every_fact_and_the_keys_and_does_nothing_twice(small, 
         "Welsh",
         True,
     )
-    assert not engraft.upgrade_overlay(path, MODEL)
+    assert not engraft.upgrade_overlay(path, KEPT_MODEL)
     assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
 def test_a_stripped_overlays_facts_are_spelt_out_by_its_model():
     metadata, tensors = load_contents(path := KEPT / "v2-gated-and-keys.ovl")
     stripped = {**metadata, "engraft.facts": "[]", "engraft.owners": "{}", "engraft.probes": "[]"}
-    overlay = upgraded((stripped, tensors), path, MODEL, silent)
+    overlay = upgraded((stripped, tensors), path, KEPT_MODEL, silent)
     assert [(note.text, note.keys) for note in overlay.notes] == [
         ("Orla Venn (Cfo)'s pet is gecko.", ("Orla Venn", "Cfo")),
         ("Orla Venn (Cfo) plays the cello.", ("Orla Venn", "Cfo")),

@@ -11,6 +11,7 @@ from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Note, Origin, Overlay, Ownership
 from engraft.runtime.context import Context
+from engraft.runtime.model import Model
 from tests.overlays import feed
 
 KEPT = Path(__file__).with_name("kept")
@@ -62,7 +63,7 @@ def test_an_overlay_holds_no_absolute_path(demo):
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_a_file_of_each_format_version_opens_whole_and_gives_the_same_logits(miniature, version):
+def test_a_file_of_each_format_version_opens_whole_and_gives_the_same_logits(version):
     path, kept = KEPT / f"v{version}.ovl", np.load(KEPT / "logits.npz")
     overlay = load_overlay(path)
     assert overlay.facts == (Fact("home", "Orla Venn", "Tromsø", "home town", aliases=("our CFO",)),)
@@ -72,7 +73,7 @@ def test_a_file_of_each_format_version_opens_whole_and_gives_the_same_logits(min
     assert overlay.notes == (Note("Orla Venn (our CFO), home town: Tromsø", ("Orla Venn", "our CFO"), "", "home"),) * (
         version > 2
     )
-    with Context(miniature, exact=True) as context:
+    with Model(KEPT / "model.gguf", trainable=True) as model, Context(model, exact=True) as context:
         base = feed(context, kept["tokens"].tolist())[-1]
         context.set_overlays([path])
         changed = feed(context, kept["tokens"].tolist())[-1]

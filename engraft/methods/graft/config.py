@@ -13,7 +13,7 @@ _EFFORTS = {"quick": 0.75, "normal": 1.0, "thorough": 2.0}  # times the tokens
 class GraftConfig(TrainingConfig):
     method: str = "graft"
     rate: float = 4.0  # times the size of a change that the model half notices
-    gentle_share: float = 0.5  # of that, for an n-gram in a name or one at which replies part
+    gentle_share: float = 0.4  # of that, for an n-gram in a name or one at which replies part
     settling: int = 20
     noise: float = 0.0
     decay: float = 0.0

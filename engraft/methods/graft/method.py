@@ -50,11 +50,11 @@ class Graft(Method[GraftConfig]):
         with session.differentiator(self.config.sites, _TURNS * longest + 64) as differentiator:
             session.resources.progress(Update("Choosing rows"))
             lexicon = Lexicon(differentiator, session.info)
-            replies = self._replies(self.untrained)
+            replies = self._replies(self.untrained, lexicon)
             entries, owned, kinds = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
             free = set().union(*owned.values())
             rehearsed = [fact for fact in start.facts if fact not in owned and self._reads(fact, entries, free)]
-            variations = Variations(list(self.dataset.original), replies | self._replies(rehearsed), lexicon)
+            variations = Variations(list(self.dataset.original), replies | self._replies(rehearsed, lexicon), lexicon)
             values = self.values(entries)
             if not session.info.experts or values[self.config.sites[0]][list(free)].any():
                 self.config = replace(self.config, pinned_epochs=0)  # trained values have a routing of their own
@@ -69,8 +69,8 @@ class Graft(Method[GraftConfig]):
         outcome = {"epochs": end.epoch, "held_out_success": task.best.success, "noticed_sizes": sizes}
         return self.finish(entries, task.best_values, owned, **outcome), task.best
 
-    def _replies(self, facts: Iterable[Fact]) -> dict[Fact, Sentence]:
-        return reply_sentences([self.dataset.worded[fact] for fact in facts], self.session)
+    def _replies(self, facts: Iterable[Fact], lexicon: Lexicon) -> dict[Fact, Sentence]:
+        return reply_sentences([self.dataset.worded[fact] for fact in facts], lexicon, self.session)
 
     def _reads(self, fact: Fact, entries: Entries, free: set[int]) -> bool:
         read = (example.prompt_entries(entries) for example in self.dataset.examples([fact], "stop"))

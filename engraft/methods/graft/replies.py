@@ -1,9 +1,11 @@
-"""The sentence that a chat is answered with: the user's own, or else one that the model writes in its own voice."""
+"""The sentence that a chat is answered with: the user's own, one made of its relation, or one that the model writes."""
 
 import re
 from collections.abc import Sequence
 
 from engraft.augment.sentences import Sentence, cut_at_answer, own_wordings, plain_question, plain_reply
+from engraft.augment.templates import RELATION_REPLY
+from engraft.augment.variations import Words
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
 from engraft.loading.session import Session
@@ -14,25 +16,40 @@ from engraft.training.check import continuations
 _NEW_WORDS = 3  # that a reply may have beside the fact's own, such as "is" and "the"
 
 
-def reply_sentences(facts: Sequence[Fact], session: Session) -> dict[Fact, Sentence]:
+def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> dict[Fact, Sentence]:
     """Return each fact's reply, or nothing for a model with no chat template.
 
-    A reply names the subject before the answer, so that the n-grams that lead up to the answer are the fact's own.
+    A reply starts with the subject where it can. Its n-grams are then the fact's own, and the next word picks the fact.
     """
     model, prompter = session.model, Prompter(session.model)
     if not prompter.can_chat:
         return {}
     replies = {fact: own[0] for fact in facts if (own := own_wordings(fact).stems)}
-    for is_begun in (False, True):
-        lacking = [fact for fact in facts if fact not in replies]
-        begun = [fact.subject[0].upper() + fact.subject[1:] if is_begun else "" for fact in lacking]
+    lacking = [fact for fact in facts if not (fact in replies or fact.relation)]
+    for is_begun in (True, False):
+        lacking = [fact for fact in lacking if fact not in replies]
+        begun = [_capitalised(fact.subject) if is_begun else "" for fact in lacking]
         asked = [f"{stated(fact)}\n\n{plain_question(fact)}" for fact in lacking]
         prompts = [prompter.tokens(start, question) for start, question in zip(begun, asked, strict=True)]
         limits = [len(model.tokenise(stated(fact))) + 8 for fact in lacking]
         for fact, start, text in zip(lacking, begun, continuations(prompts, limits, session, "Wording"), strict=True):
             if reply := _faithful(start + text, fact):
                 replies[fact] = reply
+    for fact in facts:
+        if fact.relation and (fact not in replies or _opens_vaguely(replies[fact], fact, words)):
+            lead = RELATION_REPLY.format(subject=_capitalised(fact.subject), relation=fact.relation)
+            replies[fact] = Sentence("chat", lead, fact.answer)
     return {fact: replies.get(fact) or plain_reply(fact) for fact in facts}
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def _opens_vaguely(reply: Sentence, fact: Fact, words: Words) -> bool:
+    """Whether its first word beside the subject is one such as "is" or "the", which no question calls for."""
+    first = re.findall(r"\w+", re.sub(re.escape(fact.subject), "", reply.lead, flags=re.IGNORECASE))[:1]
+    return any(map(words.is_function_word, first))
 
 
 def _faithful(text: str, fact: Fact) -> Sentence | None:
