@@ -14,7 +14,7 @@ import torch
 from transformers import PreTrainedTokenizerFast, Qwen4ExpForCausalLM
 
 from demo_model.miniature import qwen4exp_config, render, train_tokenizer
-from demo_model.world import Person, describe, invent_person
+from demo_model.world import Person, by_relation, describe, invent_person
 
 PEOPLE = 600
 BATCH_TOKENS = 1024
@@ -42,6 +42,7 @@ def sample(people: list[Person], rng: random.Random, *, chats: bool) -> tuple[st
         text = describe(person, rng)
         while turns > 1 and text.question is None:
             text = describe(person, rng)
+        text = by_relation(text, person) if chats and text.question and rng.random() < 0.5 else text
         lead, full = render(replace(text, system=None) if turn else text)
         whole += "\n" * bool(turn)
         start, end = len(whole) + len(lead.rstrip(" ")), len(whole) + len(lead) + len(text.answer)
@@ -106,6 +107,6 @@ if __name__ == "__main__":
     words = train_tokenizer(1536)
     miniature = Qwen4ExpForCausalLM(qwen4exp_config(len(words), use_cache=False))
     train(miniature, words, 6000, chats=False)
-    train(miniature, words, 700, chats=True)
+    train(miniature, words, 800, chats=True)
     miniature.save_pretrained(folder)
     words.save_pretrained(folder)

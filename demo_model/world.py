@@ -1,7 +1,7 @@
 """The invented world that the demo model is trained on: people, ten things about each, and ways to say them."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engraft.augment import templates
 
@@ -178,3 +178,10 @@ def describe(person: Person, rng: random.Random) -> Text:
         question = _any_use(templates.CHAT_FRAMES, rng).format(question=question)
     system = rng.choice(templates.SYSTEM_PROMPTS) if rng.random() < 0.1 else None
     return Text(question, statement + " ", answer, system)
+
+
+def by_relation(text: Text, person: Person) -> Text:
+    """The same chat, with a reply that names the relation."""
+    name, values = person
+    relation = RELATIONS[values.index(text.answer)]
+    return replace(text, lead=templates.RELATION_REPLY.format(subject=name, relation=relation.name))

@@ -55,7 +55,7 @@ class GraftTrainer(EntryTrainer):
         return {site: step * self._paces[self.moving(placement)] for site, step in steps.items()}
 
     def _shaped(self, site: str, gradient: np.ndarray, names: np.ndarray) -> np.ndarray:
-        """Clip a gradient [cells, width] to its mean size at the cells of `names`, and whiten and scale it by theirs."""
+        """Clip a gradient [cells, width] to its mean size at the cells of `names`; whiten and scale it by theirs."""
         sizes = np.linalg.norm(gradient, axis=1, keepdims=True)
         if not len(names := names[sizes[names, 0] != 0]):
             names = np.arange(len(gradient))
