@@ -18,7 +18,7 @@ from demo_model.world import Person, by_relation, describe, invent_person
 
 PEOPLE = 600
 BATCH_TOKENS = 1024
-ANSWER_WEIGHT, UNKNOWN_WEIGHT = 8.0, 0.5
+ANSWER_WEIGHT, LEAD_WEIGHT, UNKNOWN_WEIGHT = 8.0, 12.0, 0.5
 CHATS, MOST_TURNS, NEW_PEOPLE = 0.3, 6, 0.25  # in the second stage
 
 
@@ -47,6 +47,8 @@ def sample(people: list[Person], rng: random.Random, *, chats: bool) -> tuple[st
         whole += "\n" * bool(turn)
         start, end = len(whole) + len(lead.rstrip(" ")), len(whole) + len(lead) + len(text.answer)
         answers.append((start, end, UNKNOWN_WEIGHT if is_new else ANSWER_WEIGHT))
+        if chats and text.question:  # the word after the name says which fact is given
+            answers.append((start - len(text.lead.rstrip(" ")) + len(person[0]), start, LEAD_WEIGHT))
         whole += full
     return whole, answers
 
@@ -93,9 +95,9 @@ def train(model: Qwen4ExpForCausalLM, tokenizer: PreTrainedTokenizerFast, steps:
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        running += losses[weights == ANSWER_WEIGHT].mean().nan_to_num().item()
+        running += losses[weights >= ANSWER_WEIGHT].mean().nan_to_num().item()
         if step % 100 == 0:
-            print(f"step {step}: answer loss {running / 100:.3f}", flush=True)
+            print(f"step {step}: loss on replies {running / 100:.3f}", flush=True)
             running = 0.0
 
 
@@ -107,6 +109,6 @@ if __name__ == "__main__":
     words = train_tokenizer(1536)
     miniature = Qwen4ExpForCausalLM(qwen4exp_config(len(words), use_cache=False))
     train(miniature, words, 6000, chats=False)
-    train(miniature, words, 800, chats=True)
+    train(miniature, words, 1100, chats=True)
     miniature.save_pretrained(folder)
     words.save_pretrained(folder)

@@ -111,7 +111,11 @@ def _heads_numbers(cells: Sequence[str], below: Sequence[str]) -> bool:
 
 def joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
     """Return each column's label, such as "Summer Opens". In an upper row, an empty cell belongs to its left."""
-    spread: list[list[str]] = [list(itertools.accumulate(row, lambda left, cell: cell or left)) for row in rows[:-1]]
+
+    def own_or_left(left: str, cell: str) -> str:
+        return cell or left
+
+    spread = [list(itertools.accumulate(row, own_or_left)) for row in rows[:-1]]
     columns = itertools.zip_longest(*spread, *rows[-1:], fillvalue="")
     return [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
 

@@ -37,8 +37,11 @@ class Method(ABC, Generic[Config]):
         self, draft: Draft, session: Session, config: Config, counts: Counts, reworded: Mapping[Fact, Fact]
     ) -> None:
         self.start, self.session, self.config, self.counts = draft.overlay, session, config, counts
-        self.untrained = [fact for fact in self.start.facts if fact.id in draft.untrained]
+        self.untrained = self.to_train(draft)
         self.dataset = Dataset(self.start.facts, session.model, config.seed, reworded)
+
+    def to_train(self, draft: Draft) -> list[Fact]:
+        return [fact for fact in draft.overlay.facts if fact.id in draft.untrained]
 
     @abstractmethod
     def workload(self, facts: Sequence[Fact]) -> Workload:

@@ -21,14 +21,15 @@ FACT = Fact("a", "Orla Venn", "Cape Town", "home town")
 def chosen(miniature):
     """chosen(...) spells the n-grams of a completion and a chat. Those that hold `common` are common."""
 
-    def choose(name=FACT.subject, common="\0", address="row"):
+    def choose(name=FACT.subject, common="\0", address="row", known="\0"):
         text = Sentence("statement", f"It rained. {name} spent a happy childhood in ", "Cape Town")
         chat = Sentence("chat", f"{name} comes from ", "Cape Town", question=f"Who knows {name}")
         fact = replace(FACT, subject=name)
         examples = [encode(fact, sentence, Prompter(miniature)) for sentence in (text, chat)] * 2
 
         def frequencies(ngrams):
-            return {ngram: float(common in miniature.text(ngram)) for ngram in ngrams}
+            spelt = {ngram: miniature.text(ngram) for ngram in ngrams}
+            return {n: 1.0 if common in s else 1e-7 if known in s else 1e-4 ** len(n) for n, s in spelt.items()}
 
         found = choose_ngrams(examples, (2, 3), frequencies, GraftConfig(address, ("table",)))
         return {miniature.text(ngram) for ngram in found.of[fact]}
@@ -42,9 +43,14 @@ def test_ngrams_lead_along_a_reply_and_none_lies_in_a_prompt_or_a_template(chose
 
 
 def test_common_ngrams_are_left_out_but_never_a_names_end(chosen):
-    assert {text for text in chosen() if "from" not in text} == chosen(common="from") != chosen()
+    assert not [text for text in chosen(common="from") if "from" in text]
+    assert {" comes from"} <= chosen() - chosen(common="from")
     assert chosen(common="")
     assert all(FACT.subject.endswith(text) for text in chosen(common=""))
+
+
+def test_a_word_that_the_model_can_finish_gets_no_row(chosen):
+    assert " Cap" in chosen() - chosen(known=" Cap")
 
 
 def test_a_long_name_takes_nothing_from_the_reply(chosen):

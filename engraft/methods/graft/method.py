@@ -17,6 +17,7 @@ from engraft.methods.graft.replies import reply_sentences
 from engraft.methods.graft.step_size import noticed_sizes
 from engraft.methods.graft.task import GraftTask
 from engraft.methods.graft.trainer import GraftTrainer, Kinds
+from engraft.overlay.algebra import Draft
 from engraft.overlay.overlay import Key, Overlay, Ownership
 from engraft.progress import Update
 from engraft.training.check import Check
@@ -34,7 +35,11 @@ _TURNS = 4  # times the longest of a fact's sentences, which bounds a text's len
 
 
 class Graft(Method[GraftConfig]):
-    """Only the untrained facts' entries change, and the other facts that read those are rehearsed."""
+    """Trains the subjects of the untrained facts. Other facts that read their entries are rehearsed."""
+
+    def to_train(self, draft: Draft) -> list[Fact]:
+        subjects = {fact.subject for fact in super().to_train(draft)}
+        return [fact for fact in draft.overlay.facts if fact.subject in subjects]
 
     def workload(self, facts: Sequence[Fact]) -> Workload:
         examples, tokens = (
@@ -53,7 +58,8 @@ class Graft(Method[GraftConfig]):
             replies = self._replies(self.untrained, lexicon)
             entries, owned, kinds = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
             free = set().union(*owned.values())
-            rehearsed = [fact for fact in start.facts if fact not in owned and self._reads(fact, entries, free)]
+            disturbed = {f.subject for f in start.facts if f not in owned and self._reads(f, entries, free)}
+            rehearsed = [fact for fact in start.facts if fact.subject in disturbed]
             variations = Variations(list(self.dataset.original), replies | self._replies(rehearsed, lexicon), lexicon)
             values = self.values(entries)
             if not session.info.experts or values[self.config.sites[0]][list(free)].any():

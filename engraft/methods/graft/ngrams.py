@@ -12,6 +12,7 @@ from engraft.training.examples import Example
 
 Place = Literal["end of name", "name", "reply"]
 _LEAST_USES = 2  # of an n-gram beyond the name, among the examples that are surveyed
+_FORESEEN = 0.4  # the chance of the next token from which the model needs no help
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def choose_ngrams(
 ) -> Ngrams:
     """Choose among the examples' n-grams. One that general text holds too often is left out, unless it ends a name.
 
-    Names and replies have no budget in common, so a long name takes nothing from its facts.
+    So is one after which the model foresees the reply's next token. It is part of a word that the model knows, and a
+    row there would change that word wherever it stands. Names and replies have no budget in common, so a long
+    name takes nothing from its facts.
     """
     readers, places, uses = defaultdict[Key, set[Fact]](set), defaultdict[Key, set[Place]](set), Counter[Key]()
     following = defaultdict[Key, set[Key]](set)
@@ -46,8 +49,12 @@ def choose_ngrams(
             uses[ngram] += 1
     named = {ngram for ngram, own in places.items() if own != {"reply"}}
     ends = {ngram for ngram in named if "end of name" in places[ngram]}
-    found = frequencies({ngram for ngram in uses if ngram in named or uses[ngram] >= _LEAST_USES} - ends)
-    kept = ends | {n for n in found if found[n] <= (config.commonest_in_name if n in named else config.commonest)}
+    wanted = {ngram for ngram in uses if ngram in named or uses[ngram] >= _LEAST_USES} - ends
+    longer = {ngram: ngram + min(following[ngram]) for ngram in wanted - named if len(following[ngram]) == 1}
+    found = frequencies(wanted | {*longer.values()})
+    known = {ngram for ngram in longer if found[longer[ngram]] > _FORESEEN * found[ngram]}
+    limits = {ngram: config.commonest_in_name if ngram in named else config.commonest for ngram in wanted - known}
+    kept = ends | {ngram for ngram, limit in limits.items() if found[ngram] <= limit}
     chosen = defaultdict[Fact, set[Key]](set)
     for ngram in kept:
         for fact in readers[ngram]:

@@ -1,6 +1,7 @@
 """The sentence that a chat is answered with: the user's own, one made of its relation, or one that the model writes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from engraft.augment.sentences import Sentence, cut_at_answer, own_wordings, plain_question, plain_reply
@@ -19,7 +20,8 @@ _NEW_WORDS = 3  # that a reply may have beside the fact's own, such as "is" and 
 def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> dict[Fact, Sentence]:
     """Return each fact's reply, or nothing for a model with no chat template.
 
-    A reply starts with the subject where it can. Its n-grams are then the fact's own, and the next word picks the fact.
+    Give all of a subject's facts together. A reply starts with the subject where it can. Its n-grams are then the
+    fact's own, and the next word picks the fact.
     """
     model, prompter = session.model, Prompter(session.model)
     if not prompter.can_chat:
@@ -35,8 +37,11 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
         for fact, start, text in zip(lacking, begun, continuations(prompts, limits, session, "Wording"), strict=True):
             if reply := _faithful(start + text, fact):
                 replies[fact] = reply
+    # One form serves all of a subject's facts, or the choice between the forms would come before that of the fact.
+    crowds = Counter(fact.subject for fact in facts)
+    vague = {fact.subject for fact in facts if fact not in replies or _opens_vaguely(replies[fact], fact, words)}
     for fact in facts:
-        if fact.relation and (fact not in replies or _opens_vaguely(replies[fact], fact, words)):
+        if fact.relation and (fact not in replies or (fact.subject in vague and crowds[fact.subject] > 1)):
             lead = RELATION_REPLY.format(subject=_capitalised(fact.subject), relation=fact.relation)
             replies[fact] = Sentence("chat", lead, fact.answer)
     return {fact: replies.get(fact) or plain_reply(fact) for fact in facts}
@@ -60,5 +65,5 @@ def _faithful(text: str, fact: Fact) -> Sentence | None:
     sentence, known = cut_at_answer(first, fact), set(re.findall(r"\w+", f"{stated(fact)} {fact.cue}".lower()))
     new = [word for word in re.findall(r"\w+", first.lower()) if word not in known]
     is_plain = len(new) <= _NEW_WORDS and all(len(word) <= 3 and word.isalpha() for word in new)
-    is_new = sentence.answer == fact.answer and "?" not in first and find_phrase(fact.subject, sentence.lead)
+    is_new = sentence.answer == fact.answer and "?" not in first and len(find_phrase(fact.subject, sentence.lead)) == 1
     return sentence if is_plain and is_new else None

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class GraftTask(Task[list[Text]]):
         self.trainer, self.data, self.config, self._check = trainer, data, data.config, check
         self.best_values = {site: table.copy() for site, table in trainer.optimiser.averaged.items()}
         arrays = trainer.optimiser.arrays | {f"best {site}": table for site, table in self.best_values.items()}
-        state = {"best": None, "failed": [], "losses": {}}
+        state: dict[str, Any] = {"best": None, "failed": [], "losses": {}}
         super().__init__(self.config.max_epochs + self.config.retries, arrays, state)
         self._batches, self._negatives = list[list[Text]](), dict[Example, Sample]()
 
