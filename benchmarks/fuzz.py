@@ -25,6 +25,7 @@ from engraft.loading.origin import describe_origin
 from engraft.model.info import read_model_info
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
+from engraft.overlay.contents import assemble
 from engraft.overlay.format import load_overlay, save_overlay, seal
 from engraft.overlay.overlay import Note, Overlay, Ownership
 from engraft.runtime.build import engine_source
@@ -112,7 +113,7 @@ def _used(overlay: Overlay) -> None:
 
 LOADERS: dict[str, Callable[[Path], object]] = {
     ".ovl": lambda path: _used(load_overlay(path)),
-    ".safetensors": lambda path: _used(exchange.load_safetensors(path)),
+    ".safetensors": lambda path: _used(assemble(*exchange.load_safetensors(path))),
     ".pleo": exchange.load_replacements,
     ".plepatch": exchange.load_replacements,
 }

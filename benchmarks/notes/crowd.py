@@ -47,7 +47,7 @@ def crowd(facts: Sequence[Fact], total: int) -> list[Fact]:
         return invented() if fact.answer[0].isupper() else rng.choice(words)
 
     subjects = list(dict.fromkeys(subject() for _ in range(total)))[: -(-total // FACTS_A_SUBJECT)]
-    made = []
+    made: list[Fact] = []
     for name in subjects:
         for fact in rng.sample(facts, FACTS_A_SUBJECT):
             value = answer(fact)

@@ -35,7 +35,7 @@ def _ask(server: Server, system: str, question: str, tokens: int, **options: Any
 def measure(model: Path, rounds: int, folder: Path) -> dict[str, float]:
     """Return medians of ratios. The first round fills the caches, and is given apart."""
     engraft.write(crowd(FACTS, 10_000), model, overlay := folder / "notes.ovl", method="notes")
-    pasted, off = "\n".join(fact.statement or "" for fact in FACTS), {"engram_overlays": []}
+    pasted, off = "\n".join(fact.statement or "" for fact in FACTS), {"engram_overlays": list[int]()}
     sooner, generating = [], []
     with llama_server(model, [overlay], arguments=["--ctx-size", "4096"]) as server:
         _ask(server, "Warm up.", "Hello", 1)

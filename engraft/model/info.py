@@ -41,7 +41,7 @@ class ModelInfo:
     @property
     def weights(self) -> dict[str, int]:
         """Each tensor's bytes, by its name."""
-        sizes = {}
+        sizes: dict[str, int] = {}
         for shard in self.shards:
             tensors = sorted((tensor.start, name) for name, tensor in read_header(shard).tensors.items())
             ends = [*(start for start, _ in tensors[1:]), shard.stat().st_size]
