@@ -93,7 +93,8 @@ def test_conversations_from_a_file_are_judged_beside_the_base_model_even_with_no
     saved = json.loads((tmp_path / "report.json").read_text())
     assert (saved["behaviour"], saved["base_behaviour"]["<b>mine"]) == ({"unwritten": 0, "<b>mine": 1}, 0)
     assert (saved["behaviour_mean"], saved["unwritten_answered"], saved["exact"]) == (0.5, 1, None)
-    assert saved["conversations"][1]["overlay"]["unasked"] == [hit.id]
+    sharing = [fact.id for fact in demo.written.facts if (fact.answer,) == hit.answers]
+    assert saved["conversations"][1]["overlay"]["unasked"] == sharing
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert ("&lt;b&gt;mine" in page, "<b>" in page, f"gives {hit.id} unasked" in page) == (True, False, True)
 
@@ -144,4 +145,4 @@ def test_a_trace_gives_a_subjects_facts_at_its_name_and_nowhere_before(demo):
     traced = engraft.trace_text(demo.written.path, f"So {subject}")
     assert "".join(token["text"] for token in traced) == f"So {subject}"
     assert set(traced[-1]["facts"]) >= {fact.id for fact in demo.written.facts if fact.subject == subject}
-    assert traced[0] == {"text": traced[0]["text"], "entries": 0, "facts": []}
+    assert traced[0] == {"text": traced[0]["text"], "entries": 0, "facts": [], "notes": []}

@@ -101,7 +101,8 @@ def test_forcing_is_exact_where_greedy_decoding_is_and_not_for_the_start_of_a_wo
         assert [own[0].exact for own in force(context, prompts, answers, silent)] == [r.base.exact for r in results]
         context.set_overlays([demo.written.path])
         # An answer whose last token is only the end of a word, and the same without that token.
-        cut = [(p, miniature.tokenise(f" {a}")) for p, (a,) in zip(prompts, answers, strict=True) if a.isalpha()]
+        given = [(r.probe.prompt, r.probe.answers[0]) for r in results if r.overlay.exact]
+        cut = [(prompt, miniature.tokenise(f" {answer}")) for prompt, answer in given if answer.isalpha()]
         prompt, tokens = next((prompt, tokens) for prompt, tokens in cut if len(tokens) > 1)
         (whole,), (part,) = force(
             context, [prompt] * 2, [[miniature.text(t).strip()] for t in (tokens, tokens[:-1])], silent
