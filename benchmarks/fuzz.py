@@ -21,13 +21,14 @@ import numpy as np
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.api.upgrade import upgraded
 from engraft.loading.origin import describe_origin
 from engraft.model.info import read_model_info
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
-from engraft.overlay.contents import assemble
 from engraft.overlay.format import load_overlay, save_overlay, seal
 from engraft.overlay.overlay import Note, Overlay, Ownership
+from engraft.progress import silent
 from engraft.runtime.build import engine_source
 from engraft.runtime.model import Model
 
@@ -113,7 +114,7 @@ def _used(overlay: Overlay) -> None:
 
 LOADERS: dict[str, Callable[[Path], object]] = {
     ".ovl": lambda path: _used(load_overlay(path)),
-    ".safetensors": lambda path: _used(assemble(*exchange.load_safetensors(path))),
+    ".safetensors": lambda path: _used(upgraded(exchange.load_safetensors(path), path, None, silent)),
     ".pleo": exchange.load_replacements,
     ".plepatch": exchange.load_replacements,
 }
