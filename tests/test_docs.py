@@ -69,6 +69,7 @@ def test_the_example_of_upgrading_runs(folder):
 
 
 def test_the_examples_of_changing_an_overlay_run(folder):
+    shutil.copy("b.ovl", "old.ovl")
     run_sections("Keeping one current", "Merging")
     assert [fact.answer for fact in engraft.overlay_facts("team.ovl")] == ["Welsh"]
     assert len(engraft.overlay_facts("both.ovl")) == 3

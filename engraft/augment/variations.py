@@ -16,10 +16,10 @@ from engraft.augment import templates
 from engraft.augment.sentences import Sentence, own_wordings
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
-_KINDS = {"chat": 0.25, "exchange": 0.35, "completion": 0.4}
+_KINDS = {"chat": 0.25, "exchange": 0.35, "completion": 1.2}
 _FURTHER_TURNS, _MOST_TURNS, _OWN_SYSTEM = 0.2, 3, 0.2
 _SIMILAR, _BLURRED, _MOST_FILLERS = 0.3, 0.1, 2
-_STEMS = {"own": 0.5, "template": 0.5, "shuffled": 1.0}
+_STEMS = {"own": 0.5, "template": 0.6, "asked": 0.4, "shuffled": 1.0}
 _QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.0}
 
 Turn = tuple[Fact, Sentence]
@@ -102,6 +102,8 @@ class Variations:
         elif kind == "template":
             text = rng.choice(templates.RELATION_STEMS["train"]).format(subject=fact.subject, relation=fact.relation)
             text = self._blurred(text, fact, rng)
+        elif kind == "asked":
+            text = rng.choice(templates.QUESTION_FRAMES["train"]).format(question=self._question(fact, rng))
         else:
             ending = _ending(lead, self._words) if rng.random() < 0.5 else []
             text = " ".join(self._shuffled(fact, rng) + (ending or [self._filler(rng)]))

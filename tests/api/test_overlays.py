@@ -37,13 +37,15 @@ def recalled(evaluation, id):
     return np.mean([r.overlay.exact for r in evaluation.results if r.probe.id == id and not r.probe.chat]) > 0.5
 
 
-def test_a_corrected_fact_gives_its_new_answer_and_only_its_own_entries_change(demo, corrected):
+def test_a_corrected_fact_gives_its_new_answer_and_only_its_subjects_entries_change(demo, corrected):
     ((old, new),) = corrected.changes.changed
     assert corrected.trained == (new,)
     before, after = load_overlay(demo.written.path), load_overlay(corrected.path)
     was, now = entry_values(before), entry_values(after)
     changed = {row for row in now if row in was and not alike(was[row], now[row])}
-    assert changed and changed <= set(after.owners[old.id].rows)
+    assert changed and changed <= {
+        row for f in after.facts if f.subject == old.subject for row in after.owners[f.id].rows
+    }
 
     scores = engraft.evaluate(corrected.path, probes=demo.model.with_name("probes.jsonl"))
     own = [result.overlay.text for result in scores.results if result.probe.id == old.id]

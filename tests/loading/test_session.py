@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 
@@ -43,6 +44,14 @@ def test_a_write_opens_its_model_once(overlay, opened, tmp_path, onto):
 
 def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, opened, tmp_path, monkeypatch):
     monkeypatch.setattr(Resources, "time_is_up", True)
+    command = subprocess.Popen.__init__
+
+    def watched(self, arguments, **options):
+        if "llama-server" in str(arguments[0]):
+            opened.append(int(arguments[arguments.index("--gpu-layers") + 1]))
+        command(self, arguments, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", watched)
     engraft.sync(save_facts(tmp_path / "f", [PET, TOWN]), shutil.copy(overlay, tmp_path), MODEL, gpu_layers=1)
     engraft.bake(overlay, tmp_path / "baked.gguf", MODEL, gpu_layers=2)
     engraft.trace_text(overlay, "Orla Venn", MODEL, gpu_layers=3)

@@ -46,7 +46,7 @@ def test_common_ngrams_are_left_out_but_never_a_names_end(chosen):
     assert not [text for text in chosen(common="from") if "from" in text]
     assert {" comes from"} <= chosen() - chosen(common="from")
     assert chosen(common="")
-    assert all(FACT.subject.endswith(text) for text in chosen(common=""))
+    assert all(FACT.subject.endswith(text.strip()) for text in chosen(common=""))
 
 
 def test_a_word_that_the_model_can_finish_gets_no_row(chosen):
@@ -55,7 +55,7 @@ def test_a_word_that_the_model_can_finish_gets_no_row(chosen):
 
 def test_a_long_name_takes_nothing_from_the_reply(chosen):
     def beyond(name):
-        return {text for text in chosen(name) if text.strip() not in name}
+        return {text.strip() for text in chosen(name) if text.strip() not in name}
 
     assert beyond("The Royal Zyxwquvian Kjxqzwv Society of Orla Venn") == beyond("Orla Venn") != set()
 

@@ -8,7 +8,7 @@ from engraft.training.checkpoint import Checkpoint
 from tests.overlays import save_facts
 
 
-@pytest.mark.parametrize(("method", "stop_at"), [("graft", 30), ("edit", 7)])
+@pytest.mark.parametrize(("method", "stop_at"), [("graft", 8), ("edit", 7)])
 def test_an_interrupted_write_goes_on_to_the_same_bytes(tmp_path, monkeypatch, method, stop_at):
     facts, steps = save_facts(tmp_path / "f", [engraft.Fact("a", "Bo Li", "ox", "pet")]), []
     monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)

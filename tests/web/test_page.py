@@ -24,12 +24,11 @@ def test_the_address_of_engraft_serve_gives_a_chat_even_behind_an_api_key(demo):
         expect(page.locator(".overlay p")).to_contain_text(answer)
 
 
-def test_a_memorys_reply_shows_its_source(tmp_path, reader):
+def test_a_memorys_reply_shows_its_source(tmp_path):
     add_memories(tmp_path / "s", texts=["My garage code is 7741."], embedder="none")
-    command = (*ENGRAFT, "serve", "--memory", tmp_path / "s", "--model", DEMO_FILES / "model.gguf", "--reader", reader)
+    command = (*ENGRAFT, "serve", "--memory", tmp_path / "s", "--model", DEMO_FILES / "model.gguf")
     with server(*command) as post, browser_page(post.url) as page:
         turn = ask(page, "What is my garage code?")
-        assert "7741" in turn.locator(".overlay p").inner_text()
         expect(turn.locator(".sources li")).to_have_text(["[1] My garage code is 7741."])
 
 

@@ -26,7 +26,7 @@ class GraftConfig(TrainingConfig):
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
     commonest_in_name: float = 4e-5  # and one inside it, but for those at its end
-    tokens: int = 110  # of a fact in an epoch
+    tokens: int = 150  # of a fact in an epoch
     negatives: float = 0.08  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
