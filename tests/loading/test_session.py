@@ -48,7 +48,7 @@ def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, 
 
     def watched(self, arguments, **options):
         if "llama-server" in str(arguments[0]):
-            opened.append(int(arguments[arguments.index("--gpu-layers") + 1]))
+            opened.append(int(arguments[arguments.index("-ngl") + 1]))
         command(self, arguments, **options)
 
     monkeypatch.setattr(subprocess.Popen, "__init__", watched)

@@ -39,9 +39,9 @@ def test_the_adapters_gradient_is_the_slope_of_the_engines_own_loss(miniature, t
     assert gradients.keys() == matrices.keys()
     for kind in "ab":
         own = {name: gradient * name.endswith(kind) for name, gradient in gradients.items()}
-        rate = 0.4 / sum(np.square(gradient).sum() for gradient in own.values())
+        rate = 3 / sum(np.square(gradient).sum() for gradient in own.values())  # well above the rounding
         up, down = (loss({name: m + sign * rate * own[name] for name, m in matrices.items()}) for sign in (1, -1))
-        assert (up - down) / 2 == pytest.approx(0.4, rel=0.2)
+        assert (up - down) / 2 == pytest.approx(3, rel=0.15)
 
 
 @pytest.mark.parametrize("held_out", [False, True])
