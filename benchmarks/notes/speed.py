@@ -44,12 +44,15 @@ def measure(model: Path, rounds: int, folder: Path) -> dict[str, float]:
             with_notes, reply = _ask(server, system, question, 1)
             assert len(reply["engram_notes"]) == len(FACTS)
             sooner.append(_ask(server, f"{system}\n\n{pasted}", question, 1, **off)[0] / with_notes)
+            sides = [("notes", system, {}), ("base", system, off), ("pasted", f"{system}\n\n{pasted}", off)]
             speeds = {
-                name: _ask(server, system, question, GENERATED, **options)[1]["timings"]["predicted_per_second"]
-                for name, options in (("notes", {}), ("base", off))[:: 1 if number % 2 else -1]
+                name: _ask(server, prompt, question, GENERATED, **options)[1]["timings"]["predicted_per_second"]
+                for name, prompt, options in sides[:: 1 if number % 2 else -1]
             }
-            generating.append(speeds["notes"] / speeds["base"])
-    found = {"first_token_cold": sooner[0], "first_token": median(sooner[1:]), "generation": median(generating)}
+            generating.append((speeds["notes"] / speeds["base"], speeds["notes"] / speeds["pasted"]))
+    to_base, to_pasted = map(median, zip(*generating, strict=True))
+    found = {"first_token_cold": sooner[0], "first_token": median(sooner[1:])}
+    found |= {"generation_to_base": to_base, "generation_to_pasted": to_pasted}
     return {name: round(ratio, 3) for name, ratio in found.items()}
 
 
