@@ -23,7 +23,7 @@ def test_the_demo_answers_unseen_wordings_by_changing_rows(demo):
     assert (described["facts"], described["keys"]) == (20, 0)
     assert described["rows"] > 0
     assert demo.evaluation.chat_exact >= 0.9
-    assert demo.evaluation.completion_exact >= 0.4
+    assert demo.evaluation.completion_exact >= 0.75
     assert demo.evaluation.base_exact < 0.15  # its guesses are near ties, which processors break differently
 
 

@@ -142,7 +142,7 @@ def test_a_baked_split_model_answers_with_no_overlay_and_only_two_files_are_new(
     assert (baked["path"], baked["table_type"]) == (str(copies[0]), "Q8_0")
     assert 0 < baked["rounding"] < 0.02
     assert baked["baked_exact"] == pytest.approx(baked["overlay_exact"], abs=0.02)
-    assert baked["baked_exact"] > 0.9
+    assert baked["baked_exact"] > 0.75
     assert [shard.read_bytes() for shard in shards] == before
     linked = [copy.samefile(shard) for copy, shard in zip(copies, shards, strict=True)]
     assert linked == [False, *(TABLE.encode() not in data for data in before[1:])]

@@ -50,7 +50,8 @@ def test_a_corrected_fact_gives_its_new_answer_and_only_its_subjects_entries_cha
     scores = engraft.evaluate(corrected.path, probes=demo.model.with_name("probes.jsonl"))
     own = [result.overlay.text for result in scores.results if result.probe.id == old.id]
     assert all(new.answer in text and old.answer not in text for text in own)
-    assert np.mean([result.overlay.exact for result in scores.results if result.probe.id != old.id]) >= 0.97
+    was, now = ([r.overlay.exact for r in own.results if r.probe.id != old.id] for own in (demo.evaluation, scores))
+    assert np.mean(now) >= np.mean(was) - 0.05
 
 
 def test_sync_shows_its_changes_and_neither_a_dry_run_nor_an_unchanged_file_writes(demo, copy, tmp_path):

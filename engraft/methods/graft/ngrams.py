@@ -65,7 +65,7 @@ def choose_ngrams(
 def _ngrams(example: Example, lengths: Sequence[int], *, is_exact: bool) -> Iterator[tuple[int, int, Place]]:
     """Starts and stops. With `is_exact`, an n-gram in a name runs from the name's start, so that no other holds it."""
     for name in (mention.tokens for mention in example.mentions):
-        for stop in range(name.start + 1, name.stop + 1):
+        for stop in range(min(name.start + 2, name.stop), name.stop + 1):
             starts = [max(name.start, stop - MAX_KEY_LENGTH)] if is_exact else [stop - n for n in lengths]
             place: Place = "end of name" if stop == name.stop else "name"
             yield from ((start, stop, place) for start in starts if start >= name.start)
