@@ -15,9 +15,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import engraft
+import tests.formats.made as made
 from benchmarks.peak import peak_megabytes
 from engraft.formats.passages import holds_facts, read_passages
-from tests.formats import made
 
 SENTENCE = "The store room of depot {} holds the spare parts for the ferry."
 CAP = 500 << 20
