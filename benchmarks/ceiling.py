@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from engraft.runtime.context import default_threads
-from engraft.runtime.scheduler import Program
+from engraft.llama.context import default_threads
+from engraft.llama.scheduler import Program
 
 
 def peak_rates() -> tuple[float, float] | None:

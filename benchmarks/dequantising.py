@@ -11,11 +11,11 @@ from benchmarks.random_gguf import block_pool
 from benchmarks.real_shapes import timed
 from engraft.api.demo import DEMO_FILES
 from engraft.autodiff.kernels import narrow_product
-from engraft.runtime.context import Context
-from engraft.runtime.library import declare, library
-from engraft.runtime.model import Model
-from engraft.runtime.scheduler import Program, Scheduler
-from engraft.runtime.tensor import Graph
+from engraft.llama.context import Context
+from engraft.llama.library import declare, library
+from engraft.llama.model import Model
+from engraft.llama.scheduler import Program, Scheduler
+from engraft.llama.tensor import Graph
 
 TYPES = (
     *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "MXFP4"),

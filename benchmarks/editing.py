@@ -18,13 +18,13 @@ from typing import Any
 
 import engraft
 from benchmarks.passes import pass_seconds
-from engraft.loading.sources import resolve_model
+from engraft.llama.context import Context
+from engraft.llama.model import Model
+from engraft.llama.resolve import resolve_model
 from engraft.measure.cases import Case, read_cases
 from engraft.measure.damage import mentions, shift
 from engraft.measure.suites import forced_scores
 from engraft.progress import silent
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 
 WATCHED = 50  # cases
 

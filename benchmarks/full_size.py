@@ -19,10 +19,10 @@ import numpy as np
 
 import engraft
 from benchmarks.peak import peak_megabytes
-from engraft.model.info import read_model_info
+from engraft.llama.build import engine_tool
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.overlay.format import load_overlay
-from engraft.runtime.build import engine_tool
-from engraft.runtime.model import Model
 from tests.commands import free_port
 
 HEADS, ROW_WIDTH, HEAD_SIZE = 16, 160, 20_000_000

@@ -22,15 +22,15 @@ import numpy as np
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.api.upgrade import upgraded
-from engraft.loading.origin import describe_origin
-from engraft.model.info import read_model_info
+from engraft.llama.build import engine_source
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.overlay import exchange
 from engraft.overlay.algebra import forget
 from engraft.overlay.format import load_overlay, save_overlay, seal
+from engraft.overlay.origin import describe_origin
 from engraft.overlay.overlay import Note, Overlay, Ownership
 from engraft.progress import silent
-from engraft.runtime.build import engine_source
-from engraft.runtime.model import Model
 
 MODEL = DEMO_FILES / "model.gguf"
 SANITISED = (

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from engraft.files import replacing
-from engraft.runtime.build import build_engine, engine_tool
-from engraft.runtime.host import suitable_backend
-from engraft.runtime.source import PIN, recipe_digest
+from engraft.llama.build import build_engine, engine_tool
+from engraft.llama.host import suitable_backend
+from engraft.llama.source import PIN, recipe_digest
 
 
 def stage(module: str, *arguments: str, **variables: str) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def check(backend: str, work: str) -> dict[str, Any]:
     build_engine(backend=backend, tools=False)
     engine_tool("llama-bench")
     built = round(time.monotonic() - started)
-    tests = "tests/runtime/test_quantised.py", "-k", "gpu", "-q", "-s", "--tb=short", "-p", "no:cacheprovider"
+    tests = "tests/llama/test_quantised.py", "-k", "gpu", "-q", "-s", "--tb=short", "-p", "no:cacheprovider"
     stages = {
         "self_test": stage("engraft", "doctor", "--self-test", "--json"),
         "tests": stage("pytest", *tests, ENGRAFT_SLICES=work),

@@ -4,8 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from engraft.runtime.build import engine_tool
-from engraft.runtime.context import default_threads
+from engraft.llama.build import engine_tool
+from engraft.llama.context import default_threads
 
 
 def pass_seconds(model: Path, gpu_layers: int = 0, repeats: int = 3) -> float:

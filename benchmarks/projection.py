@@ -8,8 +8,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from engraft.llama.info import TABLE_SITE
 from engraft.methods.graft.config import GraftConfig
-from engraft.model.info import TABLE_SITE
 from engraft.training.forecast import OVERHEAD
 
 LAYERS = 48

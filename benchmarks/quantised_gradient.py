@@ -11,11 +11,11 @@ import engraft
 from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.loading.sources import resolve_model
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model, quantise
+from engraft.llama.resolve import resolve_model
 from engraft.methods.registry import default_config
-from engraft.model.info import read_model_info
-from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model, quantise
 from engraft.training.examples import encode
 
 FACTS = Path(__file__).with_name("tuning") / "facts.jsonl"

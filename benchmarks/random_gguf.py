@@ -12,7 +12,7 @@ import numpy as np
 
 from engraft.api.demo import DEMO_FILES
 from engraft.files import replacing
-from engraft.runtime.library import library
+from engraft.llama.library import library
 
 _MINIATURE = DEMO_FILES / "model.gguf"
 _POOL = 1024  # blocks that are quantised; a tensor is drawn from them, since quantising it would take hours

@@ -21,13 +21,13 @@ from benchmarks.random_gguf import Shapes, write_random_gguf
 from benchmarks.speed import ANSWER, LENGTH, speed_up_head, time_each_op
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.loading.session import placement
-from engraft.model.info import TABLE_SITE, read_model_info
-from engraft.runtime.batch import Batch, Line
-from engraft.runtime.context import default_threads
-from engraft.runtime.devices import Hardware
-from engraft.runtime.host import own_memory
-from engraft.runtime.model import Model
+from engraft.llama.batch import Batch, Line
+from engraft.llama.context import default_threads
+from engraft.llama.devices import Hardware
+from engraft.llama.host import own_memory
+from engraft.llama.info import TABLE_SITE, read_model_info
+from engraft.llama.model import Model
+from engraft.session import placement
 
 
 def slice_file(folder: Path, layers: int = 4) -> Path:

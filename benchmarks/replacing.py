@@ -11,7 +11,7 @@ from pathlib import Path
 
 import engraft
 from benchmarks.editing import lasting
-from engraft.loading.sources import resolve_model
+from engraft.llama.resolve import resolve_model
 from engraft.measure.cases import read_cases
 from engraft.progress import silent
 

@@ -9,14 +9,14 @@ import numpy as np
 from engraft.augment.sentences import usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.loading.sources import resolve_model
-from engraft.model.info import read_model_info
+from engraft.llama.batch import Line
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.resolve import resolve_model
 from engraft.overlay.format import load_overlay
 from engraft.routing.choices import Choices, flipped
 from engraft.routing.served import served_choices
-from engraft.runtime.batch import Line
-from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model
 from engraft.training.entries import KeyEntries
 from engraft.training.examples import encode
 from engraft.training.placement import Placement

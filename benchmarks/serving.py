@@ -13,15 +13,15 @@ from statistics import median
 
 import numpy as np
 
-from engraft.loading.origin import describe_origin
-from engraft.loading.sources import resolve_model
+from engraft.llama.batch import Batch, Line, pack_shared
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.resolve import resolve_model
 from engraft.methods.registry import default_config
-from engraft.model.info import read_model_info
 from engraft.overlay.format import save_overlay
+from engraft.overlay.origin import describe_origin
 from engraft.overlay.overlay import Overlay
-from engraft.runtime.batch import Batch, Line, pack_shared
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 
 KEYS, SLOTS, PROMPT, DECODED = 100_000, 5_000, 128, 16
 

@@ -12,10 +12,10 @@ import time
 import numpy as np
 
 from benchmarks.passes import pass_seconds
-from engraft.loading.sources import resolve_model
+from engraft.llama.info import read_model_info
+from engraft.llama.resolve import resolve_model
 from engraft.methods.edit.solve import penalty, solve
 from engraft.methods.registry import default_config
-from engraft.model.info import read_model_info
 
 FACTS, SHARED, SPELLINGS = 10_000, 3000, 3
 

@@ -21,10 +21,10 @@ import numpy as np
 from benchmarks.ceiling import multiply_adds, peak_rates
 from benchmarks.passes import pass_seconds
 from benchmarks.peak import peak_megabytes
-from engraft.model.info import TABLE_SITE, layer_site, read_model_info
-from engraft.runtime.batch import Line, pack_equal
-from engraft.runtime.context import Context, default_threads
-from engraft.runtime.model import Model
+from engraft.llama.batch import Line, pack_equal
+from engraft.llama.context import Context, default_threads
+from engraft.llama.info import TABLE_SITE, layer_site, read_model_info
+from engraft.llama.model import Model
 
 SENTENCES, LENGTH, ANSWER = 16, 16, 4  # a step's sentences, their tokens, and those of them that the loss reads
 
@@ -68,8 +68,8 @@ def ours(
 
 def time_each_op(scheduler: Any, profile: Counter[str]) -> object:
     """The callback must outlive the scheduler's runs."""
-    from engraft.runtime.library import library
-    from engraft.runtime.tensor import Graph, Tensor
+    from engraft.llama.library import library
+    from engraft.llama.tensor import Graph, Tensor
 
     graph, started = Graph(1), [0.0]
 
@@ -179,7 +179,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
         import transformers
 
         from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
-        from engraft.loading.sources import convert_checkpoint
+        from engraft.llama.resolve import convert_checkpoint
 
         sizes = "num_attention_heads head_dim moe_intermediate_size shared_expert_intermediate_size"
         sizes += " linear_key_head_dim linear_value_head_dim linear_num_key_heads linear_num_value_heads"
@@ -202,7 +202,7 @@ def mid_size(folder: Path) -> tuple[Path, str]:
 
 
 if __name__ == "__main__":
-    from engraft.loading.sources import resolve_model
+    from engraft.llama.resolve import resolve_model
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the random model")

@@ -15,21 +15,21 @@ import numpy as np
 
 import engraft
 from engraft.files import cache_folder
-from engraft.loading.origin import describe_origin
-from engraft.loading.sources import resolve_model
+from engraft.llama.batch import Batch
+from engraft.llama.build import BACKENDS, compile_targets
+from engraft.llama.context import Context, default_threads
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.resolve import resolve_model
+from engraft.llama.source import PIN, unpack_pinned
 from engraft.measure.damage import NEUTRAL_TEXT
 from engraft.measure.judge import is_exact
 from engraft.measure.subjects import Subjects
 from engraft.methods.registry import default_config
-from engraft.model.info import read_model_info
 from engraft.overlay.format import save_overlay
+from engraft.overlay.origin import describe_origin
 from engraft.overlay.overlay import Overlay
 from engraft.progress import silent
-from engraft.runtime.batch import Batch
-from engraft.runtime.build import BACKENDS, compile_targets
-from engraft.runtime.context import Context, default_threads
-from engraft.runtime.model import Model
-from engraft.runtime.source import PIN, unpack_pinned
 
 # A prompt, and then single tokens: the two take different kernels.
 PROMPT, DECODED = 120, 8

@@ -31,7 +31,7 @@ with contextlib.ExitStack() as stack:
     for _ in sys.stdin:
         print(timeit.timeit(step, number=1), flush=True)
 """
-_VARIANT = "import engraft.runtime.library as l; print(l.library().kernels._name.rpartition('/')[2])"
+_VARIANT = "import engraft.llama.library as l; print(l.library().kernels._name.rpartition('/')[2])"
 
 
 class Installation:

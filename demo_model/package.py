@@ -8,7 +8,7 @@ from pathlib import Path
 from demo_model.miniature import PRE_TOKENIZER
 from demo_model.train import population
 from demo_model.world import RELATIONS, invent_person
-from engraft.loading.sources import convert_checkpoint
+from engraft.llama.resolve import convert_checkpoint
 
 
 def write_facts(folder: Path, people: int, facts_each: int, seed: int) -> None:

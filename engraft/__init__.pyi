@@ -28,10 +28,10 @@ from .api.write import Written as Written, forecast_write as forecast_write, wri
 from .errors import EngineError as EngineError, EngraftError as EngraftError, InputError as InputError
 from .facts.changes import Changes as Changes
 from .facts.fact import Fact as Fact, Probe as Probe
-from .loading.sources import get_model as get_model
+from .llama.resolve import get_model as get_model
 from .measure.evaluation import Evaluation as Evaluation
 from .memory.store import Item as Item
 from .progress import Update as Update
-from .runtime.build import build_engine as build_engine
+from .llama.build import build_engine as build_engine
 from .server.memory import serve_memory as serve_memory
 from .training.forecast import Forecast as Forecast

@@ -1,6 +1,6 @@
 """Builds a wheel for this platform that holds the engine and its tools, so that installing it needs no compiler.
 
-`engraft/runtime/packaged.py` describes what is added to the package, and loads it.
+`engraft/llama/packaged.py` describes what is added to the package, and loads it.
 """
 
 import argparse
@@ -20,10 +20,10 @@ import tomlkit
 from engraft.cli.display import showing_progress
 from engraft.errors import EngraftError
 from engraft.files import cache_folder
+from engraft.llama.build import BACKENDS, LIBRARIES, TOOLS, compile_targets
+from engraft.llama.packaged import PACKAGED
+from engraft.llama.source import PIN, pinned_archive, prepare_source, recipe_digest
 from engraft.progress import Progress, Update
-from engraft.runtime.build import BACKENDS, LIBRARIES, TOOLS, compile_targets
-from engraft.runtime.packaged import PACKAGED
-from engraft.runtime.source import PIN, pinned_archive, prepare_source, recipe_digest
 
 PROJECT = Path(__file__).absolute().parents[1]
 IS_MAC = sys.platform == "darwin"

@@ -70,7 +70,7 @@ def server(*command, **options):
 @contextmanager
 def rpc_server():
     """Starts the engine's RPC server on loopback, and yields its address."""
-    from engraft.runtime.build import engine_tool
+    from engraft.llama.build import engine_tool
 
     command = [engine_tool("ggml-rpc-server"), "-t", "1", "-d", "CPU", "-p", str(port := free_port())]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

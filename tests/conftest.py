@@ -10,8 +10,8 @@ from filelock import FileLock
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.files import cache_folder
-from engraft.runtime.context import default_threads
-from engraft.runtime.model import Model
+from engraft.llama.context import default_threads
+from engraft.llama.model import Model
 from tests.stand_in_hub import Repository, stand_in_hub
 
 

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 
-from engraft.loading.origin import describe_origin
-from engraft.model.info import read_model_info
+from engraft.llama.batch import Batch
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.overlay.format import save_overlay
+from engraft.overlay.origin import describe_origin
 from engraft.overlay.overlay import Overlay
-from engraft.runtime.batch import Batch
-from engraft.runtime.model import Model
 from tests.small_models import SITES
 
 

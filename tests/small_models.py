@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
-from engraft.loading.sources import convert_checkpoint
+from engraft.llama.resolve import convert_checkpoint
 
 ARCHITECTURES = ("llama", "granitemoe", "qwen4exp")
 SITES = defaultdict(lambda: ("layer.0", "layer.1"), qwen4exp=("table",), deepseek41=("table",))

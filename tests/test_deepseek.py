@@ -6,12 +6,12 @@ import pytest
 import engraft
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.model.info import read_model_info
-from engraft.runtime.batch import Line, pack_shared
-from engraft.runtime.capture import Capture
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
-from engraft.runtime.tensor import Graph
+from engraft.llama.batch import Line, pack_shared
+from engraft.llama.capture import Capture
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.tensor import Graph
 from tests.commands import ENGRAFT, server
 from tests.overlays import deltas_of, feed, make_overlay
 from tests.small_deepseek import TOP_K, save_deepseek

@@ -14,8 +14,8 @@ import pytest
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.files import locked
+from engraft.llama.context import Context
 from engraft.overlay.format import load_overlay
-from engraft.runtime.context import Context
 from tests import commands
 from tests.overlays import save_facts
 

@@ -10,10 +10,10 @@ PACKAGE = Path(engraft.__file__).parent
 FLOORS = [
     {"errors", "progress"},
     {"files"},
-    {"facts", "model", "runtime"},
+    {"facts", "llama"},
     {"formats", "overlay", "routing", "web"},
     {"autodiff"},
-    {"loading"},
+    {"session"},
     {"augment"},
     {"extraction", "measure"},
     {"training"},
@@ -60,8 +60,8 @@ def test_every_module_is_on_a_floor_and_imports_only_from_below():
     assert not upward
 
 
-def test_ctypes_stays_in_the_runtime():
-    assert {part_of(module) for module, found in GRAPH.items() if "ctypes" in found} == {"runtime"}
+def test_ctypes_stays_in_one_folder():
+    assert {part_of(module) for module, found in GRAPH.items() if "ctypes" in found} == {"llama"}
 
 
 def test_nothing_imports_pickle_or_torch_and_imports_form_no_cycle():

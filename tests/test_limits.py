@@ -9,9 +9,9 @@ import engraft
 from benchmarks import full_size
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.llama.batch import Line
+from engraft.llama.model import Model
 from engraft.overlay.format import load_overlay
-from engraft.runtime.batch import Line
-from engraft.runtime.model import Model
 from tests import commands
 from tests.autodiff.test_gradient import engine_gradients, random_problem
 from tests.overlays import save_facts
@@ -62,7 +62,7 @@ def test_a_dry_run_writes_nothing_and_amounts_need_units_that_exist(demo, tmp_pa
 @pytest.mark.parametrize("method", ["graft", "edit"])
 def test_when_the_time_is_up_the_overlay_so_far_is_saved(demo, tmp_path, monkeypatch, method):
     checks = itertools.count()
-    monkeypatch.setattr("engraft.loading.session.Resources.time_is_up", property(lambda _: next(checks) > 1))
+    monkeypatch.setattr("engraft.session.Resources.time_is_up", property(lambda _: next(checks) > 1))
     overlay = load_overlay(
         engraft.write(save_facts(tmp_path / "f", FACTS), demo.model, tmp_path / "o", method=method).path
     )

@@ -18,7 +18,7 @@ from typing import Any
 
 import engraft
 from engraft.formats.passages import read_passages
-from engraft.runtime.server import Server, llama_server
+from engraft.llama.server import Server, llama_server
 
 REPLY_TOKENS = 56
 

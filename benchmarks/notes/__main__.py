@@ -18,11 +18,11 @@ from benchmarks.notes.tables import table
 from engraft.api.evaluate import pasting_for, scoring_server
 from engraft.formats.conversations import Conversation, read_conversations
 from engraft.formats.facts import read_probes
-from engraft.loading.session import Resources
+from engraft.llama.info import read_model_info
+from engraft.llama.server import Server
 from engraft.measure.asking import NO_OVERLAY, Column
 from engraft.measure.subjects import Subjects
-from engraft.model.info import read_model_info
-from engraft.runtime.server import Server
+from engraft.session import Resources
 
 SETS, CROWD, REPLY_TOKENS = Path(__file__).parent, 10_000, 32
 

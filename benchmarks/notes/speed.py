@@ -13,7 +13,7 @@ from typing import Any
 
 import engraft
 from benchmarks.notes.crowd import crowd
-from engraft.runtime.server import Server, llama_server
+from engraft.llama.server import Server, llama_server
 
 SUBJECT, GENERATED = "Halvard Depot", 24
 FACTS = [

@@ -18,8 +18,8 @@ from benchmarks.passes import pass_seconds
 from benchmarks.rows import published, scores
 from engraft.formats.conversations import read_conversations
 from engraft.formats.facts import read_probes
-from engraft.loading.session import Resources, Session
 from engraft.overlay.format import load_overlay
+from engraft.session import Resources, Session
 
 OURS = "engraft write"
 

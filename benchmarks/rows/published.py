@@ -13,13 +13,13 @@ from engraft.augment.sentences import Family, own_wordings, usage_sentences
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
-from engraft.loading.session import Session
+from engraft.llama.batch import Line
+from engraft.llama.chat import Prompter
+from engraft.llama.info import TABLE_SITE
 from engraft.methods.graft.step_size import noticed_sizes
-from engraft.model.info import TABLE_SITE
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
-from engraft.runtime.batch import Line
-from engraft.runtime.chat import Prompter
+from engraft.session import Session
 from engraft.training.entries import RowEntries
 from engraft.training.examples import Example, encode
 from engraft.training.optimiser import Adam

@@ -12,14 +12,14 @@ from typing import Any
 from engraft.api.evaluate import pasting_for, scoring_server
 from engraft.facts.fact import Fact, Probe, find_phrase
 from engraft.formats.conversations import Conversation
-from engraft.loading.session import Session
+from engraft.llama.context import Context
 from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
 from engraft.measure.leakage import near_misses
 from engraft.measure.subjects import Subjects
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
-from engraft.runtime.context import Context
+from engraft.session import Session
 
 _FEW, _MANY = 4, 28  # facts of a subject
 _SAMPLED_WINDOWS, _NEAR_MISSES = 24, 60

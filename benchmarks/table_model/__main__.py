@@ -15,10 +15,10 @@ from benchmarks.table_model.layer import TableLayer, addressing
 from benchmarks.table_model.saving import save_model
 from benchmarks.table_model.training import SITE, WINDOW, losses, own_chats, train
 from engraft.files import cache_folder, make_folder, replacing, require_room
-from engraft.loading.session import Resources, Session
-from engraft.model.info import TABLE_SITE
+from engraft.llama.chat import Prompter
+from engraft.llama.info import TABLE_SITE
 from engraft.progress import silent
-from engraft.runtime.chat import Prompter
+from engraft.session import Resources, Session
 
 SOURCE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 _HELD_OUT, _CHATS = 24, 64  # windows

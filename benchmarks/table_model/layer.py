@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn.functional import pad, relu, rms_norm
 
-from engraft.model.table import Table
+from engraft.llama.table import Table
 
 ROW_WIDTH, ROW_TYPE = 32, gguf.GGMLQuantizationType.Q4_0  # one block of that type
 ROW_NORM, TAPS, DILATION = 0.1, 4, 3  # as in Qwen3.8-Flash-Next

@@ -9,12 +9,12 @@ from scipy.special import log_softmax
 from benchmarks.table_model.layer import TableLayer
 from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.model.info import TABLE_SITE, layer_site
-from engraft.runtime.batch import Line
-from engraft.runtime.chat import Prompter
-from engraft.runtime.context import Context
-from engraft.runtime.generate import generate, top_k
-from engraft.runtime.model import Model
+from engraft.llama.batch import Line
+from engraft.llama.chat import Prompter
+from engraft.llama.context import Context
+from engraft.llama.generate import generate, top_k
+from engraft.llama.info import TABLE_SITE, layer_site
+from engraft.llama.model import Model
 
 SITE, WINDOW = layer_site(0), 128
 _CHAT_EVERY = 5  # steps

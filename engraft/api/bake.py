@@ -15,18 +15,18 @@ from engraft.api.evaluate import scoring_server
 from engraft.api.exchange import changed_rows
 from engraft.errors import InputError
 from engraft.files import PathLike, replacing, require_room
-from engraft.loading.origin import model_for
-from engraft.loading.session import Resources
-from engraft.loading.sources import new_model_files, resolve_overlay
+from engraft.llama.header import read_header
+from engraft.llama.info import read_model_info
+from engraft.llama.quants import decode_rows, encode_rows, type_name
+from engraft.llama.resolve import new_model_files, resolve_overlay
+from engraft.llama.stored import find_table
 from engraft.measure.asking import Column
 from engraft.measure.subjects import Subjects
-from engraft.model.header import read_header
-from engraft.model.info import read_model_info
-from engraft.model.stored import find_table
 from engraft.overlay.format import load_overlay
+from engraft.overlay.origin import model_for
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.quants import decode_rows, encode_rows, type_name
+from engraft.session import Resources
 
 _GGUF_START = struct.Struct("<4sIQQ")  # the magic, the version, and the numbers of tensors and of metadata values
 

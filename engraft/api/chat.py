@@ -8,11 +8,11 @@ from typing import Any, Self
 from engraft.api.serve import Overlays, model_flags
 from engraft.errors import InputError
 from engraft.files import PathLike
-from engraft.loading.origin import open_together
+from engraft.llama.devices import Hardware
+from engraft.llama.library import library
+from engraft.llama.server import llama_server
+from engraft.overlay.origin import open_together
 from engraft.progress import Progress, silent
-from engraft.runtime.devices import Hardware
-from engraft.runtime.library import library
-from engraft.runtime.server import llama_server
 
 _CONTEXT, _REPLY = 8192, 256  # tokens
 
@@ -24,7 +24,7 @@ def load_llama(overlay: Overlays, model: PathLike | None = None, *, progress: Pr
     """
     paths, info = open_together(overlay, model, progress)
     library()
-    from engraft.runtime.noted_llama import NotedLlama
+    from engraft.llama.noted_llama import NotedLlama
 
     return NotedLlama(info.path, paths, **{"verbose": False} | options)
 

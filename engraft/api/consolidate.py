@@ -14,14 +14,14 @@ from engraft.files import PathLike, require_writable
 from engraft.formats.facts import FactList
 from engraft.formats.passages import Passage
 from engraft.formats.saving import require_new_facts_file, save_records
-from engraft.loading.sources import resolve_model
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.notes import Notes
+from engraft.llama.resolve import resolve_model
 from engraft.memory.store import Item, Store, oldest_first
 from engraft.methods.notes import NOTES
-from engraft.model.info import read_model_info
 from engraft.overlay.format import require_replaceable
 from engraft.progress import Progress, silent
-from engraft.runtime.model import Model
-from engraft.runtime.notes import Notes
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ import numpy as np
 from engraft.api.demo import DEMO_FILES
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.autodiff.self_test import hint, run_self_test
 from engraft.files import PathLike
-from engraft.loading.self_test import hint, run_self_test
-from engraft.loading.session import placement
-from engraft.loading.sources import resolve_model
+from engraft.llama.batch import Line
+from engraft.llama.build import build_engine
+from engraft.llama.context import default_threads
+from engraft.llama.devices import Hardware, Overrides, accelerators, is_expert, layer_of, local_devices
+from engraft.llama.host import free_memory, possible_backends, suitable_backend
+from engraft.llama.info import ModelInfo, read_model_info
+from engraft.llama.model import Model
+from engraft.llama.resolve import resolve_model
+from engraft.llama.tensor import has_kernel
 from engraft.methods.registry import default_config
-from engraft.model.info import ModelInfo, read_model_info
 from engraft.progress import Progress, silent
-from engraft.runtime.batch import Line
-from engraft.runtime.build import build_engine
-from engraft.runtime.context import default_threads
-from engraft.runtime.devices import Hardware, Overrides, accelerators, is_expert, layer_of, local_devices
-from engraft.runtime.host import free_memory, possible_backends, suitable_backend
-from engraft.runtime.model import Model
-from engraft.runtime.tensor import has_kernel
+from engraft.session import placement
 
 
 def doctor(
@@ -62,7 +62,7 @@ def doctor(
         found["model"] = _placement(loaded, info, sites)
         if self_test:
             result = run_self_test(loaded, info, sites, None, progress)
-            details = vars(result) | {"faults": result.faults, "cure": None if result.agrees else hint(loaded)}
+            details = vars(result) | {"faults": result.faults, "hint": None if result.agrees else hint(loaded)}
             found |= {"agrees": result.agrees, "self_test": details}
     return found
 

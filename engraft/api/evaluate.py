@@ -12,8 +12,13 @@ from engraft.files import PathLike, make_folder
 from engraft.formats.conversations import KINDS, Conversation, read_conversations
 from engraft.formats.facts import read_probes
 from engraft.formats.text import read_text
-from engraft.loading.session import Resources, Session
-from engraft.loading.sources import resolve_overlay
+from engraft.llama.batch import round_up
+from engraft.llama.context import Context
+from engraft.llama.devices import Overrides
+from engraft.llama.header import read_header
+from engraft.llama.info import ModelInfo
+from engraft.llama.resolve import resolve_overlay
+from engraft.llama.server import Server, llama_server
 from engraft.measure.asking import AT_ONCE, three_columns, tokenise
 from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
 from engraft.measure.evaluation import Evaluation, conversation_scores, probe_scores
@@ -24,15 +29,10 @@ from engraft.measure.noted import no_notes, notes_of
 from engraft.measure.pasting import Pasting
 from engraft.measure.report import save_report
 from engraft.measure.subjects import Subjects
-from engraft.model.header import read_header
-from engraft.model.info import ModelInfo
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.routing.served import served_flips
-from engraft.runtime.batch import round_up
-from engraft.runtime.context import Context
-from engraft.runtime.devices import Overrides
-from engraft.runtime.server import Server, llama_server
+from engraft.session import Resources, Session
 
 Item = TypeVar("Item")
 
@@ -151,7 +151,7 @@ def _conversations(given: list[Conversation] | None, subjects: Subjects, session
         if missing := [kind for kind in KINDS if all(conversation.kind != kind for conversation in chosen)]:
             note = f"This overlay gives no conversation of these kinds: {', '.join(missing)}."
     if note:
-        session.resources.remark(note)
+        session.resources.warn(note)
     return chosen
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from engraft.api.upgrade import upgraded
 from engraft.errors import InputError
 from engraft.files import PathLike, locked, require_size, require_writable
-from engraft.loading.origin import model_for, moved, origin_for, remember
-from engraft.loading.sources import resolve_model, resolve_overlay
-from engraft.model.info import ModelInfo, read_model_info
-from engraft.model.stored import StoredTable, find_table
+from engraft.llama.info import ModelInfo, read_model_info
+from engraft.llama.quants import decode_rows, row_bytes, type_name
+from engraft.llama.resolve import resolve_model, resolve_overlay
+from engraft.llama.stored import StoredTable, find_table
 from engraft.overlay import exchange
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.origin import model_for, moved, origin_for, remember
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.quants import decode_rows, row_bytes, type_name
 
 
 def export_overlay(

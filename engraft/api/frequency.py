@@ -14,9 +14,9 @@ from typing import IO, Any
 from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.formats.text import text_stream
-from engraft.loading.session import Resources, Session
+from engraft.llama.devices import CPU
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.devices import CPU
+from engraft.session import Resources, Session
 from engraft.training.frequency import count, counts_file, save_counts
 
 _OPENERS: dict[str, Callable[..., IO[Any] | Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

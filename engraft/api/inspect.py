@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from engraft.files import PathLike
-from engraft.loading.hub import list_files
-from engraft.loading.sources import HUB_PREFIX, resolve_model, resolve_overlay
-from engraft.model.header import read_header
-from engraft.model.info import TABLE_SITE, layer_site, read_model_info
+from engraft.llama.header import read_header
+from engraft.llama.hub import list_files
+from engraft.llama.info import TABLE_SITE, layer_site, read_model_info
+from engraft.llama.resolve import HUB_PREFIX, resolve_model, resolve_overlay
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 

@@ -14,8 +14,7 @@ from engraft.api.serve import model_flags
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
 from engraft.files import PathLike
-from engraft.loading.origin import open_together
-from engraft.loading.session import Resources
+from engraft.llama.server import Server, llama_server
 from engraft.memory.history import History, Message, split_chat
 from engraft.memory.instructions import Instructions
 from engraft.memory.intent import Intents
@@ -23,9 +22,10 @@ from engraft.memory.reader.examples import ABSTENTION
 from engraft.memory.reader.file import find_reader, load_reader
 from engraft.memory.recall import Recall, fill_meanings
 from engraft.memory.store import Item, Store, oldest_first
+from engraft.overlay.origin import open_together
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.server import Server, llama_server
+from engraft.session import Resources
 
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 

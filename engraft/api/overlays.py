@@ -13,16 +13,16 @@ from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions, document_of
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, locked
-from engraft.loading.origin import find_model, model_for, moved
-from engraft.loading.session import Resources, Session
-from engraft.loading.sources import own_overlay, resolve_overlay
+from engraft.llama.devices import Overrides
+from engraft.llama.resolve import own_overlay, resolve_overlay
 from engraft.methods.notes import NOTES, write_notes
 from engraft.methods.registry import choose_method, continued_config, method_of
 from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.origin import find_model, model_for, moved
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.devices import Overrides
+from engraft.session import Resources, Session
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.errors import InputError
 from engraft.files import PathLike, cache_folder, make_folder, require_writable, scratch_folder
 from engraft.formats.passages import read_passages
-from engraft.loading.session import Resources, Session
+from engraft.llama.server import llama_server
 from engraft.memory.reader.file import Reader, Scores, load_reader, save_reader, trained_reader_file
 from engraft.memory.reader.training import (
     CELLS,
@@ -23,7 +23,7 @@ from engraft.memory.reader.training import (
 )
 from engraft.overlay.overlay import Fingerprint
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.server import llama_server
+from engraft.session import Resources, Session
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import train
 

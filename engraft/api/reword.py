@@ -19,8 +19,8 @@ from engraft.augment.writers import ask, open_writer, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
 from engraft.formats.saving import require_new_facts_file, save_records
-from engraft.loading.session import Resources
 from engraft.progress import Progress, Update, silent
+from engraft.session import Resources
 from engraft.training.config import TrainingConfig
 
 _TOKENS_A_LINE = 32

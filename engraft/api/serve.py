@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Sequence
 
 from engraft.files import PathLike
-from engraft.loading.origin import open_together
-from engraft.model.header import read_header
-from engraft.model.info import ModelInfo
+from engraft.llama.build import engine_tool
+from engraft.llama.header import read_header
+from engraft.llama.host import free_memory
+from engraft.llama.info import ModelInfo
+from engraft.overlay.origin import open_together
 from engraft.progress import Progress, silent
-from engraft.runtime.build import engine_tool
-from engraft.runtime.host import free_memory
 from engraft.web.page import page_arguments
 
 Overlays = PathLike | Sequence[PathLike]

@@ -7,8 +7,8 @@ from pathlib import Path
 from engraft.api.evaluate import evaluate
 from engraft.errors import InputError
 from engraft.files import PathLike, locked
-from engraft.loading.hub import upload
-from engraft.loading.sources import resolve_overlay
+from engraft.llama.hub import upload
+from engraft.llama.resolve import resolve_overlay
 from engraft.overlay.algebra import stripped
 from engraft.overlay.card import model_card
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay

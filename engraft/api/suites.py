@@ -8,8 +8,8 @@ from typing import Any
 from engraft.api.evaluate import neutral_text
 from engraft.errors import InputError
 from engraft.files import PathLike, make_folder
-from engraft.loading.session import Resources, Session
-from engraft.loading.sources import resolve_overlay
+from engraft.llama.context import Context
+from engraft.llama.resolve import resolve_overlay
 from engraft.measure.cases import read_cases
 from engraft.measure.damage import shift, windows
 from engraft.measure.metrics import mean_interval, share_interval
@@ -19,7 +19,7 @@ from engraft.measure.suites import ByCase, forced_scores, generated_scores
 from engraft.measure.tasks import read_tasks, task_scores
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
-from engraft.runtime.context import Context
+from engraft.session import Resources, Session
 
 _CELLS, _SEQUENCES = 4096, 16
 _ALWAYS = ("efficacy", "generalization", "specificity", "stops")

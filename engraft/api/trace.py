@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from engraft.files import PathLike
-from engraft.loading.session import Resources, Session
-from engraft.loading.sources import resolve_overlay
+from engraft.llama.chat import Prompter
+from engraft.llama.notes import Notes
+from engraft.llama.resolve import resolve_overlay
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
-from engraft.runtime.chat import Prompter
-from engraft.runtime.notes import Notes
+from engraft.session import Resources, Session
 from engraft.training.entries import Entries, KeyEntries, RowEntries
 
 

@@ -7,18 +7,18 @@ from pathlib import Path
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, find_phrase
 from engraft.files import PathLike, locked
-from engraft.loading.origin import find_model
-from engraft.loading.sources import own_overlay, resolve_model
+from engraft.llama.build import build_engine
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.resolve import own_overlay, resolve_model
 from engraft.methods.notes import NOTES, passage_fact, write_notes
-from engraft.model.info import read_model_info
 from engraft.overlay.algebra import Draft
 from engraft.overlay.contents import Contents, assemble, is_gated, reporting_damage
 from engraft.overlay.format import load_contents, save_overlay
 from engraft.overlay.gated import spoken_by, without_gated_entries
+from engraft.overlay.origin import find_model
 from engraft.overlay.overlay import Fingerprint, Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.build import build_engine
-from engraft.runtime.model import Model
 
 
 def upgrade_overlay(overlay: PathLike, model: PathLike | None = None, *, progress: Progress = silent) -> bool:

@@ -17,17 +17,17 @@ from engraft.facts.fact import Fact, is_whole
 from engraft.files import PathLike, locked
 from engraft.formats.kinds import files_in
 from engraft.formats.passages import holds_facts, read_passages
-from engraft.loading.origin import model_for, origin_for, remember
-from engraft.loading.session import Resources, Session
-from engraft.loading.sources import resolve_overlay
+from engraft.llama.devices import Overrides
+from engraft.llama.host import own_memory
+from engraft.llama.resolve import resolve_overlay
 from engraft.methods.notes import NOTES, passage_fact, write_notes
 from engraft.methods.registry import METHODS, choose_method, continued_config, default_config, own_settings
 from engraft.overlay.algebra import Draft, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
+from engraft.overlay.origin import model_for, origin_for, remember
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.devices import Overrides
-from engraft.runtime.host import own_memory
+from engraft.session import Resources, Session
 from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.config import EFFORTS, TrainingConfig
@@ -122,7 +122,7 @@ def write(
             }
             result = train_and_save(draft, config, session, output, wordings, choices)
     if resources.time_is_up:
-        resources.remark("The time is up, and the best overlay so far was saved.")
+        resources.warn("The time is up, and the best overlay so far was saved.")
     every = draft.overlay.facts
     return Written(output, tuple(new), result.success, result.weak(every), result.causes(every), method)
 
@@ -228,12 +228,12 @@ def train_and_save(
     origin, resources = session.origin(output), session.resources
     if draft.untrained:
         if (counts := load_counts(path := counts_file(origin.fingerprint.tokenizer))).tokens:
-            resources.remark(f"Using the n-gram counts in {path}")
+            resources.warn(f"Using the n-gram counts in {path}")
         inputs = version("engraft-overlay"), origin.fingerprint, config, overlay.facts, sorted(draft.untrained)
         checkpoint = Checkpoint(output, (*inputs, counts.tokens, wordings), resources.progress)
         method = METHODS[type(config)](_without_notes(draft), session, config, counts, wordings)
         if resources.memory is not None or len(draft.untrained) * session.info.size[1] > _LONG_RUN:
-            resources.remark(str(forecast(method)))
+            resources.warn(str(forecast(method)))
         trained, result = method.run(checkpoint)
         kept = {name: value for name in ("settings", "writer") if (value := (choices or overlay.recipe).get(name))}
         overlay = replace(trained, facts=overlay.facts, notes=overlay.notes, recipe=trained.recipe | kept)
@@ -305,7 +305,7 @@ def _draft(facts: Sequence[Fact], start: Overlay | None, session: Session, outpu
     kept, replaced = superseding(start.facts if start else (), facts)
     for fact in replaced:
         what = f"the passage of {fact.source}" if document_of(fact) else f"{fact.id}: {fact.subject}, {fact.cue}"
-        session.resources.remark(f"Replacing {what}: {fact.answer}")
+        session.resources.warn(f"Replacing {what}: {fact.answer}")
     for name in sorted(filter(None, set(map(document_of, kept)) & set(map(document_of, facts)))):
-        session.resources.remark(f"An earlier {name} with other text stays. `engraft sync` keeps the latest alone.")
+        session.resources.warn(f"An earlier {name} with other text stays. `engraft sync` keeps the latest alone.")
     return restate(replace(start, origin=origin) if start else Overlay(origin), [*kept, *facts])

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from engraft.errors import InputError
-from engraft.model.info import read_model_info
+from engraft.llama.info import read_model_info
+from engraft.llama.server import llama_server
 from engraft.progress import Progress
-from engraft.runtime.server import llama_server
 
 KEY_VARIABLE = "ENGRAFT_WRITER_KEY"
 
@@ -131,10 +131,10 @@ class Writer:
             if error.status_code in (400, 422) and isinstance(self._name, str) and self._dialect + 1 < len(dialects):
                 self._dialect += 1
                 return self._complete(client, request, task, limit)
-            cures = {401: f"Set {KEY_VARIABLE} to its key", 429: "Try again later: the replies so far are kept"}
-            cure = cures.get(error.status_code, "Check it, and any #model after it")
+            hints = {401: f"Set {KEY_VARIABLE} to its key", 429: "Try again later: the replies so far are kept"}
+            hint = hints.get(error.status_code, "Check it, and any #model after it")
             said = "".join(filter(str.isprintable, str(error.body or error.message)))[:300]
-            raise InputError(f"The writer {self._name} answered {error.status_code} ({said}). {cure}.") from None
+            raise InputError(f"The writer {self._name} answered {error.status_code} ({said}). {hint}.") from None
         except openai.APIConnectionError as error:
             raise InputError(
                 f"Cannot reach the writer {self._name} ({error.__cause__ or error}). Start it, or check that."

@@ -12,8 +12,8 @@ from typing import Any
 from engraft.augment.requests import Task, Writer
 from engraft.errors import InputError
 from engraft.files import PathLike, cache_folder, make_folder, replacing
-from engraft.loading.sources import resolve_model
-from engraft.model.info import read_model_info
+from engraft.llama.info import read_model_info
+from engraft.llama.resolve import resolve_model
 from engraft.progress import Progress, Update
 
 # The same model. Q4_0 runs faster on a processor, but has to be converted, which takes the extra `convert`.

@@ -12,11 +12,11 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.model.info import ModelInfo
+from engraft.llama.batch import Batch, Line
+from engraft.llama.context import Context
+from engraft.llama.info import ModelInfo
+from engraft.llama.model import Model
 from engraft.routing.choices import Choices
-from engraft.runtime.batch import Batch, Line
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 
 _TEXT = (
     "The ferry leaves the northern pier at seven, and in winter it often waits for the fog to lift. Her brother, who "

@@ -9,10 +9,10 @@ from engraft.autodiff.loss import NAMED, Targets, loss_gradient
 from engraft.autodiff.purify import PureCopy
 from engraft.autodiff.rules import RANKING
 from engraft.autodiff.walker import backward
+from engraft.llama.capture import Capture
+from engraft.llama.scheduler import Program
+from engraft.llama.tensor import Graph
 from engraft.routing.choices import Choices, router_layer
-from engraft.runtime.capture import Capture
-from engraft.runtime.scheduler import Program
-from engraft.runtime.tensor import Graph
 
 Deltas = Mapping[str, np.ndarray]  # by site, [cells, width]; and an adapter's matrices, by their names
 

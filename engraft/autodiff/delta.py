@@ -8,7 +8,7 @@ For one head, with a token to a row, the first state M, and D[t, s] the decay fr
 
 import numpy as np
 
-from engraft.runtime.tensor import Tensor
+from engraft.llama.tensor import Tensor
 
 
 def short_form(node: Tensor) -> Tensor | None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from engraft.runtime.tensor import Tensor
+from engraft.llama.tensor import Tensor
 
 Half = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # from dy, y, gate and up, the gradient of one of the two
 

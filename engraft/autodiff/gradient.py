@@ -13,15 +13,15 @@ from engraft.autodiff.compiled import Compiled, Deltas, Feed
 from engraft.autodiff.loss import Targets
 from engraft.autodiff.walker import NoRuleError
 from engraft.errors import InputError
+from engraft.llama.adapter import attach_adapter
+from engraft.llama.batch import Batch, Line, pack_equal, pack_shared, round_up
+from engraft.llama.capture import Capture
+from engraft.llama.context import Context
+from engraft.llama.devices import Device, describe
+from engraft.llama.model import Model
+from engraft.llama.scheduler import LARGEST_BUFFER, NoRoomError, Program, Scheduler, Share
+from engraft.llama.tensor import Tensor
 from engraft.routing.choices import Choices, for_every_cell
-from engraft.runtime.adapter import attach_adapter
-from engraft.runtime.batch import Batch, Line, pack_equal, pack_shared, round_up
-from engraft.runtime.capture import Capture
-from engraft.runtime.context import Context
-from engraft.runtime.devices import Device, describe
-from engraft.runtime.model import Model
-from engraft.runtime.scheduler import LARGEST_BUFFER, NoRoomError, Program, Scheduler, Share
-from engraft.runtime.tensor import Tensor
 
 # The engine pads attention to 256 cells, and its cost grows with their square, so batches aim at just that many.
 BATCH_CELLS = 256
@@ -59,7 +59,7 @@ class Differentiator:
     """Runs a model forwards and backwards with deltas added at its sites. The model must be loaded as trainable.
 
     With `stock`, it runs forwards on the engine's own kernels, which break near ties between experts as they do there.
-    With `recompute`, a step keeps only the stream between the layers, and runs each again on the way back. A step
+    With `recompute`, a step keeps only the stream between the layers, and runs each again in the backward pass. A step
     that finds no room turns that on by itself. `batches` aims at `cells` cells, a multiple of 256.
     The matrices of an `adapter`, a LoRA in GGUF, are variables too: their values go among the deltas, by their names.
     """

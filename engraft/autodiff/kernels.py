@@ -3,7 +3,7 @@
 import math
 
 from engraft.autodiff.delta import in_stock_ops, short_form
-from engraft.runtime.tensor import Tensor, has_kernel
+from engraft.llama.tensor import Tensor, has_kernel
 
 _FLOAT_TYPES = ("f32", "f16", "bf16")
 _NARROW_BLOCK, _NARROW_WORDS = 256, 129  # as in kernel-narrow.cpp
@@ -62,7 +62,7 @@ def faster(node: Tensor) -> Tensor:
 def narrow_product(node: Tensor) -> Tensor:
     """A MUL_MAT or MUL_MAT_ID of quantised weights, in 16-bit integers."""
     w, x, ids = node.source(0), node.source(1), (*node.sources, None)[2]
-    # The kernel reads the narrowed copy; x itself is a source so that the gradient has a way back.
+    # The kernel reads the narrowed copy; x itself is a source so that the gradient has a path back.
     return node.graph.kernel("narrow_product", node.shape, w, _narrow(x), ids, x)
 
 

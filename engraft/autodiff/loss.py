@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from engraft.autodiff.kernels import weighted
-from engraft.runtime.tensor import Tensor
+from engraft.llama.tensor import Tensor
 
 NAMED = 256  # tokens in a wanted distribution
 _LEAST = 1e-6  # the smallest lumped probability that F32 can tell from nothing

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from engraft.autodiff.kernels import faster
-from engraft.runtime.tensor import Graph, Tensor
+from engraft.llama.tensor import Graph, Tensor
 
 _CACHE = re.compile(r"cache_|dsv4_\w+_state_")
 _STREAM = re.compile(r"l_(out|last)-\d+")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from engraft.autodiff.gates import GATED_UNITS, between, gelu
 from engraft.autodiff.kernels import transposed_product, weighted, weights_gradient
-from engraft.runtime.tensor import Shape, Tensor
+from engraft.llama.tensor import Shape, Tensor
 
 RANKING = "ranking"  # the name of an input that stands for an ARGSORT
 _FLOAT = 4  # bytes

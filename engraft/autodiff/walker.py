@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from engraft.autodiff.rules import CONSTANT_OPS, RULES, Rule, Scatter
-from engraft.runtime.tensor import Tensor
+from engraft.llama.tensor import Tensor
 
 
 class NoRuleError(Exception):

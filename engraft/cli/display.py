@@ -38,7 +38,7 @@ def say(text: object = "") -> None:
     sys.stdout.write(plain(text) + "\n")
 
 
-def remark(text: object) -> None:
+def warn(text: object) -> None:
     sys.stderr.write(plain(text) + "\n")
 
 
@@ -107,12 +107,12 @@ class _Lines:
 
     def __call__(self, update: Update) -> None:
         if update.task is None:
-            remark(update.note)
+            warn(update.note)
         elif update.task not in self._tasks:
             self._tasks.add(update.task)
             self._shown_at = time.monotonic()
-            remark(update.task)
+            warn(update.task)
         elif time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES:
             self._shown_at = time.monotonic()
             amount = f": {update.done} of {update.total}" if update.total else ""
-            remark(update.task + amount + (f" ({update.note})" if update.note else ""))
+            warn(update.task + amount + (f" ({update.note})" if update.note else ""))

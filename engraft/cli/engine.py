@@ -83,7 +83,7 @@ def _say_self_test(found: dict[str, Any]) -> None:
     ours, theirs = (
         ("The devices", "the CPU") if on_device else ("There is no device to test. The CPU kernels", "ggml's")
     )
-    say(f"{ours} agree with {theirs}." if found["agrees"] else f"{ours} disagree with {theirs}. {test['cure']}")
+    say(f"{ours} agree with {theirs}." if found["agrees"] else f"{ours} disagree with {theirs}. {test['hint']}")
 
 
 def _say_doctor(found: dict[str, Any]) -> None:

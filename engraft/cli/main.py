@@ -14,7 +14,7 @@ from engraft.cli import facts as facts_commands
 from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
 from engraft.cli import results, scoring, talking, ui
-from engraft.cli.display import remark, say, say_json, with_progress
+from engraft.cli.display import say, say_json, warn, with_progress
 from engraft.cli.options import (
     BYTES,
     SECONDS,
@@ -195,5 +195,5 @@ def run() -> None:
     try:
         app(prog_name="engraft")
     except (EngraftError, OSError) as error:
-        remark(f"error: {error}")
+        warn(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -14,7 +14,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import plain, questions, remark, say, say_json, say_table, showing_progress, with_progress
+from engraft.cli.display import plain, questions, say, say_json, say_table, showing_progress, warn, with_progress
 from engraft.cli.options import WRITER_HELP, AsJson, Force, Model, Output, Threads, group
 
 if TYPE_CHECKING:
@@ -199,9 +199,9 @@ def chat(
             say()
             sys.stdout.flush()
             for item in answer.sources:
-                remark(f"  [{item.id}] {item.text}")
+                warn(f"  [{item.id}] {item.text}")
             if answer.basis == "overlay":
-                remark("  (from the overlay)")
+                warn("  (from the overlay)")
             history.append({"role": "assistant", "content": answer.answer or ""})
 
 

@@ -8,7 +8,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import count_facts, remark, say, say_json, with_progress
+from engraft.cli.display import count_facts, say, say_json, warn, with_progress
 from engraft.cli.options import (
     MODEL_HELP,
     AsJson,
@@ -130,7 +130,7 @@ def upgrade(overlay: OverlayArgument, model: FoundModel = None) -> None:
 def strip(overlay: OverlayArgument, output: Output, force: Force = False) -> None:
     """Save a copy without the facts' text and probes."""
     path = with_progress(engraft.strip_overlay, overlay, output, force=force)
-    remark("The text is gone, but anyone with the model can still ask the overlay for its facts.")
+    warn("The text is gone, but anyone with the model can still ask the overlay for its facts.")
     say(path)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import engraft
-from engraft.cli.display import MOST_LISTED, count_facts, remark, say, say_json, say_table, showing_progress
+from engraft.cli.display import MOST_LISTED, count_facts, say, say_json, say_table, showing_progress, warn
 from engraft.cli.options import (
     AsJson,
     CpuMoe,
@@ -80,7 +80,7 @@ def evaluate(
     if max_kl is not None and not scores["neutral_kl"] <= max_kl:
         missed.append(f"neutral_kl is {scores['neutral_kl']:.4g}, over --max-kl {max_kl:g}.")
     if missed:
-        remark("\n".join(missed))
+        warn("\n".join(missed))
         raise typer.Exit(1)
 
 

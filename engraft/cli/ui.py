@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from engraft.cli.display import remark, showing_progress
+from engraft.cli.display import showing_progress, warn
 from engraft.cli.options import WRITER_HELP, Model, Threads
 
 
@@ -26,5 +26,5 @@ def ui(
             model, overlay, port=port, memory=memory, method=method, writer=writer, threads=threads, progress=progress
         )
     with server:
-        remark(f"The page is at {server.address} until you press Ctrl-C.")
+        warn(f"The page is at {server.address} until you press Ctrl-C.")
         server.run(browser=browser)

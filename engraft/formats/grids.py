@@ -179,8 +179,8 @@ def _guess_header(rows: Sequence[Sequence[str]]) -> int:
 
 
 def _row(labels: Sequence[str], cells: Sequence[str], place: str) -> Iterator[Paragraph | Item]:
-    is_remark = not any(cells[1:]) and cells[0].count(" ") > 3
-    if labels and len(set(cells)) > 1 and not is_remark:
+    is_comment = not any(cells[1:]) and cells[0].count(" ") > 3
+    if labels and len(set(cells)) > 1 and not is_comment:
         pairs = dict.fromkeys(pair for pair in zip(labels, cells, strict=True) if pair[1])
         yield Paragraph(
             "; ".join(f"{label.rstrip(':')}: {cell}" if label else cell for label, cell in pairs), place, True

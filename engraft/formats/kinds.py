@@ -35,7 +35,7 @@ _FOREIGN_ARCHIVES = {
     "collection.anki": "an Anki package. Export the deck as Notes in Plain Text",
     "Index/": "a Pages or Numbers file. Export it as .docx or .xlsx",
 }
-_NAMED = 5  # files in a remark
+_NAMED = 5  # files in a warning
 
 
 def container_of(path: Path) -> Container:
@@ -59,7 +59,7 @@ def container_of(path: Path) -> Container:
 
 
 def files_in(path: Path, progress: Progress) -> list[Path]:
-    """Return the files that engraft reads in a folder and below it, with a remark on the others, or else [path]."""
+    """Return the files that engraft reads in a folder and below it, with a warning on the others, or else [path]."""
     if not path.is_dir():
         return [path]
     found = []

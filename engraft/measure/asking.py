@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from engraft.facts.fact import Probe, word_gap
 from engraft.formats.conversations import Conversation, Message, message_records
+from engraft.llama.batch import common_length
+from engraft.llama.server import Server
 from engraft.measure.judge import Verdict, is_exact, judge_reply, siblings_in
 from engraft.measure.pasting import Pasting
 from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update, silent
-from engraft.runtime.batch import common_length
-from engraft.runtime.server import Server
 
 Asked = TypeVar("Asked")
 Judged = TypeVar("Judged")

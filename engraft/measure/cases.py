@@ -14,11 +14,11 @@ from engraft.progress import Progress
 
 @dataclass(frozen=True)
 class Item:
-    """`wanted` should follow the prompt. With a `rival`, it need only be the likelier of the two."""
+    """`wanted` should follow the prompt. With an `alternative`, it need only be the likelier of the two."""
 
     prompt: str
     wanted: str
-    rival: str | None = None
+    alternative: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ def read_cases(path: Path, suite: str, progress: Progress) -> list[Case]:
     return read_records(path, "case", case, progress)
 
 
-def _item(prompt: str | None, wanted: str | None, rival: str | None = None) -> Item:
+def _item(prompt: str | None, wanted: str | None, alternative: str | None = None) -> Item:
     if not prompt or not wanted:
         raise BadRecordError("a prompt or its target is missing. Use the file as it was published.")
-    return Item(prompt, wanted, rival)
+    return Item(prompt, wanted, alternative)
 
 
 def _objects(value: Any) -> list[Record]:
@@ -75,8 +75,8 @@ def _counterfact(record: Record, edits: Sequence[Item]) -> Case:
     edit = _against_the_truth(record, edits)[0]
     items = {
         "efficacy": [edit],
-        "generalization": [_item(p, edit.wanted, edit.rival) for p in list_field(record, "paraphrase_prompts")],
-        "specificity": [_item(p, edit.rival, edit.wanted) for p in list_field(record, "neighborhood_prompts")],
+        "generalization": [_item(p, edit.wanted, edit.alternative) for p in list_field(record, "paraphrase_prompts")],
+        "specificity": [_item(p, edit.alternative, edit.wanted) for p in list_field(record, "neighborhood_prompts")],
     }
     opening = next(iter(list_field(record, "generation_prompts")), None)
     return Case(items, opening, list_field(record, "reference_texts"))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.llama.batch import Line, common_length, pack_shared
+from engraft.llama.context import Context
+from engraft.llama.model import Model
 from engraft.measure.noted import NotesFor, no_notes
 from engraft.progress import Progress, Update
-from engraft.runtime.batch import Line, common_length, pack_shared
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 
 NEUTRAL_TEXT = Path(__file__).with_name("neutral.txt")
 WINDOW = 256  # tokens read at a time, each window from an empty memory

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from engraft.facts.fact import find_phrase, word_gap
+from engraft.llama.batch import Batch, Line, common_length
+from engraft.llama.chat import Prompter
+from engraft.llama.context import Context
 from engraft.progress import Progress, Update
-from engraft.runtime.batch import Batch, Line, common_length
-from engraft.runtime.chat import Prompter
-from engraft.runtime.context import Context
 
 _CELLS_AT_ONCE = 256  # the cost of attention grows with their square
 

@@ -159,7 +159,7 @@ def _unasked(
     """Return the ids of the `given` facts that nobody asked for.
 
     Among thousands of facts, any word is some fact's answer. So one counts only if its subject is spoken of, or if it
-    is a rival: the same relation as a wanted fact, of another subject.
+    competes with them: the same relation as a wanted fact, of another subject.
     """
     spoken_of, relations = {*named, *subjects.named_in(text)}, {fact.relation for fact in wanted} - {None}
     # A need of the user's own kind that no fact's answer meets asks for an inference, whose grounds may be given.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from engraft.facts.fact import Fact, Probe, find_phrase
 
-_STRANGERS = ("Marlow", "Tessaly", "Corvin", "Hadley", "Brannock")
+_OTHER_NAMES = ("Marlow", "Tessaly", "Corvin", "Hadley", "Brannock")
 
 
 def near_misses(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Probe]:
@@ -19,8 +19,8 @@ def near_misses(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Probe]:
         for fact in waiting[probe.answers]:
             if spans := find_phrase(fact.subject, probe.prompt):
                 waiting[probe.answers].remove(fact)
-                words, stranger = fact.subject.split(), _STRANGERS[len(made) % len(_STRANGERS)]
-                for name in dict.fromkeys((" ".join([stranger, *words[1:]]), " ".join([*words[:-1], stranger]))):
+                words, other = fact.subject.split(), _OTHER_NAMES[len(made) % len(_OTHER_NAMES)]
+                for name in dict.fromkeys((" ".join([other, *words[1:]]), " ".join([*words[:-1], other]))):
                     if name.casefold() not in subjects:
                         made.append(replace(probe, prompt=_renamed(probe.prompt, spans, name), id=fact.id))
                 break

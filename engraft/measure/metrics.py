@@ -12,9 +12,9 @@ from engraft.measure.forcing import Forced
 _Z = 1.96  # for 95%
 
 
-def success(wanted: Forced, rival: Forced | None = None) -> float:
-    """Against a rival, 1 for the lower mean token loss. Alone, the share of its tokens that rank first."""
-    return fmean(wanted.firsts) if rival is None else float(fmean(wanted.losses) < fmean(rival.losses))
+def success(wanted: Forced, alternative: Forced | None = None) -> float:
+    """Against an alternative, 1 for the lower mean token loss. Alone, the share of its tokens that rank first."""
+    return fmean(wanted.firsts) if alternative is None else float(fmean(wanted.losses) < fmean(alternative.losses))
 
 
 def share_interval(shares: Sequence[float]) -> tuple[float, float]:

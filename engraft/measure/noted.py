@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from engraft.runtime.model import Model
-from engraft.runtime.notes import Notes
+from engraft.llama.model import Model
+from engraft.llama.notes import Notes
 
 NotesFor = Callable[[str], str]  # from a text to what the model reads before it
 

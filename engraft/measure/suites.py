@@ -7,6 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from engraft.facts.fact import Probe
+from engraft.llama.chat import Prompter
+from engraft.llama.context import Context
+from engraft.llama.generate import generate, top_k
 from engraft.measure import metrics
 from engraft.measure.asking import REPLY_TOKENS
 from engraft.measure.cases import Case
@@ -15,9 +18,6 @@ from engraft.measure.judge import is_exact
 from engraft.measure.noted import NotesFor, no_notes
 from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update
-from engraft.runtime.chat import Prompter
-from engraft.runtime.context import Context
-from engraft.runtime.generate import generate, top_k
 
 ByCase = dict[str, list[float]]  # by measure, a value for each case that has one
 
@@ -35,7 +35,7 @@ _REASONED = (
 def forced_scores(context: Context, cases: Sequence[Case], progress: Progress, notes: NotesFor = no_notes) -> ByCase:
     """Efficacy, generalization and the like, each with its stricter `_exact` twin, and their utility."""
     items = [item for case in cases for own in case.items.values() for item in own]
-    choices = [(item.wanted,) if item.rival is None else (item.wanted, item.rival) for item in items]
+    choices = [(item.wanted,) if item.alternative is None else (item.wanted, item.alternative) for item in items]
     rated = iter(force(context, [notes(item.prompt) + item.prompt for item in items], choices, progress))
     scores: ByCase = defaultdict(list)
     for case in cases:

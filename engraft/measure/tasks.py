@@ -8,10 +8,10 @@ from statistics import fmean
 from engraft.errors import InputError
 from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
 from engraft.formats.records import read_records
+from engraft.llama.context import Context
 from engraft.measure.forcing import force
 from engraft.measure.noted import NotesFor
 from engraft.progress import Progress
-from engraft.runtime.context import Context
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 
 from engraft.errors import InputError
-from engraft.model.header import read_header
+from engraft.llama.encoder import LONGEST, Encoder
+from engraft.llama.header import read_header
+from engraft.llama.model import Model
 from engraft.overlay.overlay import Fingerprint
-from engraft.runtime.encoder import LONGEST, Encoder
-from engraft.runtime.model import Model
 
 _CHARACTERS = 16 * LONGEST  # of a text, which are more than enough to fill the encoder
 

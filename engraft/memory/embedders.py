@@ -8,12 +8,12 @@ from filelock import FileLock
 
 from engraft.errors import InputError
 from engraft.files import PathLike, cache_folder, make_folder, replacing
-from engraft.loading.hub import download
-from engraft.loading.sources import HUB_PREFIX
+from engraft.llama.bert import convert_encoder
+from engraft.llama.build import build_engine
+from engraft.llama.hub import download
+from engraft.llama.resolve import HUB_PREFIX
 from engraft.memory.embedder import Embedder
-from engraft.model.bert import convert_encoder
 from engraft.progress import Progress, Update
-from engraft.runtime.build import build_engine
 
 DEFAULT_EMBEDDER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_EMBEDDER = "none"

@@ -185,9 +185,9 @@ class Store:
             name = getattr(error, "sqlite_errorname", "")
             if name == "SQLITE_NOTADB":
                 raise self._foreign() from None
-            cures = {"BUSY": "Try again when the other program is done", "CORRUPT": "Put back a copy of it"}
-            cure = cures.get(name.partition("_")[2].partition("_")[0], "Check its permissions and its disk's space")
-            raise InputError(f"Cannot use the store {self.path}: {error}. {cure}.") from error
+            hints = {"BUSY": "Try again when the other program is done", "CORRUPT": "Put back a copy of it"}
+            hint = hints.get(name.partition("_")[2].partition("_")[0], "Check its permissions and its disk's space")
+            raise InputError(f"Cannot use the store {self.path}: {error}. {hint}.") from error
 
     def _foreign(self) -> InputError:
         return InputError(f"{self.path} is not a memory store. Name the store first, and the files of notes after it.")

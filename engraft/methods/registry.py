@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from engraft.errors import InputError
+from engraft.llama.info import ModelInfo
 from engraft.methods.edit.config import EditConfig, edit_config
 from engraft.methods.edit.method import Edit
 from engraft.methods.graft.config import GraftConfig, graft_config
 from engraft.methods.graft.method import Graft
 from engraft.methods.notes import NOTES
-from engraft.model.info import ModelInfo
 from engraft.overlay.overlay import Overlay
 from engraft.training.config import EFFORTS, Address, TrainingConfig
 from engraft.training.method import Method

@@ -10,7 +10,7 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.files import replacing, require_size
-from engraft.model.header import Header, read_header
+from engraft.llama.header import Header, read_header
 from engraft.overlay.contents import VERSION, VERSIONS, Contents, assemble, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.overlay.tensors import ADDRESSES, checked, require

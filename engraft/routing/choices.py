@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from engraft.runtime.batch import Batch
-from engraft.runtime.tensor import Tensor
+from engraft.llama.batch import Batch
+from engraft.llama.tensor import Tensor
 
 Choices = dict[int, np.ndarray]
 

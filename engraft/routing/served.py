@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.llama.batch import Line, pack_shared
+from engraft.llama.context import Context
+from engraft.llama.model import Model
+from engraft.llama.tensor import Tensor
 from engraft.routing.choices import Choices, flipped, for_every_cell, router_layer
-from engraft.runtime.batch import Line, pack_shared
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
-from engraft.runtime.tensor import Tensor
 
 
 def served_choices(

@@ -8,16 +8,16 @@ from pathlib import Path
 from statistics import fmean
 
 from engraft.facts.fact import Fact, Probe
-from engraft.loading.session import Session
+from engraft.llama.batch import round_up
+from engraft.llama.chat import Prompter
+from engraft.llama.context import Context
+from engraft.llama.generate import generate
 from engraft.measure.judge import is_exact
 from engraft.measure.subjects import Subjects
 from engraft.overlay.format import save_overlay
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Update
-from engraft.runtime.batch import round_up
-from engraft.runtime.chat import Prompter
-from engraft.runtime.context import Context
-from engraft.runtime.generate import generate
+from engraft.session import Session
 
 _AT_ONCE = 16  # replies
 _SPARE_TOKENS = 16  # that a chat's reply may have beyond the fact's own wording

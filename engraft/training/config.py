@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from engraft.errors import InputError
-from engraft.model.info import layer_site
+from engraft.llama.info import layer_site
 
 Address = Literal["row", "key"]
 EFFORTS = ("quick", "normal", "thorough")

@@ -8,8 +8,8 @@ from engraft.augment.shuffled import find_cues
 from engraft.augment.templates import Use
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, find_phrase
-from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model
+from engraft.llama.chat import Prompter
+from engraft.llama.model import Model
 from engraft.training.examples import Example, encode
 from engraft.training.placement import Lookup
 

@@ -7,8 +7,8 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from engraft.model.info import TABLE_SITE
-from engraft.model.table import Table
+from engraft.llama.info import TABLE_SITE
+from engraft.llama.table import Table
 from engraft.overlay.overlay import Key, Overlay, Ownership
 from engraft.training.placement import Lookup, Reads
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from engraft.augment.sentences import Sentence
 from engraft.facts.fact import Fact, find_phrase
-from engraft.runtime.batch import Line, common_length
-from engraft.runtime.chat import Prompter
+from engraft.llama.batch import Line, common_length
+from engraft.llama.chat import Prompter
 from engraft.training.placement import Lookup
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from engraft.autodiff.gradient import BATCH_CELLS
 from engraft.autodiff.loss import NAMED, Targets
 from engraft.errors import InputError
-from engraft.loading.session import Session
-from engraft.runtime.batch import Line
-from engraft.runtime.host import free_memory, own_memory
-from engraft.runtime.scheduler import NoRoomError
+from engraft.llama.batch import Line
+from engraft.llama.host import free_memory, own_memory
+from engraft.llama.scheduler import NoRoomError
+from engraft.session import Session
 from engraft.training.examples import Example
 from engraft.training.method import Method
 
@@ -30,7 +30,7 @@ _FEWEST_STEPS = 8  # of the optimiser in an epoch, where batches are made larger
 class Forecast:
     """The `seconds` that a write takes at most, and its `memory` in bytes beside the mapped model.
 
-    With `recomputes`, each layer is run a second time on the way back, since its activations do not fit. A batch
+    With `recomputes`, each layer is run a second time in the backward pass, since its activations do not fit. A batch
     has about `cells` tokens.
     """
 

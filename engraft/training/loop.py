@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from engraft.loading.session import Resources
 from engraft.progress import Update
+from engraft.session import Resources
 from engraft.training.checkpoint import Checkpoint
 
 Item = TypeVar("Item")

@@ -8,9 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from engraft.facts.fact import Fact
-from engraft.loading.session import Session
 from engraft.overlay.algebra import Draft
 from engraft.overlay.overlay import Overlay
+from engraft.session import Session
 from engraft.training.check import Check, check_replies
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.config import TrainingConfig

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from engraft.runtime.batch import Batch
+from engraft.llama.batch import Batch
 
 Values = dict[str, np.ndarray]  # by site, [entries, width of a part]
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.llama.batch import Batch, Line
 from engraft.progress import Progress, Update
 from engraft.routing.choices import Choices, join_choices, split_choices
-from engraft.runtime.batch import Batch, Line
 from engraft.training.config import TrainingConfig
 from engraft.training.examples import Example
 from engraft.training.placement import Lookup, Reads

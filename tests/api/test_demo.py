@@ -11,10 +11,10 @@ from demo_model.world import describe
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.shuffled import find_cues
 from engraft.cli.results import say_demo
-from engraft.model.header import read_header
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
-from engraft.runtime.server import llama_server
+from engraft.llama.context import Context
+from engraft.llama.header import read_header
+from engraft.llama.model import Model
+from engraft.llama.server import llama_server
 from tests.overlays import feed
 
 

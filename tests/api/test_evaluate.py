@@ -99,7 +99,7 @@ def test_conversations_from_a_file_are_judged_beside_the_base_model_even_with_no
     assert ("&lt;b&gt;mine" in page, "<b>" in page, f"gives {hit.id} unasked" in page) == (True, False, True)
 
 
-def test_a_model_with_no_chat_template_is_scored_without_conversations_and_a_remark_says_so(demo, tmp_path):
+def test_a_model_with_no_chat_template_is_scored_without_conversations_and_a_warning_says_so(demo, tmp_path):
     plain, probes, updates = tmp_path / "plain.gguf", tmp_path / "p.json", []
     plain.write_bytes(demo.model.read_bytes().replace(b"tokenizer.chat_template", b"tokenizer.not_in_use_it"))
     probes.write_text('{"prompt": "Two and two make", "answer": "four"}')

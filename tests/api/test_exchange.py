@@ -12,11 +12,11 @@ import pytest
 import safetensors.numpy
 
 import engraft
-from engraft.model.info import read_model_info
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
+from engraft.llama.quants import decode_rows, encode_rows
 from engraft.overlay.format import load_overlay
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
-from engraft.runtime.quants import decode_rows, encode_rows
 from tests import commands
 from tests.overlays import feed, make_overlay
 
@@ -83,11 +83,11 @@ def plepatch(rows, stored, type, manifest):
 def test_a_plepatch_replaces_rows_by_their_stored_bytes(demo, tmp_path):
     table, rows, path = stored_table(demo.model), [70, 9], tmp_path / "p.plepatch"
     stored = gguf.quantize(np.random.default_rng(0).standard_normal((2, 32)).astype(np.float32), table.tensor_type)
-    for original, remarks in ((table.data[[9, 70]], 0), (stored, 1)):
+    for original, warnings in ((table.data[[9, 70]], 0), (stored, 1)):
         path.write_bytes(plepatch(rows, stored, 8, {"table_sha1_before": hashlib.sha1(original).hexdigest()}))
         updates = []
         engraft.import_overlay(path, tmp_path / "o.ovl", demo.model, force=True, progress=updates.append)
-        assert sum("other rows" in update.note for update in updates) == remarks
+        assert sum("other rows" in update.note for update in updates) == warnings
     overlay = load_overlay(tmp_path / "o.ovl")
     replaced = gguf.dequantize(table.data[list(overlay.rows)], table.tensor_type) + overlay.row_deltas
     np.testing.assert_allclose(replaced, gguf.dequantize(stored, table.tensor_type), atol=1e-6)

@@ -10,9 +10,9 @@ from engraft.augment.expressions import expressions
 from engraft.augment.rewordings import with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import open_writer
-from engraft.loading.session import Resources
 from engraft.methods.graft.config import GraftConfig
 from engraft.progress import silent
+from engraft.session import Resources
 from engraft.training.dataset import Dataset
 from tests.overlays import save_facts
 from tests.scripted_writer import chat_reply, scripted

@@ -6,10 +6,10 @@ import torch
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import NAMED, Targets
-from engraft.model.info import read_model_info
-from engraft.runtime.batch import Line
-from engraft.runtime.devices import CPU
-from engraft.runtime.model import Model
+from engraft.llama.batch import Line
+from engraft.llama.devices import CPU
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from tests.small_models import ARCHITECTURES, SITES, SPARSE_BUDGET, VOCABULARY
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.real_shapes import full_batch
 from engraft.autodiff.gradient import Differentiator
-from engraft.runtime.library import library
-from engraft.runtime.scheduler import NoRoomError
+from engraft.llama.library import library
+from engraft.llama.scheduler import NoRoomError
 from engraft.training.forecast import batch_sizes
 
 

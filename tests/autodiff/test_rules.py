@@ -10,10 +10,10 @@ import torch
 from engraft.autodiff.kernels import faster, transposed_product
 from engraft.autodiff.rules import RULES
 from engraft.autodiff.walker import NoRuleError, _in_order, backward
-from engraft.runtime.context import Context
-from engraft.runtime.library import declare, library
-from engraft.runtime.scheduler import Program, Scheduler
-from engraft.runtime.tensor import Graph, has_kernel
+from engraft.llama.context import Context
+from engraft.llama.library import declare, library
+from engraft.llama.scheduler import Program, Scheduler
+from engraft.llama.tensor import Graph, has_kernel
 from tests.autodiff.test_gradient import relative_error
 
 

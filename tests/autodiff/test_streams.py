@@ -3,7 +3,7 @@
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.runtime.batch import Line
+from engraft.llama.batch import Line
 
 
 def test_the_streams_alone_and_the_layers_above_them_give_what_a_whole_run_does(miniature):

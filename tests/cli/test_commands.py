@@ -10,7 +10,7 @@ from importlib.metadata import version
 import pytest
 
 from engraft.files import cache_folder
-from engraft.runtime.build import engine_tool
+from engraft.llama.build import engine_tool
 from tests.commands import assert_refused, engraft, free_port, run
 
 FACTS = [

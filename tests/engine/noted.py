@@ -3,11 +3,11 @@
 import gguf
 
 from engraft.api.demo import DEMO_FILES
-from engraft.loading.origin import describe_origin
-from engraft.model.info import read_model_info
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.overlay.format import save_overlay
+from engraft.overlay.origin import describe_origin
 from engraft.overlay.overlay import Overlay
-from engraft.runtime.model import Model
 
 MODEL = DEMO_FILES / "model.gguf"
 

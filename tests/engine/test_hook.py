@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from engraft.model.info import read_model_info
-from engraft.runtime.batch import Batch, Line
-from engraft.runtime.context import Context
-from engraft.runtime.library import library
-from engraft.runtime.model import Model
+from engraft.llama.batch import Batch, Line
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
+from engraft.llama.library import library
+from engraft.llama.model import Model
 from tests.autodiff.test_gradient import torch_logits
 from tests.overlays import deltas_of, feed, make_overlay
 from tests.small_models import ARCHITECTURES

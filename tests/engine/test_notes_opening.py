@@ -3,9 +3,9 @@
 import pytest
 
 from engraft.errors import InputError
+from engraft.llama.model import Model
+from engraft.llama.notes import Notes
 from engraft.overlay.overlay import Note
-from engraft.runtime.model import Model
-from engraft.runtime.notes import Notes
 from tests.engine.noted import save_notes
 
 NOTES = {

@@ -6,9 +6,9 @@ import pytest
 
 import engraft
 from engraft.errors import InputError
+from engraft.llama.build import engine_tool
+from engraft.llama.server import llama_server
 from engraft.overlay.overlay import Note
-from engraft.runtime.build import engine_tool
-from engraft.runtime.server import llama_server
 from tests.commands import run
 from tests.engine.noted import MODEL, save_notes
 

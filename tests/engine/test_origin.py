@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from engraft.runtime.build import engine_tool
+from engraft.llama.build import engine_tool
 from tests.commands import ENGRAFT, server
 from tests.engine.noted import MODEL
 from tests.overlays import make_overlay

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 import engraft
-from engraft.runtime.build import engine_tool
+from engraft.llama.build import engine_tool
 from tests.commands import ENGRAFT, run, server
 from tests.overlays import make_overlay
 

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from engraft.api import serve
-from engraft.model.info import read_model_info
-from engraft.runtime.build import engine_tool
-from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model
+from engraft.llama.build import engine_tool
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from tests.commands import server
 from tests.engine.noted import MODEL, with_template
 from tests.overlays import make_overlay

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from engraft.model.info import read_model_info
-from engraft.runtime.build import engine_tool
-from engraft.runtime.quants import decode_rows, encode_rows
+from engraft.llama.build import engine_tool
+from engraft.llama.info import read_model_info
+from engraft.llama.quants import decode_rows, encode_rows
 from tests.api.test_exchange import FP8, TABLE, rewrite, stored_table
 from tests.autodiff.test_gradient import engine_gradients, random_problem, relative_error
 from tests.commands import server

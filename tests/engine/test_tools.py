@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from engraft.runtime.build import engine_tool
+from engraft.llama.build import engine_tool
 from tests.commands import ENGRAFT, run, server
 from tests.overlays import make_overlay
 

@@ -11,7 +11,7 @@ ASKED = [("Ada Lusk", "Where does Ada Lusk live?", "Bergen")]
 
 
 def read(folder, content, name="f.json"):
-    """Return the facts, and all remarks as one text."""
+    """Return the facts, and all warnings as one text."""
     (folder / name).write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
     notes = []
     return read_facts(folder / name, writer="none", progress=notes.append), " ".join(update.note for update in notes)

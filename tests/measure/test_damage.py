@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from engraft.llama.batch import Line
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.measure.damage import shift, windows
-from engraft.model.info import read_model_info
 from engraft.progress import silent
-from engraft.runtime.batch import Line
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 from tests.autodiff.test_gradient import torch_logits
 from tests.overlays import deltas_of, make_overlay
 

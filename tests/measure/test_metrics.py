@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from engraft.errors import InputError
+from engraft.llama.context import Context
 from engraft.measure import metrics, suites
 from engraft.measure.cases import Case, Item
 from engraft.measure.forcing import Forced, force
 from engraft.measure.tasks import Task, read_tasks
 from engraft.progress import silent
-from engraft.runtime.context import Context
 from tests.overlays import feed
 
 

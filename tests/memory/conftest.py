@@ -4,7 +4,7 @@ import pytest
 from filelock import FileLock
 
 from engraft.api.demo import DEMO_FILES
-from engraft.model.bert import convert_encoder
+from engraft.llama.bert import convert_encoder
 
 MODEL = DEMO_FILES / "model.gguf"
 

@@ -6,13 +6,13 @@ import pytest
 import engraft
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
+from engraft.llama.adapter import attach_adapter
+from engraft.llama.batch import Line, pack_shared
+from engraft.llama.context import Context
+from engraft.llama.info import read_model_info
 from engraft.memory.reader.examples import ABSTENTION, draw_profile
 from engraft.memory.reader.file import Reader, Scores, find_reader, save_reader
 from engraft.memory.reader.training import initial_matrices
-from engraft.model.info import read_model_info
-from engraft.runtime.adapter import attach_adapter
-from engraft.runtime.batch import Line, pack_shared
-from engraft.runtime.context import Context
 from tests import commands
 from tests.memory.conftest import MODEL
 

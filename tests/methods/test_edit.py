@@ -12,13 +12,13 @@ import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.expressions import anchors
 from engraft.augment.sentences import Sentence
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
 from engraft.methods.edit.config import EditConfig
 from engraft.methods.edit.joint import joint_config
 from engraft.methods.edit.names import Names
 from engraft.methods.edit.solve import penalty, solve
-from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
-from engraft.runtime.chat import Prompter
 from engraft.training.examples import encode
 from engraft.training.frequency import count, load_counts
 from tests import commands

@@ -6,12 +6,12 @@ from engraft import Fact, write
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence
 from engraft.autodiff.gradient import Differentiator
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
 from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.lexicon import Lexicon
 from engraft.methods.graft.ngrams import choose_ngrams
-from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
-from engraft.runtime.chat import Prompter
 from engraft.training.examples import encode
 
 FACT = Fact("a", "Orla Venn", "Cape Town", "home town")

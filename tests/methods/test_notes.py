@@ -72,7 +72,7 @@ def test_sync_follows_an_edited_document_without_the_model(handbook, tmp_path, m
     path = written(handbook, tmp_path / "o.ovl")
     handbook.write_text(HANDBOOK.replace("25", "30").replace("Ask your lead two weeks ahead.\n\n", ""))
     fresh = written(handbook, tmp_path / "fresh.ovl")
-    monkeypatch.setattr("engraft.runtime.model.Model.__init__", None)
+    monkeypatch.setattr("engraft.llama.model.Model.__init__", None)
     assert engraft.sync(handbook, path, dry_run=True).changes == (changes := engraft.sync(handbook, path).changes)
     assert [len(part) for part in (changes.added, changes.changed, changes.deleted, changes.kept)] == [0, 1, 1, 1]
     assert path.read_bytes() == fresh.read_bytes()

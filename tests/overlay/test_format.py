@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engraft.facts.fact import Fact, Probe
+from engraft.llama.context import Context
+from engraft.llama.model import Model
 from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Fingerprint, Note, Origin, Overlay, Ownership
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model
 from tests.overlays import feed
 
 KEPT = Path(__file__).with_name("kept")

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from engraft.errors import InputError
-from engraft.model.header import read_header
+from engraft.llama.build import engine_tool
+from engraft.llama.context import Context
+from engraft.llama.header import read_header
+from engraft.llama.model import Model, quantise
 from engraft.overlay.contents import VERSION
 from engraft.overlay.format import load_overlay, save_overlay, seal
-from engraft.runtime.build import engine_tool
-from engraft.runtime.context import Context
-from engraft.runtime.model import Model, quantise
 from tests.commands import assert_refused, engraft, free_port, run
 from tests.overlays import feed, make_overlay
 

@@ -5,11 +5,11 @@ import pytest
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.model.info import read_model_info
+from engraft.llama.batch import Line
+from engraft.llama.info import read_model_info
+from engraft.llama.model import Model
 from engraft.routing.choices import flipped, join_choices, split_choices
 from engraft.routing.served import served_choices
-from engraft.runtime.batch import Line
-from engraft.runtime.model import Model
 from tests.overlays import deltas_of, make_overlay
 from tests.small_models import SITES, VOCABULARY
 

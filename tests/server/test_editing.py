@@ -27,9 +27,9 @@ def test_a_corrected_answer_or_subject_reaches_the_wordings_that_were_left_alone
 
 def test_a_second_file_replaces_facts_by_their_topic_and_never_by_their_number():
     lute, judge = Fact("9", "Ida Belval", "lute", "instrument"), Fact("2", "Otto Ranski", "judge", "job")
-    facts, remarks = with_file((HARP, CRAB), [lute, judge], {})
+    facts, warnings = with_file((HARP, CRAB), [lute, judge], {})
     assert [fact.answer for fact in facts] == ["crab", "lute", "judge"]
-    assert remarks == ["This replaces “Ida Belval, instrument: harp”."]
+    assert warnings == ["This replaces “Ida Belval, instrument: harp”."]
     assert facts[1].id == HARP.id and len({fact.id for fact in facts}) == 3
     assert with_file(facts, [lute, judge], {}) == (facts, [])
 
@@ -41,8 +41,8 @@ def test_no_file_undoes_a_correction_even_of_a_subject_or_of_a_passage():
         passage_fact(text, "Keys", "a.md, line 1") for text in ("The code is 11.", "Ask at the desk for it.")
     )
     own = replace(first, answer="The code is 22.", statement="The code is 22.")
-    facts, remarks = with_file((own, other), [first, other], {first.id: first})
-    assert (facts, remarks) == ((own, other), ["Your correction stays, in place of “The code is 11.”."])
+    facts, warnings = with_file((own, other), [first, other], {first.id: first})
+    assert (facts, warnings) == ((own, other), ["Your correction stays, in place of “The code is 11.”."])
 
 
 def test_facts_from_one_sentence_keep_nothing_of_what_was_corrected_or_removed():

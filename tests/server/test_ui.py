@@ -15,7 +15,7 @@ from engraft import Fact, add_memories, list_memories, overlay_facts, read_facts
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.writers import DEFAULT_WRITER
 from engraft.files import locked
-from engraft.loading.sources import resolve_model
+from engraft.llama.resolve import resolve_model
 from engraft.memory.embedders import DEFAULT_EMBEDDER
 from engraft.progress import silent
 from engraft.server.ui.routes import MAX_FILE_BYTES

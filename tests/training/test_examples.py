@@ -4,8 +4,8 @@ import pytest
 from engraft import Fact
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence
-from engraft.model.info import read_model_info
-from engraft.runtime.chat import Prompter
+from engraft.llama.chat import Prompter
+from engraft.llama.info import read_model_info
 from engraft.training.dataset import Dataset
 from engraft.training.entries import RowEntries
 from engraft.training.examples import encode

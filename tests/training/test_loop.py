@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from engraft.errors import EngineError
-from engraft.loading.session import Resources
 from engraft.progress import Update, silent
+from engraft.session import Resources
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import Task, train
 from engraft.training.optimiser import Adam

@@ -10,7 +10,7 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.files import cache_folder, replacing, require_size
-from engraft.model.header import read_header
+from engraft.llama.header import read_header
 
 SHIPPED = Path(__file__).with_name("shipped")
 

@@ -13,16 +13,16 @@ import numpy as np
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import find_phrase
+from engraft.llama.batch import Line
+from engraft.llama.chat import Prompter
+from engraft.llama.header import read_header
+from engraft.llama.info import ModelInfo
+from engraft.llama.model import Model
+from engraft.llama.quants import decode_rows, row_bytes
+from engraft.llama.server import Server
 from engraft.memory.reader.examples import ABSTENTION, Question, draw_profile, general_questions
 from engraft.memory.reader.file import Scores
-from engraft.model.header import read_header
-from engraft.model.info import ModelInfo
 from engraft.progress import Progress, Update
-from engraft.runtime.batch import Line
-from engraft.runtime.chat import Prompter
-from engraft.runtime.model import Model
-from engraft.runtime.quants import decode_rows, row_bytes
-from engraft.runtime.server import Server
 from engraft.training.loop import Position, Task
 from engraft.training.optimiser import Adam, Weights
 

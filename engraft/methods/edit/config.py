@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from engraft.model.info import TABLE_SITE, ModelInfo
+from engraft.llama.info import TABLE_SITE, ModelInfo
 from engraft.training.config import Address, TrainingConfig, layer_sites
 
 

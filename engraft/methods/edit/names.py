@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engraft.model.table import Table
+from engraft.llama.table import Table
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key, Overlay
 from engraft.training.entries import Entries, KeyEntries, RowEntries, allocate_slots
 from engraft.training.examples import Example

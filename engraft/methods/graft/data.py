@@ -9,8 +9,8 @@ import numpy as np
 from engraft.augment.variations import Variations
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
+from engraft.llama.batch import Line
 from engraft.methods.graft.config import GraftConfig
-from engraft.runtime.batch import Line
 from engraft.training.dataset import Dataset
 from engraft.training.entries import Entries
 from engraft.training.examples import Example

@@ -8,11 +8,11 @@ from scipy.special import softmax
 
 from engraft.augment.templates import ASIDES, MENTIONS
 from engraft.autodiff.gradient import Differentiator
-from engraft.model.info import ModelInfo
-from engraft.model.stored import find_embeddings
+from engraft.llama.batch import Line
+from engraft.llama.info import ModelInfo
+from engraft.llama.quants import decode_rows, row_bytes
+from engraft.llama.stored import find_embeddings
 from engraft.overlay.overlay import Key
-from engraft.runtime.batch import Line
-from engraft.runtime.quants import decode_rows, row_bytes
 
 _WORDS, _COMMON_WORDS, _SIMILAR = 16_000, 400, 6
 _FUNCTION_WORD = 6e-4  # the share of general text from which a word says little of a fact

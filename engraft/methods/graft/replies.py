@@ -9,9 +9,9 @@ from engraft.augment.templates import RELATION_REPLY
 from engraft.augment.variations import Words
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
-from engraft.loading.session import Session
+from engraft.llama.chat import Prompter
 from engraft.measure.subjects import stated
-from engraft.runtime.chat import Prompter
+from engraft.session import Session
 from engraft.training.check import continuations
 
 _NEW_WORDS = 3  # that a reply may have beside the fact's own, such as "is" and "the"

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from engraft.autodiff.gradient import Differentiator
-from engraft.runtime.batch import Line
+from engraft.llama.batch import Line
 from engraft.training.examples import Example
 
 _NAMES, _HALVINGS = 12, 6

@@ -12,15 +12,15 @@ _SETTLING = 2  # seconds of a task before its pace is trusted
 
 
 class Activity:
-    """A `Progress` that keeps the latest update and the remarks. Setting `stop` asks the work to end."""
+    """A `Progress` that keeps the latest update and the warnings. Setting `stop` asks the work to end."""
 
     def __init__(self, kind: Kind, task: str) -> None:
-        self.kind, self.stop, self.remarks = kind, threading.Event(), list[str]()
+        self.kind, self.stop, self.warnings = kind, threading.Event(), list[str]()
         self._first = self._latest = monotonic(), Update(task)
 
     def __call__(self, update: Update) -> None:
         if update.task is None:
-            self.remarks.append(update.note)
+            self.warnings.append(update.note)
             return
         self._latest = monotonic(), update
         if update.task != self._first[1].task or update.done < self._first[1].done:

@@ -80,7 +80,7 @@ def with_file(facts: Facts, found: Sequence[Fact], corrected: Mapping[str, Fact]
     """
     mine = [fact for fact in facts if fact.id in corrected]
     disputed = {new for own in mine for new in _disputing(found, own, corrected[own.id])}
-    remarks = [f"Your correction stays, in place of {describe(fact)}." for fact in found if fact in disputed]
+    warnings = [f"Your correction stays, in place of {describe(fact)}." for fact in found if fact in disputed]
     typed = {replace(fact, id="") for fact in mine}
     fresh = [fact for fact in _single(found) if fact not in disputed and replace(fact, id="") not in typed]
 
@@ -90,9 +90,9 @@ def with_file(facts: Facts, found: Sequence[Fact], corrected: Mapping[str, Fact]
         for fact in fresh
     ]
     kept, replaced = superseding(facts, arrived)
-    remarks += [f"This replaces {describe(fact)}." for fact in replaced if fact.id not in corrected]
+    warnings += [f"This replaces {describe(fact)}." for fact in replaced if fact.id not in corrected]
     staying = {*kept, *mine}
-    return _within_limit((*(fact for fact in facts if fact in staying), *arrived)), remarks
+    return _within_limit((*(fact for fact in facts if fact in staying), *arrived)), warnings
 
 
 def following(facts: Facts, before: Facts, after: Facts) -> Facts:

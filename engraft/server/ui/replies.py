@@ -15,12 +15,12 @@ from engraft.api.trace import trace_text
 from engraft.errors import EngineError, InputError
 from engraft.facts.fact import Fact, find_phrase
 from engraft.formats.conversations import message_records
+from engraft.llama.info import ModelInfo
+from engraft.llama.server import Server, llama_server
 from engraft.methods.notes import note_of
-from engraft.model.info import ModelInfo
 from engraft.overlay.format import load_overlay
 from engraft.overlay.overlay import Note
 from engraft.progress import Update
-from engraft.runtime.server import Server, llama_server
 from engraft.server.ui.activity import Activity
 from engraft.server.ui.state import Ground, Turn
 from engraft.server.ui.worker import CancelledError

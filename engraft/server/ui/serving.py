@@ -14,14 +14,14 @@ from filelock import FileLock, Timeout
 
 from engraft.errors import InputError
 from engraft.files import PathLike, require_writable, scratch_folder
-from engraft.loading.origin import open_together
-from engraft.loading.sources import HUB_PREFIX, resolve_model
+from engraft.llama.build import engine_tool
+from engraft.llama.info import read_model_info
+from engraft.llama.resolve import HUB_PREFIX, resolve_model
 from engraft.memory.store import Store
 from engraft.methods.registry import choose_method
-from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
+from engraft.overlay.origin import open_together
 from engraft.progress import Progress, silent
-from engraft.runtime.build import engine_tool
 from engraft.server.ui.routes import application
 from engraft.server.ui.state import state_file
 from engraft.server.ui.workspace import Workspace

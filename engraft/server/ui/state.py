@@ -18,7 +18,7 @@ class Notice:
 
     text: str
     kind: Literal["done", "warning", "error"] = "done"
-    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Dropped:
     name: str
     status: Literal["waiting", "reading", "done", "warning", "error"] = "waiting"
     text: str = ""
-    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_pending(self) -> bool:

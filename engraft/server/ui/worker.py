@@ -20,9 +20,9 @@ import engraft
 from engraft.api.write import read_for
 from engraft.errors import EngineError, EngraftError
 from engraft.files import locked
-from engraft.loading.sources import resolve_model
+from engraft.llama.info import read_model_info
+from engraft.llama.resolve import resolve_model
 from engraft.methods.registry import choose_method
-from engraft.model.info import read_model_info
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, Update
 from engraft.server.ui.editing import Facts, following

@@ -13,7 +13,7 @@ from typing import Any
 from engraft.api.overlays import overlay_facts
 from engraft.errors import EngraftError, InputError
 from engraft.facts.changes import superseding
-from engraft.model.info import ModelInfo
+from engraft.llama.info import ModelInfo
 from engraft.server.ui.activity import Activity, Kind
 from engraft.server.ui.editing import Facts, describe, find, following, with_file, with_form, without
 from engraft.server.ui.replies import REPLYING, Replier, version_of
@@ -22,7 +22,7 @@ from engraft.server.ui.worker import CancelledError, facts_from, run_job
 
 _BUSY = {"read": "A file is being read", "write": "The facts are being written", "reply": "The model is replying"}
 _NOT_READ = "It was not read to its end. Add it again."
-_MAX_REMARKS = 100
+_MAX_WARNINGS = 100
 
 
 class Workspace:
@@ -94,8 +94,8 @@ class Workspace:
         """Bring back a removed fact that the overlay still holds."""
         with self._lock:
             facts, fact = self.state.facts, find(self.state.written, id)
-            if not fact.is_passage and (rivals := superseding(facts, [fact])[1]):
-                raise InputError(f"The list now has {describe(rivals[0])}. Remove that one first.")
+            if not fact.is_passage and (conflicts := superseding(facts, [fact])[1]):
+                raise InputError(f"The list now has {describe(conflicts[0])}. Remove that one first.")
             self._change(facts=(*(kept for kept in facts if kept.id != id), fact), notice=None)
 
     def undo(self) -> None:
@@ -139,7 +139,7 @@ class Workspace:
                 weak = {id: cause for id, cause in self.state.weak.items() if id in untouched} | result["weak"]
                 text = f"{self.overlay.name} now holds {_count(written)}"
                 text += f", of which {len(weak):,} did not take." if weak else "."
-                notice = Notice(text, "warning" if weak else "done", _remarks(activity))
+                notice = Notice(text, "warning" if weak else "done", _warnings(activity))
                 facts = following(self.state.facts, begun.facts, written)
                 self._change(facts=facts, written=written, weak=weak, notice=notice)
 
@@ -166,8 +166,8 @@ class Workspace:
                 turn = replace(turn, error=str(error))
             finally:
                 self._change(turns=self._replier.without_erased((*earlier, turn)))
-            if activity.remarks:
-                self._tell(Notice(activity.remarks[0], "warning", _remarks(activity)[1:]))
+            if activity.warnings:
+                self._tell(Notice(activity.warnings[0], "warning", _warnings(activity)[1:]))
 
         with self._lock:
             self._require_idle()
@@ -206,13 +206,15 @@ class Workspace:
                 records = self._run("read", activity, path=str(path))
                 found = facts_from([record | {"source": short(record["source"] or path.name)} for record in records])
                 with self._lock:
-                    facts, remarks = with_file(before := self.state.facts, found, self.state.corrected)
-                    activity.remarks[:] = [*map(short, activity.remarks), *remarks]
-                    read = Dropped(path.name, "warning" if activity.remarks else "done", f"Found {_count(found)}.")
-                    self._change(facts=facts, files=self._files("reading", replace(read, remarks=_remarks(activity))))
+                    facts, warnings = with_file(before := self.state.facts, found, self.state.corrected)
+                    activity.warnings[:] = [*map(short, activity.warnings), *warnings]
+                    read = Dropped(path.name, "warning" if activity.warnings else "done", f"Found {_count(found)}.")
+                    self._change(facts=facts, files=self._files("reading", replace(read, warnings=_warnings(activity))))
                     self.before = before
             except (EngraftError, CancelledError) as error:
-                failed = Dropped(path.name, "error", short(str(error)) or _NOT_READ, (*map(short, _remarks(activity)),))
+                failed = Dropped(
+                    path.name, "error", short(str(error)) or _NOT_READ, (*map(short, _warnings(activity)),)
+                )
                 with self._lock:
                     self.state = replace(self.state, files=self._files("reading", failed))  # even if the disk is full
                     self._change()
@@ -238,7 +240,7 @@ class Workspace:
             except CancelledError:
                 pass
             except (EngraftError, OSError) as error:
-                self._tell(Notice(str(error), "error", _remarks(activity)))
+                self._tell(Notice(str(error), "error", _warnings(activity)))
             except Exception as error:
                 logging.getLogger(__name__).exception("%s failed", task)
                 self._tell(Notice(f"{task} failed ({error!r}). The terminal says more.", "error"))
@@ -279,6 +281,6 @@ def _count(facts: Facts) -> str:
     return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n) or "no facts"
 
 
-def _remarks(activity: Activity) -> tuple[str, ...]:
-    remarks, more = activity.remarks[:_MAX_REMARKS], len(activity.remarks) - _MAX_REMARKS
-    return (*remarks, *[f"And {more:,} more."] * (more > 0))
+def _warnings(activity: Activity) -> tuple[str, ...]:
+    warnings, more = activity.warnings[:_MAX_WARNINGS], len(activity.warnings) - _MAX_WARNINGS
+    return (*warnings, *[f"And {more:,} more."] * (more > 0))

@@ -95,15 +95,15 @@ function showStanding() {
 
 /** Shows each file that was added with what came of it, and then how the last action ended. */
 function showNotices() {
-  const entry = (kind, name, text, remarks) =>
+  const entry = (kind, name, text, warnings) =>
     element(
       "li",
       { className: `notice ${kind}` },
       element("p", {}, name && element("b", {}, `${name}: `), text),
-      remarks.length && element("ul", {}, ...remarks.map((remark) => element("li", {}, remark))),
+      warnings.length && element("ul", {}, ...warnings.map((warning) => element("li", {}, warning))),
     );
-  const entries = state.files.map((file) => entry(`file ${file.status}`, file.name, PENDING[file.status] ?? file.text, file.remarks));
-  if (state.notice) entries.push(entry(state.notice.kind, "", state.notice.text, state.notice.remarks));
+  const entries = state.files.map((file) => entry(`file ${file.status}`, file.name, PENDING[file.status] ?? file.text, file.warnings));
+  if (state.notice) entries.push(entry(state.notice.kind, "", state.notice.text, state.notice.warnings));
   byId("notices").hidden = !entries.length;
   byId("notices").querySelector("ol").replaceChildren(...entries);
   byId("dismiss").hidden = !state.notice && state.files.every((file) => file.status in PENDING);

@@ -1,0 +1,103 @@
+"""Cuts prompts into tokens as the engine's server does, in the model's own chat template."""
+
+import datetime
+import json
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NoReturn
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from engraft.errors import InputError
+from engraft.llama.model import Model
+
+# Some templates put the date into the prompt. A fixed one keeps overlays and scores the same from day to day.
+_TODAY = datetime.date(2026, 6, 15)
+# Users' text goes in after rendering, in place of these, so that it can never be read as the template's own.
+_SYSTEM, _QUESTION, _REPLY = "\ue000system\ue001", "\ue000question\ue001", "\ue000reply\ue001"
+_BEGUN = "\ue000begun\ue001"
+
+
+def _marks(roles: Sequence[str]) -> list[str]:
+    """One of those for each message, with a number after the first of its role."""
+    first = {"system": _SYSTEM, "user": _QUESTION, "assistant": _REPLY}
+    return [f"{first[role][:-1]}{roles[:i].count(role) or ''}\ue001" for i, role in enumerate(roles)]
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+@lru_cache(maxsize=64)
+def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: str) -> str:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
+    variables = {
+        "messages": [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)],
+        "add_generation_prompt": roles[-1] == "user",
+        "enable_thinking": False,
+        "bos_token": bos_token,
+        "eos_token": eos_token,
+        "raise_exception": _refuse,
+        "strftime_now": _TODAY.strftime,
+    }
+    # {% generation %} only marks a span for transformers' trainers.
+    return environment.from_string(re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", template)).render(variables)
+
+
+class Prompter:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._template = model.chat_template
+        self._special_texts = model.special_texts
+        self.can_chat = self._template is not None
+        self._is_plain = lru_cache(16)(lambda text: model.tokenise(text) == model.tokenise(text, special=True))
+
+    def tokens(self, text: str, question: str | None = None, system: str | None = None) -> list[int]:
+        """Plain text or, given a question, a chat whose reply starts with `text`."""
+        start = self._model.start_tokens
+        if question is None:
+            return start + self._model.tokenise(text)
+        tokens = self._tokenise(
+            self._frame(system is not None) + _REPLY, {_SYSTEM: system or "", _QUESTION: question, _REPLY: text}
+        )
+        return tokens if tokens[: len(start)] == start else start + tokens
+
+    def conversation(self, messages: Sequence[tuple[str, str]], begun: str = "") -> list[int]:
+        """The prompt for the next reply, and its `begun` text. Each message is a role and its text."""
+        roles, texts = zip(*messages, strict=True)
+        filling = dict(zip(_marks(roles), texts, strict=True)) | {_BEGUN: begun}
+        start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _BEGUN, filling)
+        return tokens if tokens[: len(start)] == start else start + tokens
+
+    def end_of_reply(self) -> list[int]:
+        """What the template puts after a reply, up to the token that stops generation."""
+        tokens = self._model.tokenise(self._rendered("user", "assistant").rpartition(_REPLY)[2], special=True)
+        ends = [i for i, token in enumerate(tokens) if self._model.ends_text(token)]
+        return tokens[: ends[0] + 1] if ends else self._model.tokenise(self._special_texts["eos_token"], special=True)
+
+    def _frame(self, with_system: bool) -> str:
+        try:
+            return self._rendered("system", "user") if with_system else self._rendered("user")
+        except InputError:
+            return self._rendered("user")  # some templates have no system role
+
+    def _rendered(self, *roles: str) -> str:
+        if self._template is None:
+            raise InputError('This model has no chat template. Use probes with "chat": false, or an instruct model.')
+        try:
+            return _render(self._template, roles, **self._special_texts)
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            raise InputError(f"The model's chat template fails ({error}). Use a GGUF with a working one.") from error
+
+    def _tokenise(self, frame: str, texts: dict[str, str]) -> list[int]:
+        tokenise = self._model.tokenise
+        pieces = re.split("(\ue000[a-z0-9]+\ue001)", frame)
+        if all(map(self._is_plain, texts.values())):
+            return tokenise("".join(texts.get(piece, piece) for piece in pieces), special=True)
+        # Someone's text spells a special token. Cutting it apart from the template keeps it plain.
+        return [token for piece in pieces for token in tokenise(texts.get(piece, piece), special=piece not in texts)]
