@@ -18,12 +18,13 @@ from typing import Any
 
 import engraft
 from benchmarks.passes import pass_seconds
+from benchmarks.suites.cases import Case, read_cases
+from benchmarks.suites.evaluate import evaluate_suite
+from benchmarks.suites.scores import forced_scores
 from engraft.llama.context import Context
 from engraft.llama.model import Model
 from engraft.llama.resolve import resolve_model
-from engraft.measure.cases import Case, read_cases
 from engraft.measure.damage import mentions, shift
-from engraft.measure.suites import forced_scores
 from engraft.progress import silent
 
 WATCHED = 50  # cases
@@ -77,7 +78,7 @@ def measure(given: argparse.Namespace, folder: Path) -> dict[str, Any]:
         "batches": batches,
         "subject_kl": subject_divergence(model, overlay),
         **by_crowding(model, overlay, records, cases),
-        **engraft.evaluate_suite(overlay, given.suite, folder / "cases.json", model, generate=given.generate),
+        **evaluate_suite(overlay, given.suite, folder / "cases.json", model, generate=given.generate),
     }
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import engraft
 from benchmarks.editing import lasting
+from benchmarks.suites.cases import read_cases
 from engraft.llama.resolve import resolve_model
-from engraft.measure.cases import read_cases
 from engraft.progress import silent
 
 if __name__ == "__main__":

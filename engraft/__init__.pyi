@@ -1,7 +1,7 @@
 # The public names. `X as X` marks each as exported, for type checkers.
 # ruff: noqa: I001
 from .api.bake import Baked as Baked, bake as bake
-from .api.chat import Comparison as Comparison, Replies as Replies, load_llama as load_llama
+from .api.serve import Comparison as Comparison, Replies as Replies, load_llama as load_llama
 from .api.consolidate import Consolidated as Consolidated, consolidate as consolidate
 from .api.demo import Demo as Demo, run_demo as run_demo
 from .api.doctor import doctor as doctor
@@ -21,8 +21,7 @@ from .api.reader import TrainedReader as TrainedReader, train_reader as train_re
 from .api.reword import reword_facts as reword_facts
 from .api.serve import chat as chat, serve as serve
 from .api.share import push_overlay as push_overlay, strip_overlay as strip_overlay
-from .api.suites import evaluate_suite as evaluate_suite, evaluate_tasks as evaluate_tasks
-from .api.trace import trace_text as trace_text
+from .api.inspect import trace_text as trace_text
 from .api.upgrade import upgrade_overlay as upgrade_overlay
 from .api.write import Written as Written, forecast_write as forecast_write, write as write
 from .errors import EngineError as EngineError, EngraftError as EngraftError, InputError as InputError

@@ -7,18 +7,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self
 
 from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.autodiff.self_test import require_sound_devices
 from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.llama.build import build_engine
-from engraft.llama.devices import ANY, Hardware, Overrides, accelerators, fitted
+from engraft.llama.devices import ANY, Hardware, accelerators, fitted
 from engraft.llama.info import ModelInfo, read_model_info
 from engraft.llama.model import Model
 from engraft.llama.resolve import resolve_model
-from engraft.overlay.origin import check_overlay, describe_origin, find_model
+from engraft.overlay.origin import describe_origin, mapped, model_for
 from engraft.overlay.overlay import Origin, Overlay
 from engraft.progress import Progress, Update, silent
 
@@ -37,18 +37,17 @@ class Resources:
     def of(
         cls,
         progress: Progress,
-        threads: int | None,
+        threads: int | None = None,
         gpu_layers: int | None = None,
-        rpc: str | Sequence[str] = (),
         max_memory: int | None = None,
         max_time: float | None = None,
-        **overrides: Unpack[Overrides],
+        **placed: Any,
     ) -> Self:
-        """Check a public function's arguments, and start its clock. Raises InputError for one out of range."""
+        """Check a public function's `Devices` and limits, and start its clock. Raises InputError for a bad one."""
         if max_time is not None and not max_time > 0:
             raise InputError(f"--max-time is {max_time:g} seconds. Give more than 0.")
         deadline = time.monotonic() + (max_time or math.inf)
-        return cls(progress, threads, Hardware.of(gpu_layers, rpc, **overrides), max_memory, deadline)
+        return cls(progress, threads, Hardware.of(gpu_layers, **placed), max_memory, deadline)
 
     @property
     def time_is_up(self) -> bool:
@@ -83,14 +82,9 @@ class Session(ExitStack):
         cls, overlay: Overlay, path: Path, model: PathLike | None, resources: Resources, *, trainable: bool = True
     ) -> Self:
         """Open the given model, or else the overlay's own. Raises InputError unless the file at `path` fits it."""
-        found = find_model(overlay.origin, path, resources.progress) if model is None else model
+        found = model_for(overlay.origin, path, model, resources.progress).path
         session = cls(found, resources, trainable=trainable)
         session.name = model or overlay.origin.hub or found
-        try:
-            check_overlay(session.model, path, resources.progress)
-        except BaseException:
-            session.close()
-            raise
         return session
 
     @cached_property
@@ -101,7 +95,8 @@ class Session(ExitStack):
 
     def origin(self, overlay: Path) -> Origin:
         """Describe this model for an overlay that will be saved at that path."""
-        return describe_origin(self.name, self.info, self.model, overlay)
+        with mapped(self.info.path, self.resources.progress) as model:
+            return describe_origin(self.name, self.info, model, overlay)
 
     def differentiator(self, sites: Sequence[str], longest: int) -> Differentiator:
         """Open the model's gradient at these sites, for texts of up to `longest` tokens. The caller closes it.

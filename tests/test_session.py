@@ -54,9 +54,8 @@ def test_the_devices_reach_the_model_in_every_function_that_takes_them(overlay, 
     monkeypatch.setattr(subprocess.Popen, "__init__", watched)
     engraft.sync(save_facts(tmp_path / "f", [PET, TOWN]), shutil.copy(overlay, tmp_path), MODEL, gpu_layers=1)
     engraft.bake(overlay, tmp_path / "baked.gguf", MODEL, gpu_layers=2)
-    engraft.trace_text(overlay, "Orla Venn", MODEL, gpu_layers=3)
     with engraft.Comparison(overlay, MODEL, gpu_layers=4):
-        assert [layers for layers in opened if layers != "only mapped"] == [1, 2, 2, 3, 4]
+        assert [layers for layers in opened if layers != "only mapped"] == [1, 2, 2, 4]
 
 
 def test_sync_asks_its_writer_about_the_changed_subjects_alone(overlay, tmp_path, monkeypatch):

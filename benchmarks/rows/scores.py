@@ -15,7 +15,7 @@ from engraft.formats.conversations import Conversation
 from engraft.llama.context import Context
 from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
-from engraft.measure.leakage import near_misses
+from engraft.measure.generated import near_misses
 from engraft.measure.subjects import Subjects
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent

@@ -5,8 +5,9 @@ import shutil
 import struct
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from gguf import GGUFValueType
@@ -15,6 +16,7 @@ from engraft.api.evaluate import scoring_server
 from engraft.api.exchange import changed_rows
 from engraft.errors import InputError
 from engraft.files import PathLike, replacing, require_room
+from engraft.llama.devices import Devices
 from engraft.llama.header import read_header
 from engraft.llama.info import read_model_info
 from engraft.llama.quants import decode_rows, encode_rows, type_name
@@ -51,10 +53,8 @@ def bake(
     output: PathLike,
     model: PathLike | None = None,
     *,
-    threads: int | None = None,
-    gpu_layers: int | None = None,
-    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
+    **devices: Unpack[Devices],
 ) -> Baked:
     """Save a copy of the model with the overlay in its table, and score both on the devices, as `write` takes them.
 
@@ -62,14 +62,14 @@ def bake(
     file and the one with the table are rewritten. The others are hard links where that is possible.
     Raises InputError if the overlay has notes or keys, or the output exists.
     """
-    resources, path = Resources.of(progress, threads, gpu_layers, rpc), resolve_overlay(overlay, progress)
+    resources, path = Resources.of(progress, **devices), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     if loaded.notes:
         raise InputError(
             f"{path} holds notes, which are text that the engine gives the model to read, so they cannot be baked. "
             "Use `engraft serve` or, if the model has a table, write the facts with --method graft."
         )
-    info = model_for(loaded, path, model, progress)
+    info = model_for(loaded.origin, path, model, progress)
     table = find_table(info, "bake")
     if loaded.keys or not loaded.rows:
         raise InputError(f"Only rows can be baked, and {path} has keys or nothing. Write it with --address row.")
@@ -89,11 +89,7 @@ def bake(
         for done, shard in enumerate(copied):
             progress(Update("Copying the model", done, len(copied)))
             _copy(shard, temporaries[shard], loaded.lineage if shard == info.path else ())
-        copy = temporaries[table.shard]
-        grown = copy.stat().st_size - table.shard.stat().st_size
-        replace(table, tensor=replace(table.tensor, start=table.tensor.start + grown)).write_into(
-            copy, loaded.rows, stored
-        )
+        table.write_into(temporaries[table.shard], loaded.rows, stored)
 
     baked = copies[info.path]
     scores = [_exact(loaded, *run, resources) for run in ((info.path, [path]), (baked, []))]

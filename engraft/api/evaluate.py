@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
-from engraft.api.serve import model_flags
+from engraft.api.serve import serving
 from engraft.errors import InputError
 from engraft.facts.fact import Probe
 from engraft.files import PathLike, make_folder
@@ -14,20 +14,17 @@ from engraft.formats.facts import read_probes
 from engraft.formats.text import read_text
 from engraft.llama.batch import round_up
 from engraft.llama.context import Context
-from engraft.llama.devices import Overrides
+from engraft.llama.devices import Devices
 from engraft.llama.header import read_header
 from engraft.llama.info import ModelInfo
 from engraft.llama.resolve import resolve_overlay
-from engraft.llama.server import Server, llama_server
+from engraft.llama.server import Server
 from engraft.measure.asking import AT_ONCE, three_columns, tokenise
-from engraft.measure.damage import NEUTRAL_TEXT, mentions, shift, windows
-from engraft.measure.evaluation import Evaluation, conversation_scores, probe_scores
+from engraft.measure.damage import NEUTRAL_TEXT, mentions, no_notes, notes_of, shift, windows
+from engraft.measure.evaluation import Evaluation, conversation_scores, probe_scores, save_report
 from engraft.measure.gaps import subjects_of
-from engraft.measure.generated import generate_conversations, generate_probes
-from engraft.measure.leakage import near_misses
-from engraft.measure.noted import no_notes, notes_of
+from engraft.measure.generated import generate_conversations, generate_probes, near_misses
 from engraft.measure.pasting import Pasting
-from engraft.measure.report import save_report
 from engraft.measure.subjects import Subjects
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
@@ -52,11 +49,8 @@ def evaluate(
     conversations: PathLike | None = None,
     neutral: PathLike | None = None,
     report: PathLike | None = None,
-    threads: int | None = None,
-    gpu_layers: int | None = None,
-    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
-    **overrides: Unpack[Overrides],
+    **devices: Unpack[Devices],
 ) -> Evaluation:
     """Score an overlay file in llama-server, beside the base model alone and with the facts in its prompt.
 
@@ -66,7 +60,7 @@ def evaluate(
 
     Raises InputError if a file is bad, if there is nothing to ask, or if chats are asked of a model with no template.
     """
-    resources, path = Resources.of(progress, threads, gpu_layers, rpc, **overrides), resolve_overlay(overlay, progress)
+    resources, path = Resources.of(progress, **devices), resolve_overlay(overlay, progress)
     loaded = load_overlay(path)
     subjects = subjects_of(loaded.facts, loaded.notes)
     made = _FROM_NOTES if subjects.passages else _FROM_FACTS
@@ -106,8 +100,7 @@ def scoring_server(
     """Return llama-server as scoring runs it, with `room` for that many tokens in each request that is sent at once."""
     trained = read_header(info.path).metadata.get(f"{info.architecture}.context_length", _CONTEXT)
     flags = ["--parallel", str(AT_ONCE), "--ctx-size", str(AT_ONCE * min(trained, room, _CONTEXT)), *arguments]
-    shared: dict[str, Any] = {name: getattr(resources, name) for name in ("threads", "hardware", "progress")}
-    return llama_server(info.path, overlays, arguments=[*model_flags(info, flags), *flags], **shared)
+    return serving(info, overlays, resources, flags)
 
 
 def pasting_for(server: Server, subjects: Subjects) -> Pasting | None:

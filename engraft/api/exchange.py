@@ -9,15 +9,16 @@ import numpy as np
 from engraft.api.upgrade import upgraded
 from engraft.errors import InputError
 from engraft.files import PathLike, locked, require_size, require_writable
-from engraft.llama.info import ModelInfo, read_model_info
+from engraft.llama.info import ModelInfo
 from engraft.llama.quants import decode_rows, row_bytes, type_name
-from engraft.llama.resolve import resolve_model, resolve_overlay
+from engraft.llama.resolve import resolve_overlay
 from engraft.llama.stored import StoredTable, find_table
 from engraft.overlay import exchange
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
-from engraft.overlay.origin import model_for, moved, origin_for, remember
+from engraft.overlay.origin import model_for, moved, remember
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.progress import Progress, Update, silent
+from engraft.session import Resources, Session
 
 
 def export_overlay(
@@ -45,7 +46,7 @@ def export_overlay(
     if loaded.keys or loaded.notes:
         held = "notes" if loaded.notes else "keys"
         raise InputError(f"{path} has {held}, and a .pleo file holds only rows of a table. Export it as .safetensors.")
-    table = find_table(model_for(loaded, path, model, progress), "export")
+    table = find_table(model_for(loaded.origin, path, model, progress), "export")
     exchange.save_pleo(np.array(loaded.rows), changed_rows(loaded, table), output)
     return output
 
@@ -72,23 +73,17 @@ def import_overlay(
         found = exchange.load_replacements(path)
         if model is None:
             raise InputError(f"{path} holds whole rows and does not name their model. Give it with --model.")
-        info = read_model_info(resolve_model(model, progress))
-        origin, recipe = origin_for(model, info, output, progress), {"method": "import", "address": "row"}
+        session = Session(model, Resources(progress))
+        info, origin, recipe = session.info, session.origin(output), {"method": "import", "address": "row"}
         deltas = _deltas(found, path, info, progress)
         save_overlay(Overlay(origin, rows=tuple(found.rows.tolist()), row_deltas=deltas, recipe=recipe), output)
     remember(origin, info.path)
     return output
 
 
-def table_rows(table: StoredTable, rows: tuple[int, ...]) -> np.ndarray:
-    """[rows, width], as the engine gathers them."""
-    type, width = table.tensor.type, table.tensor.shape[1]
-    return decode_rows(table.read(rows, row_bytes(type, width)), type, width) * np.float32(table.scale)
-
-
 def changed_rows(overlay: Overlay, table: StoredTable) -> np.ndarray:
     """The overlay's rows of the table, with their deltas added."""
-    original = table_rows(table, overlay.rows)
+    original = table.values(overlay.rows)
     return original + overlay.row_deltas.reshape(original.shape)
 
 
@@ -101,12 +96,12 @@ def _deltas(found: exchange.Replacements, path: Path, info: ModelInfo, progress:
     # A .plepatch holds the table's own bytes, and so belongs to one quantisation of it.
     if not found.scaled and (found.type != type or (rows and found.stored.shape[1] != row_bytes(type, width))):
         raise InputError(f"{path} is not for a {type_name(type)} table. Give the very model that it was made for.")
-    original = hashlib.sha1(table.read(sorted(rows), row_bytes(type, width)).tobytes(), usedforsecurity=False)
+    original = hashlib.sha1(table.read(sorted(rows)).tobytes(), usedforsecurity=False)
     if found.original_sha1 not in (None, original.hexdigest()):
         progress(Update(None, note=f"{path} was made against other rows than those of {info.path}. Check its answers."))
     with np.errstate(all="ignore"):
         values = decode_rows(found.stored, found.type, width) * np.float32(1 if found.scaled else table.scale)
-        deltas: np.ndarray = values.reshape(len(rows), width) - table_rows(table, rows)
+        deltas: np.ndarray = values.reshape(len(rows), width) - table.values(rows)
     if not np.isfinite(deltas).all():
         raise InputError(f"{path} is damaged: it holds a NaN or an infinity. Copy or write it again.")
     return deltas

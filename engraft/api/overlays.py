@@ -5,23 +5,22 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-from engraft.api.reword import training_wordings
 from engraft.api.write import Sources, chosen_writer, read_for, train_and_save, write
 from engraft.errors import InputError
 from engraft.facts.changes import Changes, compare_facts, contradictions, document_of
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, locked
-from engraft.llama.devices import Overrides
+from engraft.llama.devices import Devices
 from engraft.llama.resolve import own_overlay, resolve_overlay
 from engraft.methods.notes import NOTES, write_notes
 from engraft.methods.registry import choose_method, continued_config, method_of
 from engraft.overlay.algebra import Draft, alike, combine, entry_values, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
-from engraft.overlay.origin import find_model, model_for, moved
+from engraft.overlay.origin import model_for, moved
 from engraft.overlay.overlay import Overlay
-from engraft.progress import Progress, Update, silent
+from engraft.progress import Progress, silent
 from engraft.session import Resources, Session
 
 
@@ -59,19 +58,16 @@ def sync(
     method: str | None = None,
     dry_run: bool = False,
     writer: PathLike | None = None,
-    threads: int | None = None,
-    gpu_layers: int | None = None,
-    rpc: str | Sequence[str] = (),
     progress: Progress = silent,
-    **overrides: Unpack[Overrides],
+    **devices: Unpack[Devices],
 ) -> Revised:
     """Bring an overlay in line with facts files or documents, in place, by the method and settings that it has.
 
     One that does not exist yet is written for `model`, by `method`. With `dry_run` nothing changes. The other
     arguments, and the errors, are those of `write`.
     """
-    path, resources = own_overlay(overlay), Resources.of(progress, threads, gpu_layers, rpc, **overrides)
-    read = partial(read_for, sources=facts, model=model, threads=threads, progress=progress)
+    path, resources = own_overlay(overlay), Resources.of(progress, **devices)
+    read = partial(read_for, sources=facts, model=model, threads=resources.threads, progress=progress)
     with nullcontext() if dry_run else locked(path, progress):
         if not path.exists():
             if model is None:
@@ -80,7 +76,6 @@ def sync(
                 method = choose_method(Session(model, resources).info, None, method, None)
                 wanted = tuple(read(method, writer=writer))
                 return Revised(path, wanted, Changes(added=wanted), () if method == NOTES else wanted)
-            devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc, **overrides}
             new = write(facts, model, path, method=method, writer=writer, progress=progress, **devices)
             trained = () if new.method == NOTES else new.facts
             return Revised(path, new.facts, Changes(added=new.facts), trained, new.weak, new.causes)
@@ -103,14 +98,15 @@ def remove_facts(
     subjects: Sequence[str] = (),
     output: PathLike | None = None,
     force: bool = False,
-    threads: int | None = None,
     progress: Progress = silent,
+    **devices: Unpack[Devices],
 ) -> Revised:
     """Remove facts by id or by subject, in place unless `output` is given. Raises InputError for an unknown one.
 
     A document's name is the subject of all its passages. The facts' notes and every entry that they trained are
     erased, and the facts that shared an entry are trained again.
     """
+    resources = Resources.of(progress, **devices)
     ids, subjects = ([names] if isinstance(names, str) else names for names in (ids, subjects))
     path = own_overlay(overlay) if output is None else resolve_overlay(overlay, progress)
     with locked(output := path if output is None else Path(output), progress):
@@ -128,7 +124,7 @@ def remove_facts(
         named = {name.casefold() for name in subjects}
         draft = forget(old, {*ids, *(id for id, own in names.items() if own & named)})
         changes = compare_facts(old.facts, draft.overlay.facts)
-        return _settle(draft, changes, path, output, model, Resources(progress, threads))
+        return _settle(draft, changes, path, output, model, resources)
 
 
 def merge_overlays(
@@ -138,8 +134,8 @@ def merge_overlays(
     *,
     prefer: str | None = None,
     force: bool = False,
-    threads: int | None = None,
     progress: Progress = silent,
+    **devices: Unpack[Devices],
 ) -> Revised:
     """Save one overlay with the facts of all. Facts that shared entries are trained again, which takes the model.
 
@@ -149,6 +145,7 @@ def merge_overlays(
         raise InputError(f"There is no preference {prefer!r}. Choose first or last.")
     if isinstance(overlays, str) or len(overlays) < 2:
         raise InputError("Merging takes two overlays or more. Give them all.")
+    resources = Resources.of(progress, **devices)
     paths, output = [resolve_overlay(overlay, progress) for overlay in overlays], Path(output)
     with locked(output, progress):
         require_replaceable(output, force)
@@ -163,12 +160,11 @@ def merge_overlays(
                 raise InputError(f"{path} and {paths[0]} are for different models. Write their facts again for one.")
             merged, clashes = combine(*_agreeing(merged, overlay, path, prefer))
             if clashes and not all(each.owners for each in loaded if each.has_vectors):
-                note = f"{clashes} entries of {path} were summed with others, as they are when served side by side."
-                progress(Update(None, note=note))
+                resources.warn(f"{clashes} entries of {path} were summed with others, as when served side by side.")
         if model is not None:
             for overlay, path in zip(loaded, paths, strict=True):
-                model_for(overlay, path, model, progress)
-        changes, resources = compare_facts(first.facts, merged.overlay.facts), Resources(progress, threads)
+                model_for(overlay.origin, path, model, progress)
+        changes = compare_facts(first.facts, merged.overlay.facts)
         return _settle(merged, changes, paths[0], output, model, resources)
 
 
@@ -209,7 +205,7 @@ def _with_facts(path: Path, model: PathLike | None, progress: Progress) -> Overl
     if overlay.has_vectors and not overlay.facts:
         raise InputError(f"{path} was stripped or imported, and does not say which facts it holds. Write them anew.")
     if model is not None:
-        model_for(overlay, path, model, progress)
+        model_for(overlay.origin, path, model, progress)
     return overlay
 
 
@@ -232,12 +228,8 @@ def _settle(
     if not (trained := _to_train(draft)):
         save_overlay(replace(write_notes(draft), origin=moved(overlay.origin, source, output)), output)
         return Revised(output, facts, changes, ())
-    subjects = {fact.subject.casefold() for fact in trained}
-    related = [fact for fact in facts if fact.subject.casefold() in subjects and not fact.is_passage]
-    # The writer goes first, so that the two models are never in memory together.
-    info = Session(model or find_model(overlay.origin, source, resources.progress), resources).info
-    config = continued_config(info, overlay)
-    wordings = training_wordings(related, chosen_writer(writer, overlay), config, info.path, resources)
     with Session.for_overlay(overlay, source, model, resources) as session:
-        result = train_and_save(draft, config, session, output, wordings)
+        draft = replace(draft, overlay=replace(overlay, origin=session.origin(output)))
+        config = continued_config(session.info, overlay)
+        result = train_and_save(draft, config, session, output, chosen_writer(writer, overlay))
     return Revised(output, facts, changes, trained, result.weak(facts), result.causes(facts))

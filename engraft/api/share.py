@@ -3,10 +3,12 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from engraft.api.evaluate import evaluate
 from engraft.errors import InputError
 from engraft.files import PathLike, locked
+from engraft.llama.devices import Devices
 from engraft.llama.hub import upload
 from engraft.llama.resolve import resolve_overlay
 from engraft.overlay.algebra import stripped
@@ -37,8 +39,8 @@ def push_overlay(
     public: bool = False,
     strip: bool = False,
     probes: PathLike | None = None,
-    threads: int | None = None,
     progress: Progress = silent,
+    **devices: Unpack[Devices],
 ) -> str:
     """Upload an overlay with a card that gives its model, licence and scores. Return its name, hf:owner/repo.
 
@@ -48,7 +50,7 @@ def push_overlay(
     loaded, scores = load_overlay(path), None
     shared = _stripped(loaded, path) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
     if loaded.probes or loaded.facts or probes is not None:
-        scores = evaluate(path, model, probes=probes, threads=threads, progress=progress).as_dict()
+        scores = evaluate(path, model, probes=probes, progress=progress, **devices).as_dict()
     with tempfile.TemporaryDirectory() as folder:
         save_overlay(shared, Path(folder) / "overlay.ovl")
         progress(Update(f"Uploading to {repository}"))

@@ -7,16 +7,13 @@ from pathlib import Path
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, find_phrase
 from engraft.files import PathLike, locked
-from engraft.llama.build import build_engine
-from engraft.llama.info import read_model_info
-from engraft.llama.model import Model
-from engraft.llama.resolve import own_overlay, resolve_model
+from engraft.llama.resolve import own_overlay
 from engraft.methods.notes import NOTES, passage_fact, write_notes
 from engraft.overlay.algebra import Draft
 from engraft.overlay.contents import Contents, assemble, is_gated, reporting_damage
 from engraft.overlay.format import load_contents, save_overlay
 from engraft.overlay.gated import spoken_by, without_gated_entries
-from engraft.overlay.origin import find_model
+from engraft.overlay.origin import find_model, mapped
 from engraft.overlay.overlay import Fingerprint, Overlay
 from engraft.progress import Progress, Update, silent
 
@@ -44,9 +41,7 @@ def upgraded(contents: Contents, path: Path, model: PathLike | None, progress: P
         draft, unowned = without_gated_entries(metadata, tensors)
     overlay, spoken = draft.overlay, []
     if unowned or model is not None:
-        file = find_model(overlay.origin, path, progress) if model is None else resolve_model(model, progress)
-        build_engine(tools=False, progress=progress)
-        with Model(read_model_info(file).path, trainable=True) as loaded:
+        with mapped(find_model(overlay.origin, path, model, progress), progress) as loaded:
             if Fingerprint(*loaded.fingerprint()).label != overlay.origin.fingerprint.label:
                 raise InputError(f"{path} was written on another model, {overlay.origin.name}. Give that one.")
             with reporting_damage(path):

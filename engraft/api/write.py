@@ -17,14 +17,14 @@ from engraft.facts.fact import Fact, is_whole
 from engraft.files import PathLike, locked
 from engraft.formats.kinds import files_in
 from engraft.formats.passages import holds_facts, read_passages
-from engraft.llama.devices import Overrides
+from engraft.llama.devices import Devices
 from engraft.llama.host import own_memory
 from engraft.llama.resolve import resolve_overlay
 from engraft.methods.notes import NOTES, passage_fact, write_notes
-from engraft.methods.registry import METHODS, choose_method, continued_config, default_config, own_settings
+from engraft.methods.registry import METHODS, choose_method, continued_config, default_config, method_of, own_settings
 from engraft.overlay.algebra import Draft, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
-from engraft.overlay.origin import model_for, origin_for, remember
+from engraft.overlay.origin import model_for, remember
 from engraft.overlay.overlay import Overlay
 from engraft.progress import Progress, Update, silent
 from engraft.session import Resources, Session
@@ -67,14 +67,11 @@ def write(
     writer: PathLike | None = None,
     effort: str | None = None,
     settings: Mapping[str, float] | None = None,
-    threads: int | None = None,
-    gpu_layers: int | None = None,
-    rpc: str | Sequence[str] = (),
     max_memory: int | None = None,
     max_time: float | None = None,
     force: bool = False,
     progress: Progress = silent,
-    **overrides: Unpack[Overrides],
+    **devices: Unpack[Devices],
 ) -> Written:
     """Write files, folders or `Fact`s into an overlay for `model`, which is a path or hf:owner/repo:quant.
 
@@ -87,44 +84,28 @@ def write(
     `writer` is a model, or the address of an OpenAI-compatible server, that reads documents and adds wordings to train
     on; "none" does without. `effort` is "quick", "normal" or "thorough".
     `settings` replace the method's defaults, by the names under "recipe" in `inspect`, such as "max_epochs".
-    `gpu_layers` go onto the GPUs and the `rpc` servers, each a host:port; by default as many as fit.
-    `n_cpu_moe`, `cpu_moe` and `override_tensor` keep tensors off them, as llama.cpp's options of those names do.
+    `devices` are llama.cpp's `threads`, `gpu_layers`, `rpc`, `n_cpu_moe`, `cpu_moe` and `override_tensor`.
     `max_memory` is in bytes, beside the mapped model. After `max_time` seconds the best overlay so far is saved.
 
     Raises InputError for a file or an argument that is wrong, and EngineError if the engine fails.
     """
-    resources = Resources.of(progress, threads, gpu_layers, rpc, max_memory, max_time, **overrides)
-    output = Path(output)
+    resources, output = Resources.of(progress, max_memory=max_memory, max_time=max_time, **devices), Path(output)
     _check_arguments(facts, seed, effort)
     with locked(output, progress):
         earlier = None if onto is None else resolve_overlay(onto, progress)
         require_replaceable(output, force or (earlier is not None and earlier.resolve() == output.resolve()))
         with Session(model, resources) as session:
-            start = _starting_point(earlier, session)
-            method = choose_method(session.info, start, method, address)
-            if method == NOTES:
-                _check_untrained(writer, settings, progress)
-                new = read_for(NOTES, facts, progress=progress)
-                overlay = replace(write_notes(_draft(new, start, session, output)), recipe={"method": NOTES})
-                save_overlay(overlay, output)
-                remember(overlay.origin, session.info.path)
-                return Written(output, tuple(new), None)
-            config = _config(session, start, method, address).changed(settings or {})
-            config = replace(config, seed=config.seed if seed is None else seed, effort=effort or config.effort)
-            writer = chosen_writer(writer, start)
-            # The writer goes first, so that the two models are never in memory together.
-            new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
-            wordings = training_wordings(_with_same_subjects(new, start), writer, config, session.info.path, resources)
-            draft = _draft(new, start, session, output)
-            choices = {
-                "settings": {**own_settings(draft.overlay, method), **(settings or {})},
-                "writer": NO_WRITER if _is_none(writer) else None,
-            }
-            result = train_and_save(draft, config, session, output, wordings, choices)
-    if resources.time_is_up:
+            plan = plan_write(facts, session, output, earlier, method, address, writer, effort, seed, settings)
+            if plan.config is None:
+                result = Check()
+                save_overlay(replace(write_notes(plan.draft), recipe={"method": NOTES}), output)
+                remember(plan.draft.overlay.origin, session.info.path)
+            else:
+                result = train_and_save(plan.draft, plan.config, session, output, plan.writer, settings)
+    if plan.config and resources.time_is_up:
         resources.warn("The time is up, and the best overlay so far was saved.")
-    every = draft.overlay.facts
-    return Written(output, tuple(new), result.success, result.weak(every), result.causes(every), method)
+    every, success = plan.draft.overlay.facts, result.success if plan.config else None
+    return Written(output, plan.facts, success, result.weak(every), result.causes(every), plan.method)
 
 
 def forecast_write(
@@ -136,29 +117,74 @@ def forecast_write(
     onto: PathLike | None = None,
     writer: PathLike | None = None,
     effort: str | None = None,
-    threads: int | None = None,
-    gpu_layers: int | None = None,
-    rpc: str | Sequence[str] = (),
     max_memory: int | None = None,
     progress: Progress = silent,
-    **overrides: Unpack[Overrides],
+    **devices: Unpack[Devices],
 ) -> Forecast:
     """Estimate the time and memory of `write`, from one trial step. It takes and raises what `write` does."""
-    resources, output = Resources.of(progress, threads, gpu_layers, rpc, max_memory, **overrides), Path("out.ovl")
+    resources = Resources.of(progress, max_memory=max_memory, **devices)
     _check_arguments(facts, None, effort)
+    earlier = None if onto is None else resolve_overlay(onto, progress)
     with Session(model, resources) as session:
+        return plan_write(facts, session, Path("out.ovl"), earlier, method, address, writer, effort).forecast(session)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a write is to do. `facts` are those that it was given. Notes have no `config`."""
+
+    facts: tuple[Fact, ...]
+    draft: Draft
+    method: str
+    config: TrainingConfig | None
+    writer: PathLike | None
+
+    def forecast(self, session: Session) -> Forecast:
+        if self.config and self.draft.untrained:
+            return forecast(METHODS[type(self.config)](_without_notes(self.draft), session, self.config, Counts(), {}))
         started = time.perf_counter()
-        start = _starting_point(None if onto is None else resolve_overlay(onto, progress), session)
-        method = choose_method(session.info, start, method, address)
-        if method == NOTES:
-            write_notes(draft := _draft(read_for(NOTES, facts, progress=progress), start, session, output))
-            return Forecast(len(draft.untrained), own_memory(), time.perf_counter() - started, False)
-        config, writer = _config(session, start, method, address), chosen_writer(writer, start)
-        new = read_for(method, facts, writer=writer, model=model, threads=threads, progress=progress)
-        if not (draft := _draft(new, start, session, output)).untrained:
-            return Forecast(0, own_memory(), 0.0, False)
-        config = replace(config, effort=effort or config.effort)
-        return forecast(METHODS[type(config)](_without_notes(draft), session, config, Counts(), {}))
+        write_notes(self.draft)
+        return Forecast(len(self.draft.untrained), own_memory(), time.perf_counter() - started, False)
+
+
+def plan_write(
+    sources: Sources,
+    session: Session,
+    output: Path,
+    onto: Path | None = None,
+    method: str | None = None,
+    address: str | None = None,
+    writer: PathLike | None = None,
+    effort: str | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, float] | None = None,
+) -> Plan:
+    """Choose the method and its settings, read the facts, and add them to those of `onto`. No weight is read."""
+    info, resources, start, config = session.info, session.resources, None, None
+    if onto is not None:
+        model_for((start := load_overlay(onto)).origin, onto, info.path, resources.progress)
+    method = choose_method(info, start, method, address)
+    if method != NOTES:
+        config = continued_config(info, start, address, method) if start else default_config(info, address, 0, method)
+        seed, effort = config.seed if seed is None else seed, effort or config.effort
+        config = replace(config.changed(settings or {}), seed=seed, effort=effort)
+    elif settings:
+        raise InputError("Notes are not trained, and so have no settings. Leave them out, or give --method graft.")
+    elif writer is not None and str(writer).lower() != NO_WRITER:
+        resources.warn("Notes keep your own words, so the writer is not used.")
+    writer = chosen_writer(writer, start)
+    facts = read_for(
+        method, sources, writer=writer, model=session.name, threads=resources.threads, progress=resources.progress
+    )
+    kept, replaced = superseding(start.facts if start else (), facts)
+    for fact in replaced:
+        what = f"the passage of {fact.source}" if document_of(fact) else f"{fact.id}: {fact.subject}, {fact.cue}"
+        resources.warn(f"Replacing {what}: {fact.answer}")
+    for name in sorted(filter(None, set(map(document_of, kept)) & set(map(document_of, facts)))):
+        resources.warn(f"An earlier {name} with other text stays. `engraft sync` keeps the latest alone.")
+    origin = session.origin(output)
+    draft = restate(replace(start, origin=origin) if start else Overlay(origin), [*kept, *facts])
+    return Plan(tuple(facts), draft, method, config, writer)
 
 
 def read_for(
@@ -217,40 +243,43 @@ def train_and_save(
     config: TrainingConfig,
     session: Session,
     output: Path,
-    wordings: Mapping[Fact, Fact],
-    choices: Mapping[str, object] | None = None,
+    writer: PathLike | None,
+    settings: Mapping[str, float] | None = None,
 ) -> Check:
-    """Train a draft's untrained facts, and save the overlay. `wordings` has some facts with a writer's sentences.
+    """Train a draft's untrained facts, and save the overlay. The draft's origin must be the session's.
 
-    The user's `choices`, by default those of the draft, are saved in the recipe for later changes.
+    The user's `settings`, and a `writer` of "none", are saved in the recipe for later changes.
     """
-    overlay, result, checkpoint = draft.overlay, Check(), None
-    origin, resources = session.origin(output), session.resources
+    overlay, result, checkpoint, resources = draft.overlay, Check(), None, session.resources
     if draft.untrained:
-        if (counts := load_counts(path := counts_file(origin.fingerprint.tokenizer))).tokens:
+        # The writer goes first, so that the two models are never in memory together.
+        subjects = {fact.subject.casefold() for fact in overlay.facts if fact.id in draft.untrained}
+        related = [fact for fact in overlay.facts if fact.subject.casefold() in subjects and not fact.is_passage]
+        wordings = training_wordings(related, writer, config, session.info.path, resources)
+        if (counts := load_counts(path := counts_file(overlay.origin.fingerprint.tokenizer))).tokens:
             resources.warn(f"Using the n-gram counts in {path}")
-        inputs = version("engraft-overlay"), origin.fingerprint, config, overlay.facts, sorted(draft.untrained)
+        inputs = version("engraft-overlay"), overlay.origin.fingerprint, config, overlay.facts, sorted(draft.untrained)
         checkpoint = Checkpoint(output, (*inputs, counts.tokens, wordings), resources.progress)
         method = METHODS[type(config)](_without_notes(draft), session, config, counts, wordings)
         if resources.memory is not None or len(draft.untrained) * session.info.size[1] > _LONG_RUN:
             resources.warn(str(forecast(method)))
         trained, result = method.run(checkpoint)
-        kept = {name: value for name in ("settings", "writer") if (value := (choices or overlay.recipe).get(name))}
-        overlay = replace(trained, facts=overlay.facts, notes=overlay.notes, recipe=trained.recipe | kept)
-    save_overlay(replace(overlay, origin=origin), output)
+        choices = {
+            "settings": {**own_settings(overlay, method_of(trained)), **(settings or {})},
+            "writer": NO_WRITER if writer and str(writer).lower() == NO_WRITER else None,
+        }
+        recipe = trained.recipe | {name: choice for name, choice in choices.items() if choice}
+        overlay = replace(trained, facts=overlay.facts, notes=overlay.notes, recipe=recipe)
+    save_overlay(overlay, output)
     if checkpoint:
         checkpoint.discard()
-    remember(origin, session.info.path)
+    remember(overlay.origin, session.info.path)
     return result
 
 
 def chosen_writer(writer: PathLike | None, overlay: Overlay | None) -> PathLike | None:
     """Return the given writer, or else "none" if the overlay was written so. A shared file must choose no other."""
     return NO_WRITER if writer is None and overlay and overlay.recipe.get("writer") == NO_WRITER else writer
-
-
-def _is_none(writer: PathLike | None) -> bool:
-    return writer is not None and str(writer).lower() == NO_WRITER
 
 
 def _paths(sources: Sources) -> list[Path]:
@@ -268,44 +297,7 @@ def _check_arguments(sources: Sources, seed: int | None, effort: str | None) -> 
         raise InputError(f"There is no effort {effort!r}. Choose quick, normal or thorough.")
 
 
-def _check_untrained(writer: PathLike | None, settings: Mapping[str, float] | None, progress: Progress) -> None:
-    if settings:
-        raise InputError("Notes are not trained, and so have no settings. Leave them out, or give --method graft.")
-    if writer is not None and not _is_none(writer):
-        progress(Update(None, note="Notes keep your own words, so the writer is not used."))
-
-
-def _starting_point(earlier: Path | None, session: Session) -> Overlay | None:
-    if earlier is None:
-        return None
-    model_for(start := load_overlay(earlier), earlier, session.info.path, session.resources.progress)
-    return start
-
-
-def _config(session: Session, start: Overlay | None, method: str, address: str | None) -> TrainingConfig:
-    if start is None:
-        return default_config(session.info, address, 0, method)
-    return continued_config(session.info, start, address, method)
-
-
-def _with_same_subjects(facts: Sequence[Fact], start: Overlay | None) -> list[Fact]:
-    """The facts, and those of the same subjects that stay in the overlay, which are trained again with them."""
-    kept, subjects = superseding(start.facts if start else (), facts)[0], {fact.subject.casefold() for fact in facts}
-    return [*(fact for fact in kept if fact.subject.casefold() in subjects and not fact.is_passage), *facts]
-
-
 def _without_notes(draft: Draft) -> Draft:
     """What a method that trains is to see. The probes stay, and so come through it."""
     rest = forget(draft.overlay, {note.id for note in draft.overlay.notes})
     return Draft(replace(rest.overlay, probes=draft.overlay.probes), draft.untrained)
-
-
-def _draft(facts: Sequence[Fact], start: Overlay | None, session: Session, output: Path) -> Draft:
-    origin = origin_for(session.name, session.info, output, session.resources.progress)
-    kept, replaced = superseding(start.facts if start else (), facts)
-    for fact in replaced:
-        what = f"the passage of {fact.source}" if document_of(fact) else f"{fact.id}: {fact.subject}, {fact.cue}"
-        session.resources.warn(f"Replacing {what}: {fact.answer}")
-    for name in sorted(filter(None, set(map(document_of, kept)) & set(map(document_of, facts)))):
-        session.resources.warn(f"An earlier {name} with other text stays. `engraft sync` keeps the latest alone.")
-    return restate(replace(start, origin=origin) if start else Overlay(origin), [*kept, *facts])

@@ -15,6 +15,7 @@ from engraft.llama.source import recipe_digest
 from engraft.progress import Progress, Update
 
 SKIP = "ENGRAFT_SKIP_SELF_TEST"
+_SWITCH_PREFIXES = ("GGML_VK", "GGML_CUDA", "GGML_METAL")
 _VULKAN_SWITCHES = ("GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2", "GGML_VK_DISABLE_F16")  # mildest first
 
 
@@ -54,9 +55,14 @@ def hint(model: Model) -> str:
     return f"Update the driver, try another back end, or use --gpu-layers 0. {SKIP}=1 trains on it regardless."
 
 
+def ggml_switches() -> dict[str, str]:
+    """Return the environment's variables that change what a GPU computes."""
+    return {name: os.environ[name] for name in sorted(os.environ) if name.startswith(_SWITCH_PREFIXES)}
+
+
 def _record(model: Model, info: ModelInfo) -> Path:
     """Another engine, device, file, placement or switch of ggml's needs a test of its own."""
-    switches = sorted(item for item in os.environ.items() if item[0].startswith(("GGML_VK", "GGML_CUDA", "GGML_METAL")))
+    switches = list(ggml_switches().items())
     devices = [(device.name, device.description) for device in model.devices]
     placed = min(model.gpu_layers, info.layers + 1), model.hardware.overrides
     described = repr((recipe_digest(), devices, placed, switches, info.quantisation, model.fingerprint()))

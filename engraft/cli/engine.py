@@ -6,18 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import engraft
-from engraft.cli.display import say, say_json, say_table, showing_progress
-from engraft.cli.options import (
-    MODEL_HELP,
-    AsJson,
-    CpuMoe,
-    GpuLayers,
-    NCpuMoe,
-    OverrideTensor,
-    Rpc,
-    group,
-    overrides,
-)
+from engraft.cli.display import say, say_json, say_table, with_progress
+from engraft.cli.options import MODEL_HELP, AsJson, group, with_devices
 
 app = group("Build and find the patched llama.cpp.")
 
@@ -37,11 +27,7 @@ def build(
     ] = None,
 ) -> None:
     """Build the engine into the cache, unless it is there."""
-    with showing_progress() as progress:
-        folder = engraft.build_engine(
-            backend=backend, source=source, tools=tools, options=options or (), progress=progress
-        )
-    say(folder)
+    say(with_progress(engraft.build_engine, backend=backend, source=source, tools=tools, options=options or ()))
 
 
 @app.command()
@@ -50,22 +36,17 @@ def path() -> None:
     build()
 
 
+@with_devices
 def doctor(
     model: Annotated[str | None, typer.Option("--model", "-m", help=MODEL_HELP)] = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
-    n_cpu_moe: NCpuMoe = 0,
-    cpu_moe: CpuMoe = False,
-    override_tensor: OverrideTensor = None,
     self_test: Annotated[
         bool, typer.Option("--self-test", help="Compare the devices' logits and gradient with the CPU's.")
     ] = False,
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
-    """Show the devices and their memory, what of a model goes where, and which ops would fall back to the CPU."""
-    with showing_progress() as progress:
-        moved = overrides(n_cpu_moe, cpu_moe, override_tensor)
-        found = engraft.doctor(model, gpu_layers=gpu_layers, rpc=rpc, self_test=self_test, progress=progress, **moved)
+    """Show the devices and their memory, what of a model goes where, and how long a write should take."""
+    found = with_progress(engraft.doctor, model, self_test=self_test, **devices)
     (say_json if as_json else _say_doctor)(found)
     if self_test and not as_json:
         _say_self_test(found)
@@ -74,16 +55,23 @@ def doctor(
 
 
 def _say_self_test(found: dict[str, Any]) -> None:
-    test, on_device = found["self_test"], found["model"]["gpu_layers"]
-    rows = [
-        (name.replace("_", " "), "not finite" if error is None else f"{error:.1e}", f"{test['limits'][name]:.1e}")
-        for name, error in test["errors"].items()
-    ]
-    say_table(("self-test", "relative error", "limit"), rows)
-    ours, theirs = (
-        ("The devices", "the CPU") if on_device else ("There is no device to test. The CPU kernels", "ggml's")
-    )
-    say(f"{ours} agree with {theirs}." if found["agrees"] else f"{ours} disagree with {theirs}. {test['hint']}")
+    """The block names no path and no RPC server's address."""
+    test, model = found["self_test"], found["model"]
+    ours, theirs = "The devices", "the CPU"
+    if not model["gpu_layers"]:
+        ours, theirs = "There is no device to test. The CPU kernels", "ggml's"
+    say(f"\n{ours} agree with {theirs}." if found["agrees"] else f"\n{ours} disagree with {theirs}. {test['hint']}")
+    rows = [(name, found[name]) for name in ("versions", "system", "backend", "threads", "integer_kernels")]
+    for device in found["devices"]:
+        description = "remote" if device["name"].startswith("RPC") else device["description"]
+        rows.append((device["name"], f"{device['kind']}, {description}, {device['total'] / 1e9:.1f} GB"))
+    rows += [*found["switches"].items(), ("model", "{architecture}, {quantisation}, {layers} layers".format(**model))]
+    rows += [(name, model[name]) for name in ("gpu_layers", "cpu_experts")]
+    for name, error in test["errors"].items():
+        rows.append((name, "not finite" if error is None else f"off by {error:.1e}, limit {test['limits'][name]:.1e}"))
+    say("For a bug report, paste this:\n\n```")
+    say_table(("", ""), [*rows, ("agrees", found["agrees"])])
+    say("```")
 
 
 def _say_doctor(found: dict[str, Any]) -> None:
@@ -100,8 +88,10 @@ def _say_doctor(found: dict[str, Any]) -> None:
         for d in found["devices"]
     ]
     say_table(("device", "kind", "description", "free GB", "total GB"), rows)
+    if any(device["kind"] == "integrated gpu" for device in found["devices"]):
+        say("On an integrated GPU no weights are mapped: a model, less its table, must fit the machine's own memory.")
     if not (model := found["model"]):
-        say("With --model, this also shows which ops of a write would fall back to the CPU.")
+        say("With --model, this also shows what of it goes where, and how long a write should take.")
         return
     say(f"{model['gpu_layers']} of the {model['layers']} layers of {model['name']} go onto other devices than the CPU.")
     if model["cpu_experts"]:
@@ -111,4 +101,6 @@ def _say_doctor(found: dict[str, Any]) -> None:
         say(f"That is {on_devices:.1f} GB on the devices, and {on_cpu:.1f} GB for the CPU, any table included.")
         lacking = ", ".join(f"{op} ({count})" for op, count in sorted(model["ops_on_cpu"].items()))
         say(f"Ops of a training step that run on the CPU: {lacking or 'none'}.")
-    say("`engraft write FACTS --dry-run`, with the same options, times a step and says how long a write will take.")
+    if write := found.get("write"):
+        say(f"To train {write['facts']} facts with --method graft: {engraft.Forecast(**write)}")
+        say("The time grows with the facts, and notes take seconds. `engraft write --dry-run` forecasts your own.")

@@ -20,19 +20,13 @@ from engraft.cli.options import (
     SECONDS,
     WRITER_HELP,
     AsJson,
-    CpuMoe,
     Force,
     FoundModel,
-    GpuLayers,
     Model,
-    NCpuMoe,
     Output,
-    OverrideTensor,
-    Rpc,
-    Threads,
     amount,
     group,
-    overrides,
+    with_devices,
 )
 from engraft.errors import EngraftError, InputError
 
@@ -65,11 +59,11 @@ def _options(
 @app.command()
 def demo(folder: Annotated[Path, typer.Option("--dir", help="Where to leave the files.")] = Path("demo")) -> None:
     """Teach 20 facts to a built-in miniature model, and ask for them."""
-    done = with_progress(engraft.run_demo, folder)
-    results.say_demo(done, sys.argv[0])
+    results.say_demo(with_progress(engraft.run_demo, folder), sys.argv[0])
 
 
 @app.command()
+@with_devices
 def write(
     facts: Sources,
     model: Model,
@@ -84,12 +78,6 @@ def write(
     onto: Annotated[str | None, typer.Option(help="An overlay to add the facts to.")] = None,
     writer: Rewriter = None,
     effort: Annotated[str | None, typer.Option(help="quick, normal (the default) or thorough.")] = None,
-    threads: Threads = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
-    n_cpu_moe: NCpuMoe = 0,
-    cpu_moe: CpuMoe = False,
-    override_tensor: OverrideTensor = None,
     max_memory: Annotated[
         str | None, typer.Option(help="Such as 6G, beside the model. By default, what is free.")
     ] = None,
@@ -97,12 +85,12 @@ def write(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the expected time and memory, and stop.")] = False,
     force: Force = False,
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
     """Write facts or documents into an overlay."""
     memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
-    shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "threads": threads, "rpc": rpc}
-    shared |= {"gpu_layers": gpu_layers, "max_memory": None if memory is None else int(memory)}
-    shared |= {"writer": writer, "effort": effort, **overrides(n_cpu_moe, cpu_moe, override_tensor)}
+    shared = devices | {"method": method, "address": address, "onto": onto, "writer": writer, "effort": effort}
+    shared["max_memory"] = None if memory is None else int(memory)
     if dry_run:
         expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)
@@ -112,6 +100,7 @@ def write(
 
 
 @app.command()
+@with_devices
 def sync(
     facts: Sources,
     overlay: Annotated[str, typer.Option("--overlay", help="The .ovl file to change.")],
@@ -119,17 +108,10 @@ def sync(
     method: Annotated[str | None, typer.Option(help="For an overlay that does not exist yet.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and stop.")] = False,
     writer: Rewriter = None,
-    threads: Threads = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
-    n_cpu_moe: NCpuMoe = 0,
-    cpu_moe: CpuMoe = False,
-    override_tensor: OverrideTensor = None,
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
     """Bring an overlay in line with edited facts files or documents."""
-    devices: dict[str, Any] = {"threads": threads, "gpu_layers": gpu_layers, "rpc": rpc}
-    devices |= overrides(n_cpu_moe, cpu_moe, override_tensor)
     revised = with_progress(
         engraft.sync, facts, overlay, model, method=method, dry_run=dry_run, writer=writer, **devices
     )
@@ -153,24 +135,21 @@ app.command("eval")(scoring.evaluate)
 
 
 @app.command()
+@with_devices
 def inspect(
     file: Annotated[str, typer.Argument(help="A model or an overlay.")],
     text: Annotated[
         str | None, typer.Option(help="Show the notes that this text opens, and the vectors it reads.")
     ] = None,
     model: FoundModel = None,
-    threads: Threads = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
     """Describe a model or an overlay."""
-    if text is not None:
-        tokens = with_progress(engraft.trace_text, file, text, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc)
-        (say_json if as_json else results.say_trace)(tokens)
-        return
-    description = with_progress(engraft.inspect, file)
-    (say_json if as_json else results.say_description)(description)
+    if text is None:
+        (say_json if as_json else results.say_description)(with_progress(engraft.inspect, file))
+    else:
+        (say_json if as_json else results.say_trace)(with_progress(engraft.trace_text, file, text, model, **devices))
 
 
 app.command(context_settings=talking.PASSING_ON)(talking.serve)

@@ -1,6 +1,8 @@
 """The arguments and options that several commands share."""
 
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,17 +29,25 @@ Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.
 Force = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
 Probes = Annotated[Path | None, typer.Option(help="By default, those that the overlay kept aside.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=512, help="By default, one for each core.")]
-GpuLayers = Annotated[int | None, typer.Option(min=0, max=9999, help="By default, as many as fit.")]
-NCpuMoe = Annotated[
-    int, typer.Option("--n-cpu-moe", "-ncmoe", min=0, help="Keep the first N layers' experts on the CPU.")
-]
-CpuMoe = Annotated[bool, typer.Option("--cpu-moe", "-cmoe", help="Keep all experts on the CPU.")]
-OverrideTensor = Annotated[
-    list[str] | None,
-    typer.Option("--override-tensor", "-ot", help="PATTERN=BUFFER, such as exps=CPU, as in llama.cpp."),
-]
-Rpc = Annotated[str, typer.Option(help="llama.cpp RPC servers to spread the model over: host:port,host:port.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_DEVICES: dict[str, tuple[Any, object, Any]] = {  # each one's type, default and option
+    "gpu_layers": (int | None, None, typer.Option(min=0, max=9999, help="By default, as many as fit.")),
+    "rpc": (str, "", typer.Option(help="llama.cpp RPC servers to spread the model over: host:port,host:port.")),
+    "n_cpu_moe": (int, 0, typer.Option("--n-cpu-moe", "-ncmoe", min=0, help="Keep N layers' experts on the CPU.")),
+    "cpu_moe": (bool, False, typer.Option("--cpu-moe", "-cmoe", help="Keep all experts on the CPU.")),
+    "override_tensor": (list[str] | None, None, typer.Option("--override-tensor", "-ot", help="Such as exps=CPU.")),
+}
+
+
+def with_devices(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command llama.cpp's options for threads and devices, which it gets in its last parameter, `**devices`."""
+    options = {name: (Annotated[kind, option], default) for name, (kind, default, option) in _DEVICES.items()}
+    *parameters, _ = inspect.signature(command).parameters.values()
+    for name, (kind, default) in ({"threads": (Threads, None)} | options).items():
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind))
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    return command
 
 
 def amount(option: str, text: str | None, units: dict[str, float], example: str) -> float | None:
@@ -48,12 +58,6 @@ def amount(option: str, text: str | None, units: dict[str, float], example: str)
     if not found or found[2] not in units:
         raise InputError(f"{option} is {text!r}. Write it like {example}.")
     return float(found[1]) * units[found[2]]
-
-
-def overrides(n_cpu_moe: int, cpu_moe: bool, override_tensor: list[str] | None) -> dict[str, Any]:
-    """Those of these options that were given, as keyword arguments."""
-    given = {"n_cpu_moe": n_cpu_moe, "cpu_moe": cpu_moe, "override_tensor": override_tensor}
-    return {name: value for name, value in given.items() if value}
 
 
 def group(summary: str) -> typer.Typer:

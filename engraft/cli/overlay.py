@@ -1,8 +1,7 @@
 """`engraft overlay ...`"""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,13 +13,11 @@ from engraft.cli.options import (
     AsJson,
     Force,
     FoundModel,
-    GpuLayers,
     Output,
     OverlayArgument,
     Probes,
-    Rpc,
-    Threads,
     group,
+    with_devices,
 )
 
 app = group("Combine, change, compare and share overlays.")
@@ -29,26 +26,27 @@ app = group("Combine, change, compare and share overlays.")
 @app.command()
 def facts(overlay: OverlayArgument, as_json: AsJson = False) -> None:
     """List an overlay's facts. With --json the list is a facts file."""
-    held = with_progress(engraft.overlay_facts, overlay)
-    results.say_facts(held, as_json)
+    results.say_facts(with_progress(engraft.overlay_facts, overlay), as_json)
 
 
 @app.command()
+@with_devices
 def merge(
     overlays: Annotated[list[str], typer.Argument(help="Two or more.")],
     output: Output,
     model: FoundModel = None,
     prefer: Annotated[str | None, typer.Option(help="first or last: whose answer stays where two disagree.")] = None,
     force: Force = False,
-    threads: Threads = None,
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
     """Make one overlay of several."""
-    merged = with_progress(engraft.merge_overlays, overlays, output, model, prefer=prefer, force=force, threads=threads)
+    merged = with_progress(engraft.merge_overlays, overlays, output, model, prefer=prefer, force=force, **devices)
     results.say_revised(merged, as_json)
 
 
 @app.command()
+@with_devices
 def remove(
     overlay: OverlayArgument,
     ids: Annotated[list[str] | None, typer.Option("--fact", help="A fact's id. May be repeated.")] = None,
@@ -58,19 +56,12 @@ def remove(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, the overlay itself.")] = None,
     model: FoundModel = None,
     force: Force = False,
-    threads: Threads = None,
     as_json: AsJson = False,
+    **devices: Any,
 ) -> None:
     """Forget facts."""
     rest = with_progress(
-        engraft.remove_facts,
-        overlay,
-        ids or (),
-        model,
-        subjects=subjects or (),
-        output=output,
-        force=force,
-        threads=threads,
+        engraft.remove_facts, overlay, ids or (), model, subjects=subjects or (), output=output, force=force, **devices
     )
     results.say_revised(rest, as_json)
 
@@ -78,26 +69,17 @@ def remove(
 @app.command()
 def diff(old: OverlayArgument, new: OverlayArgument, as_json: AsJson = False) -> None:
     """Show how the facts and entries of two overlays differ."""
-    difference = with_progress(engraft.diff_overlays, old, new)
-    results.say_difference(difference, as_json)
+    results.say_difference(with_progress(engraft.diff_overlays, old, new), as_json)
 
 
 @app.command()
+@with_devices
 def bake(
-    overlay: OverlayArgument,
-    output: Output,
-    model: FoundModel = None,
-    threads: Threads = None,
-    gpu_layers: GpuLayers = None,
-    rpc: Rpc = "",
-    as_json: AsJson = False,
+    overlay: OverlayArgument, output: Output, model: FoundModel = None, as_json: AsJson = False, **devices: Any
 ) -> None:
     """Save a copy of the model with the overlay in its table, which stock llama.cpp can run."""
-    baked = with_progress(engraft.bake, overlay, output, model, threads=threads, gpu_layers=gpu_layers, rpc=rpc)
-    if as_json:
-        say_json(asdict(baked))
-    else:
-        results.say_baked(baked)
+    baked = with_progress(engraft.bake, overlay, output, model, **devices)
+    say_json(vars(baked)) if as_json else results.say_baked(baked)
 
 
 @app.command()
@@ -135,6 +117,7 @@ def strip(overlay: OverlayArgument, output: Output, force: Force = False) -> Non
 
 
 @app.command()
+@with_devices
 def push(
     overlay: OverlayArgument,
     repository: Annotated[str, typer.Argument(help="owner/name on the Hugging Face hub.")],
@@ -142,10 +125,10 @@ def push(
     public: Annotated[bool, typer.Option("--public", help="Let anyone download it.")] = False,
     strip: Annotated[bool, typer.Option("--strip", help="Leave out the facts' text and probes.")] = False,
     probes: Probes = None,
-    threads: Threads = None,
+    **devices: Any,
 ) -> None:
     """Upload an overlay to the hub, with a card that gives its model, licence and scores."""
     name = with_progress(
-        engraft.push_overlay, overlay, repository, model, public=public, strip=strip, probes=probes, threads=threads
+        engraft.push_overlay, overlay, repository, model, public=public, strip=strip, probes=probes, **devices
     )
     say(name)

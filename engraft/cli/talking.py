@@ -2,14 +2,18 @@
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
 
 import engraft
 from engraft.cli import memory as memory_commands
-from engraft.cli.display import showing_progress, with_progress
+from engraft.cli.display import plain, questions, say_table, showing_progress, with_progress
 from engraft.cli.memory import Mode, Reader
 from engraft.cli.options import MODEL_HELP, OVERLAY_HELP
 from engraft.errors import InputError
@@ -58,12 +62,23 @@ def chat(
         return memory_commands.chat(store, model, mode, reader, overlays, context.args)
     if not compare or not overlays:
         _become("llama-cli", overlays, model, context.args)
-    given = _comparing_options(context.args, model)
-    from engraft.cli.comparing import converse
+    with with_progress(engraft.Comparison, overlays, **vars(_comparing_options(context.args, model))) as comparison:
+        for question in questions():
+            if sys.stdout.isatty():
+                with Live(refresh_per_second=15) as live:
+                    for replies in comparison.ask(question):
+                        live.update(_columns(replies))
+            else:
+                *_, replies = comparison.ask(question)
+                say_table(("", ""), [("question", question), ("base", replies.base), ("overlay", replies.overlay)])
 
-    comparison = with_progress(engraft.Comparison, overlays, **vars(given))
-    with comparison:
-        converse(comparison)
+
+def _columns(replies: "engraft.Replies") -> Table:
+    table = Table(box=None, expand=True)
+    for header in ("base", "overlay"):
+        table.add_column(header, ratio=1, overflow="fold")
+    table.add_row(Text(plain(replies.base)), Text(plain(replies.overlay)))
+    return table
 
 
 def _comparing_options(arguments: list[str], model: str | None) -> argparse.Namespace:

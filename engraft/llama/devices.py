@@ -18,12 +18,19 @@ _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"  # the tensors that llama.c
 _MOST_LAYERS = 1024
 
 
-class Overrides(TypedDict, total=False):
-    """llama.cpp's options that keep some tensors off the GPU, as keyword arguments of the public functions."""
+class Devices(TypedDict, total=False):
+    """The keyword arguments of every public function that runs a model. They are llama.cpp's options of those names.
 
+    `gpu_layers` go onto the GPUs and the `rpc` servers, each a host:port; by default as many as fit. `n_cpu_moe`,
+    `cpu_moe` and `override_tensor` keep tensors off them.
+    """
+
+    threads: int | None
+    gpu_layers: int | None
+    rpc: str | Sequence[str]
     n_cpu_moe: int
     cpu_moe: bool
-    override_tensor: str | Sequence[str]
+    override_tensor: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -41,11 +48,11 @@ class Hardware:
     @classmethod
     def of(
         cls,
-        gpu_layers: int | None,
-        rpc: str | Sequence[str],
+        gpu_layers: int | None = None,
+        rpc: str | Sequence[str] = (),
         n_cpu_moe: int = 0,
         cpu_moe: bool = False,
-        override_tensor: str | Sequence[str] = (),
+        override_tensor: str | Sequence[str] | None = None,
     ) -> "Hardware":
         """Read the options that llama.cpp has under these names. Raises InputError for a malformed one."""
         if n_cpu_moe < 0:
@@ -56,7 +63,7 @@ class Hardware:
         for server in servers:
             if not (found := re.fullmatch(r"[\w.-]+:(\d{1,5})", server, re.ASCII)) or not 0 < int(found[1]) < 65536:
                 raise InputError(f"{server!r} is no address of an RPC server. Write each as host:port.")
-        given = [override_tensor] if isinstance(override_tensor, str) else override_tensor
+        given = [override_tensor] if isinstance(override_tensor, str) else override_tensor or ()
         overrides = [_override(part) for text in given for part in text.split(",") if part]
         if cpu_moe or n_cpu_moe:
             overrides.append((_EXPERTS, "CPU") if cpu_moe else _experts_on_cpu(range(min(n_cpu_moe, _MOST_LAYERS))))

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import re
 import shutil
 import sys
@@ -37,8 +38,8 @@ def choose_gguf(files: Iterable[str], quantisation: str) -> list[str]:
 
 def downloaded_gguf(name: str, quantisation: str) -> Path | None:
     """The first file of a whole model in the hub's cache, found without the network. `name` is as for `download`."""
-    for snapshot in _snapshots(name):
-        chosen = choose_gguf(_listing(snapshot), quantisation)
+    for snapshot, files in _snapshots(name).items():
+        chosen = choose_gguf(files, quantisation)
         if chosen and all(shard.is_file() for shard in shards_of(snapshot / chosen[0])):
             return snapshot / chosen[0]
     return None
@@ -56,7 +57,7 @@ def download(
 
     if found := downloaded_gguf(name, quantisation):
         return found
-    repository, (commit, sizes) = name.partition("@")[0], _files(name)
+    (repository, _, revision), sizes = name.partition("@"), list_files(name)
     chosen = choose_gguf(sizes, quantisation)
     wanted = chosen or [file for file in sizes if file.endswith(_CHECKPOINT) and "/" not in file]
     if not chosen and not any(file.endswith(".safetensors") for file in wanted):
@@ -66,20 +67,18 @@ def download(
         )
     if not chosen and before_converting:
         before_converting(sum(sizes[file] for file in wanted))
-    snapshot = _home(repository) / "snapshots" / commit
-    missing = [file for file in wanted if not (snapshot / file).is_file()]
     with _explained(repository):
         _remove_abandoned(repository)
-        _require_room(repository, total := sum(sizes[file] for file in missing))
-        done = 0
-        for file in missing:
+        cached = {file: hub.try_to_load_from_cache(repository, file, revision=revision or None) for file in wanted}
+        lacking = {file: 0 if isinstance(cached[file], str) else sizes[file] for file in wanted}
+        _require_room(repository, total := sum(lacking.values()))
+        # snapshot_download would ask for the repository's commit, which on a mirror can be newer than its files.
+        commit, paths = revision or None, list[Path]()
+        for file, done in zip(wanted, itertools.accumulate(lacking.values(), initial=0), strict=False):
             bar = _reporting(Update(f"Downloading {repository}", done, total), progress)
-            hub.hf_hub_download(repository, file, revision=commit, tqdm_class=bar)
-            done += sizes[file]
-        if (revision := name.partition("@")[2]) and not commit.startswith(revision):
-            (reference := _home(repository) / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
-            reference.write_text(commit)  # as the hub's client does when it is given the branch itself
-    return snapshot / chosen[0] if chosen else snapshot
+            paths.append(Path(hub.hf_hub_download(repository, file, revision=commit, tqdm_class=bar)))
+            commit = commit_of(paths[0])
+    return paths[0] if chosen else paths[0].parent
 
 
 def _reporting(start: Update, progress: Progress) -> Any:
@@ -123,49 +122,35 @@ def download_overlay(repository: str, file: str) -> Path:
         return Path(hub.hf_hub_download(repository, chosen[0]))
 
 
-def list_files(name: str) -> list[str]:
-    """Where the hub cannot be reached, those that were downloaded before."""
-    return list(_files(name)[1])
-
-
-def _files(name: str) -> tuple[str, dict[str, int]]:
-    """The commit, and each file's bytes."""
+def list_files(name: str) -> dict[str, int]:
+    """Return each file's bytes. Where the hub cannot be reached, those of the files that were downloaded before."""
     import huggingface_hub as hub
 
     repository, _, revision = name.partition("@")
     with _explained(repository):
         try:
             entries = hub.list_repo_tree(repository, recursive=True, revision=revision or None)
-            sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-            # The commit is asked of a file, since a mirror's record of a model can be newer than the files that it has.
-            address = hub.hf_hub_url(repository, min(sizes, default=""), revision=revision or None)
-            return str(hub.get_hf_file_metadata(address).commit_hash), sizes
+            return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
         except (hub.errors.RepositoryNotFoundError, hub.errors.RevisionNotFoundError, hub.errors.HFValidationError):
             raise
         except Exception:
             if not (kept := _snapshots(name)):
                 raise
-            return kept[0].name, _listing(kept[0])
+            return next(iter(kept.values()))
 
 
-def _home(repository: str) -> Path:
-    from huggingface_hub import constants
+def _snapshots(name: str) -> dict[Path, dict[str, int]]:
+    """The cached commits that the name can mean, the last one fetched first, each with its files' bytes."""
+    import huggingface_hub as hub
 
-    return Path(constants.HF_HUB_CACHE) / f"models/{repository}".replace("/", "--")
-
-
-def _snapshots(name: str) -> list[Path]:
-    """The cached commits that the name can mean, the last one fetched first."""
-    repository, _, revision = name.partition("@")
-    reference = _home(repository) / "refs" / revision
-    commit = reference.read_text().strip() if reference.is_file() else revision
-    kept = [path for path in _home(repository).glob("snapshots/*") if path.name.startswith(commit)]
-    return sorted(kept, key=lambda path: path.stat().st_mtime, reverse=True)
-
-
-def _listing(snapshot: Path) -> dict[str, int]:
+    (repository, _, revision), found = name.partition("@"), list[Any]()
+    with suppress(hub.errors.CacheNotFound, OSError):
+        repos = [repo for repo in hub.scan_cache_dir().repos if (repo.repo_type, repo.repo_id) == ("model", repository)]
+        found = sorted((kept for repo in repos for kept in repo.revisions), key=lambda kept: -kept.last_modified)
     return {
-        path.relative_to(snapshot).as_posix(): path.stat().st_size for path in snapshot.rglob("*") if path.is_file()
+        kept.snapshot_path: {f.file_path.relative_to(kept.snapshot_path).as_posix(): f.size_on_disk for f in kept.files}
+        for kept in found
+        if revision in kept.refs or kept.commit_hash.startswith(revision)
     }
 
 
@@ -174,7 +159,9 @@ def _remove_abandoned(repository: str) -> None:
 
     It holds a file's lock while it downloads, so a part whose lock is free belongs to nobody.
     """
-    home = _home(repository)
+    from huggingface_hub import constants
+
+    home = Path(constants.HF_HUB_CACHE, f"models/{repository}".replace("/", "--"))
     for part in home.glob("blobs/*.incomplete"):
         lock = home.parent / ".locks" / home.name / f"{part.name.partition('.')[0]}.lock"
         with suppress(OSError), FileLock(lock, blocking=False):
@@ -182,11 +169,13 @@ def _remove_abandoned(repository: str) -> None:
 
 
 def _require_room(repository: str, size: int) -> None:
-    home = _home(repository)
+    from huggingface_hub import constants
+
+    home = Path(constants.HF_HUB_CACHE)
     free = shutil.disk_usage(next(folder for folder in (home, *home.parents) if folder.exists())).free
     if free < size:
         raise InputError(
-            f"{repository} needs {size / 1e9:,.1f} GB more in {home.parent}, whose disk has {free / 1e9:,.1f} GB free. "
+            f"{repository} needs {size / 1e9:,.1f} GB more in {home}, whose disk has {free / 1e9:,.1f} GB free. "
             "Free space, or set HF_HOME to a folder with room."
         )
 

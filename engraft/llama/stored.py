@@ -10,6 +10,7 @@ import numpy as np
 from engraft.errors import InputError
 from engraft.llama.header import TensorInfo, read_header
 from engraft.llama.info import ModelInfo
+from engraft.llama.quants import decode_rows, row_bytes
 
 _TABLE, _SCALE = "per_layer_token_embd.weight", "per_layer_token_embd.scale"
 
@@ -22,18 +23,23 @@ class StoredTable:
     tensor: TensorInfo
     scale: float
 
-    def read(self, rows: Sequence[int], row_bytes: int) -> np.ndarray:
-        """[rows, bytes]."""
-        return np.array(self._mapped(self.shard, "r", row_bytes)[list(rows)])
+    def read(self, rows: Sequence[int]) -> np.ndarray:
+        """Return rows as they are stored: [rows, bytes]."""
+        return np.array(self._mapped(self.shard, "r")[list(rows)])
+
+    def values(self, rows: Sequence[int]) -> np.ndarray:
+        """Return rows as the engine gathers them: [rows, width]."""
+        return decode_rows(self.read(rows), self.tensor.type, self.tensor.shape[1]) * np.float32(self.scale)
 
     def write_into(self, copy: Path, rows: Sequence[int], stored: np.ndarray) -> None:
-        """`copy` is a copy of the shard."""
-        mapped = self._mapped(copy, "r+", stored.shape[1])
+        """`copy` is a copy of the shard, whose header may have grown."""
+        mapped = self._mapped(copy, "r+")
         mapped[list(rows)] = stored
         mapped.flush()
 
-    def _mapped(self, path: Path, mode: Literal["r", "r+"], row_bytes: int) -> np.memmap:
-        return np.memmap(path, np.uint8, mode, self.tensor.start, (self.tensor.shape[0], row_bytes))
+    def _mapped(self, path: Path, mode: Literal["r", "r+"]) -> np.memmap:
+        (count, width), grown = self.tensor.shape, path.stat().st_size - self.shard.stat().st_size
+        return np.memmap(path, np.uint8, mode, self.tensor.start + grown, (count, row_bytes(self.tensor.type, width)))
 
 
 def find_table(info: ModelInfo, purpose: str) -> StoredTable:

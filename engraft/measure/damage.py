@@ -1,6 +1,6 @@
 """How far an overlay moves the model on text that asks for none of its facts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from engraft.llama.batch import Line, common_length, pack_shared
 from engraft.llama.context import Context
 from engraft.llama.model import Model
-from engraft.measure.noted import NotesFor, no_notes
+from engraft.llama.notes import Notes
 from engraft.progress import Progress, Update
 
 NEUTRAL_TEXT = Path(__file__).with_name("neutral.txt")
@@ -30,6 +30,23 @@ class Shift:
     kl: float
     base_perplexity: float | None
     perplexity: float | None
+
+
+NotesFor = Callable[[str], str]  # from a text to what the model reads before it
+
+
+def no_notes(text: str) -> str:
+    return ""
+
+
+def notes_of(model: Model, overlay: Path) -> NotesFor:
+    """Return what gives the overlay's notes for a text, chosen and laid out by the engine as in its server."""
+    notes = Notes(model.pointer, [overlay])
+
+    def notes_for(text: str) -> str:
+        return f"{notes.text(opened)}\n\n" if (opened := notes.opened([("user", text)])) else ""
+
+    return notes_for if len(notes) else no_notes
 
 
 def windows(model: Model, text: str) -> list[Line]:

@@ -1,18 +1,26 @@
 """The scores of an overlay, each beside the base model's and that with the facts in the prompt."""
 
+import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import jinja2
+
 from engraft.facts.fact import Probe
+from engraft.files import replacing
 from engraft.formats.conversations import KINDS, Conversation
 from engraft.measure.asking import Column, Reply
 from engraft.measure.judge import Verdict
-from engraft.measure.metrics import share_interval
 
 PREFIXES = {"base": "base_", "overlay": "", "prompt": "prompt_"}  # of each column's keys
+Z = 1.96  # for 95%
+
+_PAGE = Path(__file__).with_name("report.html")
 
 
 @dataclass(frozen=True)
@@ -125,6 +133,13 @@ def by_kind(judged: Sequence[tuple[Conversation, Verdict]]) -> dict[str, float]:
     return {kind: fmean(own) for kind, own in grouped.items() if own}
 
 
+def share_interval(shares: Sequence[float]) -> tuple[float, float]:
+    """Wilson's, with each case as one trial. It is wider than need be where a case's share lies between 0 and 1."""
+    n, p = len(shares), fmean(shares)
+    centre, spread = p + Z**2 / (2 * n), Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
+    return max((centre - spread) / (1 + Z**2 / n), 0), min((centre + spread) / (1 + Z**2 / n), 1)
+
+
 def _mean(values: Sequence[float]) -> float | None:
     return fmean(values) if values else None
 
@@ -158,3 +173,15 @@ def _by_fact(results: Sequence[Result]) -> dict[str, dict[str, Any]]:
         }
         for id, own in grouped.items()
     }
+
+
+def save_report(scores: dict[str, Any], overlay: str, folder: Path) -> None:
+    """Save scores as JSON, and as one page of HTML that loads nothing."""
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    texts = {
+        "report.json": json.dumps(scores, indent=1, ensure_ascii=False) + "\n",
+        "report.html": environment.from_string(_PAGE.read_text(encoding="utf-8")).render(scores=scores, name=overlay),
+    }
+    for name, text in texts.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_text(text, encoding="utf-8", errors="replace")

@@ -4,8 +4,9 @@ import itertools
 import json
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from engraft.facts.fact import Fact, Probe, find_phrase
@@ -19,6 +20,7 @@ PASSAGE_KINDS = ("yes-no", "use", "form", "system", "shared-words", "aside", "ta
 _WORDINGS = Path(__file__).with_name("wordings.json")
 _CANDIDATES = 200  # facts that are tried for each kind
 _PROSE_ANSWERS = 6  # of which a description must give two
+_OTHER_NAMES = ("Marlow", "Tessaly", "Corvin", "Hadley", "Brannock")
 
 Made = tuple[Sequence[Message], *tuple[Sequence[str], ...]]  # messages, needs and perhaps what to avoid
 
@@ -58,6 +60,24 @@ def generate_conversations(subjects: Subjects, per_kind: int = PER_KIND) -> list
                 break
         conversations += found
     return conversations
+
+
+def near_misses(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Probe]:
+    """Each fact's first completion, asked of a name with another first word and of one with another last word."""
+    waiting, subjects = defaultdict[tuple[str, ...], list[Fact]](list), {fact.subject.casefold() for fact in facts}
+    for fact in facts:
+        waiting[fact.answer,].append(fact)
+    made: list[Probe] = []
+    for probe in (probe for probe in probes if not probe.chat):
+        for fact in waiting[probe.answers]:
+            if _holds(probe.prompt, fact.subject):
+                waiting[probe.answers].remove(fact)
+                words, other = fact.subject.split(), _OTHER_NAMES[len(made) % len(_OTHER_NAMES)]
+                for name in dict.fromkeys((" ".join([other, *words[1:]]), " ".join([*words[:-1], other]))):
+                    if name.casefold() not in subjects:
+                        made.append(replace(probe, prompt=_replaced(probe.prompt, fact.subject, name), id=fact.id))
+                break
+    return made
 
 
 class _Writer:

@@ -14,7 +14,7 @@ from engraft.llama.info import ModelInfo, read_model_info
 from engraft.llama.model import Model
 from engraft.llama.resolve import HUB_PREFIX, pinned_name, resolve_model, resolve_overlay
 from engraft.overlay.format import load_overlay
-from engraft.overlay.overlay import Fingerprint, Origin, Overlay
+from engraft.overlay.overlay import Fingerprint, Origin
 from engraft.progress import Progress, Update
 
 
@@ -26,11 +26,11 @@ def describe_origin(name: PathLike, info: ModelInfo, model: Model, overlay: Path
     return Origin(info.name, info.architecture, info.quantisation, info.licence, fingerprint, path, hub)
 
 
-def origin_for(name: PathLike, info: ModelInfo, overlay: Path, progress: Progress) -> Origin:
-    """Describe a model that is not loaded yet. It is only mapped, which takes no time."""
+def mapped(path: Path, progress: Progress) -> Model:
+    """Open a model for its fingerprint and its tokenizer. No weight is read, so that takes no time."""
+    read_model_info(path)
     build_engine(tools=False, progress=progress)
-    with Model(info.path, trainable=True) as model:
-        return describe_origin(name, info, model, overlay)
+    return Model(path, trainable=True)
 
 
 def moved(origin: Origin, source: Path, destination: Path) -> Origin:
@@ -48,21 +48,13 @@ def remember(origin: Origin, path: Path) -> None:
             temporary.write_bytes(b"\0".join(map(os.fsencode, paths)))
 
 
-def model_for(overlay: Overlay, path: Path, model: PathLike | None, progress: Progress) -> ModelInfo:
-    """Describe the given model, or else the overlay's own. Raises InputError unless the file at `path` fits it."""
-    found = find_model(overlay.origin, path, progress) if model is None else resolve_model(model, progress)
-    info = read_model_info(found)
-    build_engine(tools=False, progress=progress)
-    with Model(info.path, trainable=True) as loaded:
-        check_overlay(loaded, path, progress)
-    return info
-
-
-def check_overlay(model: Model, path: Path, progress: Progress) -> None:
-    """Have the engine load an overlay, and pass on its warnings. Raises InputError if it refuses."""
-    with Context(model, cells=32) as context:
-        for warning in context.set_overlays([path]):
+def model_for(origin: Origin, overlay: Path, model: PathLike | None, progress: Progress) -> ModelInfo:
+    """Describe the given model, or else the overlay's own. Raises InputError unless the engine takes them together."""
+    found = find_model(origin, overlay, model, progress)
+    with mapped(found, progress) as loaded, Context(loaded, cells=32) as context:
+        for warning in context.set_overlays([overlay]):
             progress(Update(None, note=warning))
+    return read_model_info(found)
 
 
 def open_together(
@@ -73,20 +65,19 @@ def open_together(
     if not (paths := [resolve_overlay(name, progress) for name in names]):
         raise InputError("No overlay was given. Give one or more.")
     for path in paths:
-        info = model_for(load_overlay(path), path, model, progress)
+        info = model_for(load_overlay(path).origin, path, model, progress)
         model = info.path
     return paths, info
 
 
-def find_model(origin: Origin, overlay: Path, progress: Progress) -> Path:
-    """Find the very file that an overlay was written on, or else another quantisation of it."""
-    build_engine(tools=False, progress=progress)
+def find_model(origin: Origin, overlay: Path, model: PathLike | None, progress: Progress) -> Path:
+    """Find the given model; or else the very file that an overlay was written on, or another quantisation of it."""
+    if model is not None:
+        return resolve_model(model, progress)
     fallback = None
     for path in _candidates(origin, overlay, progress):
-        with contextlib.suppress(InputError):
-            read_model_info(path)
-            with Model(path, trainable=True) as model:  # as trainable it is only mapped, which takes no time
-                found = Fingerprint(*model.fingerprint())
+        with contextlib.suppress(InputError), mapped(path, progress) as loaded:
+            found = Fingerprint(*loaded.fingerprint())
             if found == origin.fingerprint:
                 return path
             if found.label == origin.fingerprint.label:

@@ -9,8 +9,7 @@ import pytest
 import engraft
 from engraft import Fact, Probe
 from engraft.formats.conversations import KINDS
-from engraft.measure.generated import generate_conversations, generate_probes
-from engraft.measure.leakage import near_misses
+from engraft.measure.generated import generate_conversations, generate_probes, near_misses
 from engraft.measure.subjects import Subjects
 from engraft.methods.notes import note_of
 from engraft.overlay.format import load_overlay, save_overlay

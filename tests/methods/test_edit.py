@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import engraft
+from benchmarks.suites.evaluate import evaluate_suite, evaluate_tasks
 from engraft.api.demo import DEMO_FILES
 from engraft.augment.expressions import anchors
 from engraft.augment.sentences import Sentence
@@ -21,7 +22,6 @@ from engraft.methods.edit.solve import penalty, solve
 from engraft.overlay.format import load_overlay
 from engraft.training.examples import encode
 from engraft.training.frequency import count, load_counts
-from tests import commands
 from tests.overlays import save_facts
 
 
@@ -101,8 +101,7 @@ def test_published_files_give_their_edits_and_no_test_wording(tmp_path):
 
 def test_edits_hold_on_unseen_wordings_and_leave_the_neighbours_alone(edited):
     cases = edited.path.with_name("cases.json")
-    result = commands.engraft("eval", "--overlay", edited.path, "--suite", "counterfact", "--cases", cases, "--json")
-    scores = json.loads(result.stdout)
+    scores = evaluate_suite(edited.path, "counterfact", cases)
     assert (scores["efficacy"], scores["generalization"], scores["exact"], scores["base_exact"]) == (1, 1, 1, 0)
     assert (scores["specificity"], scores["neutral_kl"]) == (scores["base_specificity"], 0)
     assert (scores["probes"], scores["counts"]["fluency"], scores["counts"]["consistency"]) == (4, 1, 1)
@@ -118,16 +117,16 @@ def test_edits_hold_on_unseen_wordings_and_leave_the_neighbours_alone(edited):
     ],
 )
 def test_each_suite_gives_its_measures_and_refuses_anothers_file(edited, tmp_path, suite, case, measures):
-    scores = engraft.evaluate_suite(edited.path, suite, saved(tmp_path / "cases.json", [case]))
+    scores = evaluate_suite(edited.path, suite, saved(tmp_path / "cases.json", [case]))
     assert measures <= scores["counts"].keys()
     assert suite == "zsre" or scores["efficacy_exact"] == 1 > scores["base_efficacy_exact"]
     with pytest.raises(engraft.InputError, match=f"line 1: this is no {suite} case"):
-        engraft.evaluate_suite(edited.path, suite, edited.path.with_name("cases.json"))
+        evaluate_suite(edited.path, suite, edited.path.with_name("cases.json"))
 
 
 def test_tasks_are_scored_before_and_after(edited, tmp_path):
     tasks = [{"question": "What does Orla Venn play?", "choices": ["piano", "sitar"], "answer": "B"}]
-    scores = engraft.evaluate_tasks(edited.path, saved(tmp_path / "tasks.json", tasks))
+    scores = evaluate_tasks(edited.path, saved(tmp_path / "tasks.json", tasks))
     assert (scores["base_accuracy"], scores["accuracy"]) == (0, 1)
 
 
@@ -146,7 +145,7 @@ def test_two_edits_that_ask_nearly_the_same_each_hold_on_their_own_prompt(demo, 
     prompts = {"sitar": "What does Orla Venn play?", "oboe": "What is it that Orla Venn does play?"}
     cases = saved(tmp_path / "c.json", [ZSRE | {"src": prompt, "alt": answer} for answer, prompt in prompts.items()])
     path = engraft.write(cases, demo.model, tmp_path / "o.ovl", method="edit").path
-    assert engraft.evaluate_suite(path, "zsre", cases, generate=0)["efficacy_exact"] == 1
+    assert evaluate_suite(path, "zsre", cases, generate=0)["efficacy_exact"] == 1
 
 
 def test_many_subjects_learn_together_and_an_interruption_changes_nothing(tmp_path, monkeypatch):

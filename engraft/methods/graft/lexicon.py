@@ -10,7 +10,6 @@ from engraft.augment.templates import ASIDES, MENTIONS
 from engraft.autodiff.gradient import Differentiator
 from engraft.llama.batch import Line
 from engraft.llama.info import ModelInfo
-from engraft.llama.quants import decode_rows, row_bytes
 from engraft.llama.stored import find_embeddings
 from engraft.overlay.overlay import Key
 
@@ -34,9 +33,7 @@ class Lexicon:
         common = list(self._words)[:_COMMON_WORDS]
         self.common_words = {self._words[token]: float(self.shares[token]) for token in common}
 
-        stored = find_embeddings(info)
-        kind, width = stored.tensor.type, stored.tensor.shape[1]
-        vectors = decode_rows(stored.read(list(self._words), row_bytes(kind, width)), kind, width)
+        vectors = find_embeddings(info).values(list(self._words))
         vectors = vectors - vectors.mean(0) if len(vectors) else vectors
         self._vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)
         self._numbers = {word: number for number, word in enumerate(self._words.values())}

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from engraft.api.inspect import trace_text
 from engraft.api.memory import list_memories
 from engraft.api.memory_chat import Answer, Memory, Prepared
 from engraft.api.serve import model_flags
-from engraft.api.trace import trace_text
 from engraft.errors import EngineError, InputError
 from engraft.facts.fact import Fact, find_phrase
 from engraft.formats.conversations import message_records

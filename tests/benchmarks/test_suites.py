@@ -6,12 +6,13 @@ import math
 import numpy as np
 import pytest
 
+from benchmarks.suites import metrics, scores
+from benchmarks.suites.cases import Case, Item
+from benchmarks.suites.forcing import Forced, force
+from benchmarks.suites.tasks import Task, read_tasks
 from engraft.errors import InputError
 from engraft.llama.context import Context
-from engraft.measure import metrics, suites
-from engraft.measure.cases import Case, Item
-from engraft.measure.forcing import Forced, force
-from engraft.measure.tasks import Task, read_tasks
+from engraft.measure.evaluation import share_interval
 from engraft.progress import silent
 from tests.overlays import feed
 
@@ -21,7 +22,7 @@ def forced(*losses, exact=False):
     return Forced(losses, tuple(loss < 1 for loss in losses), exact)
 
 
-def test_against_a_rival_the_lower_mean_loss_wins_and_not_the_lower_sum():
+def test_against_an_alternative_the_lower_mean_loss_wins_and_not_the_lower_sum():
     assert metrics.success(forced(2, 2, 2), forced(3)) == 1
     assert metrics.success(forced(3), forced(2, 2, 2)) == 0
     assert metrics.success(forced(2), forced(2)) == 0
@@ -36,8 +37,8 @@ def test_measures_average_within_a_case_and_utility_is_the_mean_of_three(monkeyp
     narrowly = [forced(2), forced(3)]
     item = Item("p", "new", "old")
     case = Case({"efficacy": [item], "generalization": [item] * 2, "specificity": [item] * 4})
-    monkeypatch.setattr(suites, "force", lambda *_: [won, narrowly, lost, won, won, narrowly, lost])
-    assert suites.forced_scores(None, [case], silent) == {
+    monkeypatch.setattr(scores, "force", lambda *_: [won, narrowly, lost, won, won, narrowly, lost])
+    assert scores.forced_scores(None, [case], silent) == {
         "efficacy": [1],
         "efficacy_exact": [1],
         "generalization": [0.5],
@@ -74,7 +75,7 @@ def test_a_multi_hop_case_counts_if_any_phrasing_starts_with_any_name_of_the_ans
 
 def test_intervals():
     # Wilson's for 8 of 10: (0.8 + 0.192 ± 1.96 × sqrt(0.016 + 0.0096)) / 1.384.
-    assert metrics.share_interval([1] * 8 + [0] * 2) == pytest.approx((0.490, 0.943), abs=1e-3)
+    assert share_interval([1] * 8 + [0] * 2) == pytest.approx((0.490, 0.943), abs=1e-3)
     # 1 and 3 have the standard error 1.
     assert metrics.mean_interval([1, 3]) == pytest.approx((0.04, 3.96))
 

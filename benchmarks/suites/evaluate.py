@@ -5,18 +5,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from benchmarks.suites.cases import read_cases
+from benchmarks.suites.metrics import mean_interval
+from benchmarks.suites.scores import ByCase, forced_scores, generated_scores
+from benchmarks.suites.tasks import read_tasks, task_scores
 from engraft.api.evaluate import neutral_text
 from engraft.errors import InputError
 from engraft.files import PathLike, make_folder
 from engraft.llama.context import Context
 from engraft.llama.resolve import resolve_overlay
-from engraft.measure.cases import read_cases
-from engraft.measure.damage import shift, windows
-from engraft.measure.metrics import mean_interval, share_interval
-from engraft.measure.noted import NotesFor, no_notes, notes_of
-from engraft.measure.report import save_report
-from engraft.measure.suites import ByCase, forced_scores, generated_scores
-from engraft.measure.tasks import read_tasks, task_scores
+from engraft.measure.damage import NotesFor, no_notes, notes_of, shift, windows
+from engraft.measure.evaluation import save_report, share_interval
 from engraft.overlay.format import load_overlay
 from engraft.progress import Progress, silent
 from engraft.session import Resources, Session
@@ -37,7 +36,7 @@ def evaluate_suite(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """What `engraft eval --suite --json` prints. `suite` is counterfact, zsre, mquake or easyedit.
+    """Score an overlay on a published file of cases. `suite` is counterfact, zsre, mquake or easyedit.
 
     The measures that need the model to write are slow, and are taken on the first `generate` cases.
     """
@@ -67,7 +66,7 @@ def evaluate_tasks(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    """What `engraft eval --tasks --json` prints: accuracy on a multiple-choice or classification file.
+    """Score accuracy on a multiple-choice or classification file.
 
     `labels` are the words for a classification's labels 0, 1 and so on.
     """

@@ -6,16 +6,16 @@ from statistics import fmean
 
 import numpy as np
 
+from benchmarks.suites import metrics
+from benchmarks.suites.cases import Case
+from benchmarks.suites.forcing import force
 from engraft.facts.fact import Probe
 from engraft.llama.chat import Prompter
 from engraft.llama.context import Context
 from engraft.llama.generate import generate, top_k
-from engraft.measure import metrics
 from engraft.measure.asking import REPLY_TOKENS
-from engraft.measure.cases import Case
-from engraft.measure.forcing import force
+from engraft.measure.damage import NotesFor, no_notes
 from engraft.measure.judge import is_exact
-from engraft.measure.noted import NotesFor, no_notes
 from engraft.measure.subjects import Subjects
 from engraft.progress import Progress, Update
 

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+from benchmarks.suites.forcing import Forced
 from engraft.facts.fact import find_phrase
-from engraft.measure.forcing import Forced
-
-_Z = 1.96  # for 95%
+from engraft.measure.evaluation import Z
 
 
 def success(wanted: Forced, alternative: Forced | None = None) -> float:
@@ -17,15 +16,8 @@ def success(wanted: Forced, alternative: Forced | None = None) -> float:
     return fmean(wanted.firsts) if alternative is None else float(fmean(wanted.losses) < fmean(alternative.losses))
 
 
-def share_interval(shares: Sequence[float]) -> tuple[float, float]:
-    """Wilson's, with each case as one trial. It is wider than need be where a case's share lies between 0 and 1."""
-    n, p = len(shares), fmean(shares)
-    centre, spread = p + _Z**2 / (2 * n), _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))
-    return max((centre - spread) / (1 + _Z**2 / n), 0), min((centre + spread) / (1 + _Z**2 / n), 1)
-
-
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:
-    spread = _Z * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
+    spread = Z * stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0
     return fmean(values) - spread, fmean(values) + spread
 
 
