@@ -125,13 +125,14 @@ def download_overlay(repository: str, file: str) -> Path:
 def list_files(name: str) -> dict[str, int]:
     """Return each file's bytes. Where the hub cannot be reached, those of the files that were downloaded before."""
     import huggingface_hub as hub
+    from huggingface_hub import errors
 
     repository, _, revision = name.partition("@")
     with _explained(repository):
         try:
             entries = hub.list_repo_tree(repository, recursive=True, revision=revision or None)
             return {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-        except (hub.errors.RepositoryNotFoundError, hub.errors.RevisionNotFoundError, hub.errors.HFValidationError):
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
             raise
         except Exception:
             if not (kept := _snapshots(name)):
@@ -144,7 +145,7 @@ def _snapshots(name: str) -> dict[Path, dict[str, int]]:
     import huggingface_hub as hub
 
     (repository, _, revision), found = name.partition("@"), list[Any]()
-    with suppress(hub.errors.CacheNotFound, OSError):
+    with suppress(hub.CacheNotFound, OSError):
         repos = [repo for repo in hub.scan_cache_dir().repos if (repo.repo_type, repo.repo_id) == ("model", repository)]
         found = sorted((kept for repo in repos for kept in repo.revisions), key=lambda kept: -kept.last_modified)
     return {
