@@ -24,7 +24,7 @@ from engraft.measure.asking import NO_OVERLAY, Column
 from engraft.measure.subjects import Subjects
 from engraft.session import Resources
 
-SETS, CROWD, REPLY_TOKENS = Path(__file__).parent, 10_000, 32
+SETS, CROWD, REPLY_TOKENS, ROOM = Path(__file__).parent, 10_000, 32, 1536
 
 _TEXT = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
 _CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -79,7 +79,8 @@ def score(given: argparse.Namespace) -> dict[str, list[dict[str, Any]]]:
         if not path.exists():
             engraft.write(written, given.model, path, method="notes")
 
-    with scoring_server(read_model_info(given.model), overlays, Resources(threads=given.threads)) as started:
+    resources = Resources(threads=given.threads)
+    with scoring_server(read_model_info(given.model), overlays, resources, room=ROOM) as started:
         server, subjects = _Remembering(**vars(started), folder=work), Subjects(facts)
         extra = THINKING if given.thinking else {}
         columns = {
