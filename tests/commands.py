@@ -8,12 +8,12 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
+from tests.forking import Forker
+
 # The real command, in an interpreter where importing PyTorch or transformers fails.
-ENGRAFT = [
-    sys.executable,
-    "-c",
-    "import sys; sys.modules.update(torch=None, transformers=None); from engraft.cli.main import run; run()",
-]
+_IMPORTS = "import sys; sys.modules.update(torch=None, transformers=None); from engraft.cli.main import run"
+ENGRAFT = [sys.executable, "-c", f"{_IMPORTS}; run()"]
+_forked = Forker(f"{_IMPORTS}; from engraft import *; assert 'huggingface_hub' not in sys.modules", "run()")
 _LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -23,7 +23,9 @@ def run(*command, **options):
 
 
 def engraft(*arguments, **options):
-    return run(*ENGRAFT, *arguments, **options)
+    """Importing takes longer than most commands, so it is done once. What Python reads at its start is then fixed."""
+    forkable = options.keys() <= {"cwd", "env", "input"}
+    return _forked(*arguments, **options) if forkable else run(*ENGRAFT, *arguments, **options)
 
 
 def assert_refused(result, *phrases):

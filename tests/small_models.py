@@ -1,12 +1,16 @@
 """Small random models of each architecture, as transformers builds them and as GGUF files."""
 
 from collections import defaultdict
+from functools import cache
 
 import torch
 import transformers
 
 from demo_model.miniature import PRE_TOKENIZER, qwen4exp_config, train_tokenizer
-from engraft.llama.resolve import convert_checkpoint
+from engraft.llama import convert
+from engraft.llama.build import engine_source
+from engraft.llama.model import quantise
+from tests.forking import Forker
 
 ARCHITECTURES = ("llama", "granitemoe", "qwen4exp")
 SITES = defaultdict(lambda: ("layer.0", "layer.1"), qwen4exp=("table",), deepseek41=("table",))
@@ -71,5 +75,16 @@ def randomised(config, seed=0):
 def save_gguf(model, folder, quant="F32", tokenizer=None):
     model.save_pretrained(folder / "checkpoint")
     (tokenizer or train_tokenizer(VOCABULARY)).save_pretrained(folder / "checkpoint")
-    convert_checkpoint(folder / "checkpoint", folder / "model.gguf", quant, "small", pre_tokenizer=PRE_TOKENIZER)
+    result = _converter()(engine_source(), folder / "checkpoint", folder / "whole.gguf", "small", PRE_TOKENIZER)
+    assert result.returncode == 0, result.stderr
+    quantise(folder / "whole.gguf", folder / "model.gguf", quant)
     return folder / "model.gguf"
+
+
+@cache
+def _converter():
+    """The product's own script, which would otherwise import PyTorch anew for each model."""
+    paths = [str(engine_source()), f"{engine_source()}/gguf-py"]
+    imports = f"import runpy, sys; sys.path[:0] = {paths}; import conversion, convert_hf_to_gguf, transformers"
+    imports += "; transformers.AutoConfig, transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast"
+    return Forker(imports, f"runpy.run_path({convert.__file__!r}, run_name='__main__')")

@@ -89,8 +89,8 @@ def write(
 ) -> None:
     """Write facts or documents into an overlay."""
     memory, seconds = amount("--max-memory", max_memory, BYTES, "6G"), amount("--max-time", max_time, SECONDS, "10m")
-    shared = devices | {"method": method, "address": address, "onto": onto, "writer": writer, "effort": effort}
-    shared["max_memory"] = None if memory is None else int(memory)
+    shared: dict[str, Any] = {"method": method, "address": address, "onto": onto, "writer": writer, "effort": effort}
+    shared |= devices | {"max_memory": None if memory is None else int(memory)}
     if dry_run:
         expected = with_progress(engraft.forecast_write, facts, model, **shared)
         say_json(vars(expected)) if as_json else say(expected)

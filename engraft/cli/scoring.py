@@ -26,7 +26,7 @@ def evaluate(
     **devices: Any,
 ) -> None:
     """Score an overlay beside the base model, alone and with the facts in its prompt."""
-    files = {"probes": probes, "conversations": conversations, "neutral": neutral, "report": report}
+    files: dict[str, Any] = {"probes": probes, "conversations": conversations, "neutral": neutral, "report": report}
     scores = with_progress(engraft.evaluate, overlay, model, **files | devices).as_dict()
     (say_json if as_json else say_scores)(scores)
     missed = []

@@ -4,6 +4,7 @@ import datetime
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NoReturn
 
@@ -15,15 +16,11 @@ from engraft.llama.model import Model
 
 # Some templates put the date into the prompt. A fixed one keeps overlays and scores the same from day to day.
 _TODAY = datetime.date(2026, 6, 15)
-# Users' text goes in after rendering, in place of these, so that it can never be read as the template's own.
-_SYSTEM, _QUESTION, _REPLY = "\ue000system\ue001", "\ue000question\ue001", "\ue000reply\ue001"
-_BEGUN = "\ue000begun\ue001"
 
 
-def _marks(roles: Sequence[str]) -> list[str]:
-    """One of those for each message, with a number after the first of its role."""
-    first = {"system": _SYSTEM, "user": _QUESTION, "assistant": _REPLY}
-    return [f"{first[role][:-1]}{roles[:i].count(role) or ''}\ue001" for i, role in enumerate(roles)]
+def _mark(number: int) -> str:
+    """Stands for a message until the template is rendered, so that users' text is never read as the template's own."""
+    return f"\ue000text{number}\ue001"
 
 
 def _refuse(message: str) -> NoReturn:
@@ -37,7 +34,7 @@ def _render(template: str, roles: tuple[str, ...], bos_token: str, eos_token: st
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
     variables = {
-        "messages": [{"role": role, "content": mark} for role, mark in zip(roles, _marks(roles), strict=True)],
+        "messages": [{"role": role, "content": _mark(number)} for number, role in enumerate(roles)],
         "add_generation_prompt": roles[-1] == "user",
         "enable_thinking": False,
         "bos_token": bos_token,
@@ -59,32 +56,25 @@ class Prompter:
 
     def tokens(self, text: str, question: str | None = None, system: str | None = None) -> list[int]:
         """Plain text or, given a question, a chat whose reply starts with `text`."""
-        start = self._model.start_tokens
         if question is None:
-            return start + self._model.tokenise(text)
-        tokens = self._tokenise(
-            self._frame(system is not None) + _REPLY, {_SYSTEM: system or "", _QUESTION: question, _REPLY: text}
-        )
-        return tokens if tokens[: len(start)] == start else start + tokens
+            return self._model.start_tokens + self._model.tokenise(text)
+        if system is not None:
+            with suppress(InputError):  # some templates have no system role
+                return self.conversation([("system", system), ("user", question)], text)
+        return self.conversation([("user", question)], text)
 
     def conversation(self, messages: Sequence[tuple[str, str]], begun: str = "") -> list[int]:
         """The prompt for the next reply, and its `begun` text. Each message is a role and its text."""
         roles, texts = zip(*messages, strict=True)
-        filling = dict(zip(_marks(roles), texts, strict=True)) | {_BEGUN: begun}
-        start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _BEGUN, filling)
+        filling = {_mark(number): text for number, text in enumerate((*texts, begun))}
+        start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _mark(len(roles)), filling)
         return tokens if tokens[: len(start)] == start else start + tokens
 
     def end_of_reply(self) -> list[int]:
         """What the template puts after a reply, up to the token that stops generation."""
-        tokens = self._model.tokenise(self._rendered("user", "assistant").rpartition(_REPLY)[2], special=True)
+        tokens = self._model.tokenise(self._rendered("user", "assistant").rpartition(_mark(1))[2], special=True)
         ends = [i for i, token in enumerate(tokens) if self._model.ends_text(token)]
         return tokens[: ends[0] + 1] if ends else self._model.tokenise(self._special_texts["eos_token"], special=True)
-
-    def _frame(self, with_system: bool) -> str:
-        try:
-            return self._rendered("system", "user") if with_system else self._rendered("user")
-        except InputError:
-            return self._rendered("user")  # some templates have no system role
 
     def _rendered(self, *roles: str) -> str:
         if self._template is None:

@@ -69,7 +69,7 @@ def shards_of(first: Path) -> list[Path]:
 
 
 def read_model_info(path: Path) -> ModelInfo:
-    metadata = read_header(path).metadata
+    metadata = (header := read_header(path)).metadata
     if "engraft.version" in metadata:
         raise InputError(f"{path} is an overlay, not a model. Give the .gguf file that it was written for.")
     files = shards_of(path) if metadata.get("split.count", 0) > 1 else [path]
@@ -77,8 +77,11 @@ def read_model_info(path: Path) -> ModelInfo:
         raise InputError(f"{path} is a later part of a split model. Give the first, {files[0].name}.")
     if missing := [shard.name for shard in files if not shard.exists()]:
         raise InputError(f"{path} is a split model, and lacks {', '.join(missing)}. Put all its parts in one folder.")
-    for shard in files[1:]:
-        read_header(shard)
+    if "ple_ngram_embd.0.weight" in {*header.tensors, *(name for f in files[1:] for name in read_header(f).tensors)}:
+        raise InputError(
+            f"{path} has a tensor for each head of its table, which only forks of llama.cpp load. Use a GGUF from "
+            "llama.cpp's own converter, where the table is one tensor."
+        )
     architecture = metadata.get("general.architecture")
     own = {key.removeprefix(f"{architecture}."): value for key, value in metadata.items()}
     try:

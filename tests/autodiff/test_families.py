@@ -1,4 +1,4 @@
-"""The gradient against PyTorch's on a small random model of each popular family. Run with `pytest -m families`."""
+"""The gradient against PyTorch's on a small random model of each popular family."""
 
 import pytest
 import transformers
@@ -53,7 +53,6 @@ FAMILIES = {
 }
 
 
-@pytest.mark.families
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_gradient_agrees_with_pytorch(family, tmp_path):
     reference = randomised(FAMILIES[family]())
