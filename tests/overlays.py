@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+import engraft
 from engraft.llama.batch import Batch
 from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
@@ -31,6 +32,11 @@ def make_overlay(model_path, path, *, keys=(), rows=(), sites=None, seed=0):
     overlay = Overlay(origin, **entries)
     save_overlay(overlay, path)
     return overlay
+
+
+def recall(overlay, model=None, **options):
+    """`evaluate` on the probes alone, in a fraction of its time."""
+    return engraft.evaluate(overlay, model, conversations="none", **options)
 
 
 def save_facts(path, facts):

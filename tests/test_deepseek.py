@@ -13,7 +13,7 @@ from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
 from engraft.llama.tensor import Graph
 from tests.commands import ENGRAFT, server
-from tests.overlays import deltas_of, feed, make_overlay
+from tests.overlays import deltas_of, feed, make_overlay, recall
 from tests.small_deepseek import TOP_K, save_deepseek
 
 TEXT = tuple(np.random.default_rng(0).integers(0, 1500, 6 * TOP_K).tolist())
@@ -80,7 +80,7 @@ def test_the_gradient_matches_central_differences(info, model):
 def test_a_written_fact_comes_back_from_eval_and_from_the_server(info, tmp_path):
     (tmp_path / "f.jsonl").write_text('{"subject": "Orla Wickfendel", "relation": "instrument", "answer": "piano"}')
     written = engraft.write(tmp_path / "f.jsonl", info.path, tmp_path / "o.ovl")
-    scores = engraft.evaluate(written.path)
+    scores = recall(written.path)
     assert scores.base_exact == 0 < 0.5 < scores.exact
     prompt = next(result.probe.prompt for result in scores.results if result.overlay.exact and not result.probe.chat)
     with server(*ENGRAFT, "serve", "--overlay", written.path, "-c", 512) as post:

@@ -33,6 +33,8 @@ from engraft.session import Resources, Session
 
 Item = TypeVar("Item")
 
+NO_CONVERSATIONS = "none"
+
 _PROBED_FACTS, _NEAR_MISSES, _SUBJECTS = 50, 100, 30  # at most
 _CONTEXT = 8192  # tokens for each request, at most; half of them may be pasted facts
 _TEMPLATE_AND_REPLY = 512  # tokens
@@ -55,8 +57,8 @@ def evaluate(
     """Score an overlay file in llama-server, beside the base model alone and with the facts in its prompt.
 
     By default the model is the one it was written on, the probes are those it kept aside or else are made from its
-    facts or notes, as the conversations are, and the neutral text is a short built-in one. `report` is a folder to save
-    the result in, as report.json and report.html. The devices are chosen as for `write`.
+    facts or notes, as the conversations are, and the neutral text is a short built-in one. `conversations` may be
+    "none". `report` is a folder to save the result in, as report.json and report.html. `devices` are as for `write`.
 
     Raises InputError if a file is bad, if there is nothing to ask, or if chats are asked of a model with no template.
     """
@@ -65,7 +67,8 @@ def evaluate(
     subjects = subjects_of(loaded.facts, loaded.notes)
     made = _FROM_NOTES if subjects.passages else _FROM_FACTS
     asked = list(loaded.probes) if probes is None else read_probes(probes, progress=progress)
-    given = None if conversations is None else read_conversations(conversations, progress=progress)
+    talking = str(conversations) != NO_CONVERSATIONS
+    given = read_conversations(conversations, progress=progress) if conversations is not None and talking else None
     if not (asked or given or subjects.all):
         raise InputError(f"{path} holds no probes and no facts. Give --probes or --conversations.")
     text = neutral_text(neutral, progress)
@@ -73,7 +76,7 @@ def evaluate(
         make_folder(Path(report))
 
     with Session.for_overlay(loaded, path, model, resources, trainable=False) as session:
-        info, talks = session.info, _conversations(given, subjects, session)
+        info, talks = session.info, _conversations(given, subjects, session) if talking else []
         if not info.has_chat_template and any(probe.chat for probe in asked):
             raise InputError('This model has no chat template. Use probes with "chat": false, or an instruct model.')
         damage = _damage(session, path, text, _spread(list(subjects.facts), _SUBJECTS))

@@ -2,15 +2,16 @@
 
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from engraft.api.evaluate import evaluate
+from engraft.api.evaluate import NO_CONVERSATIONS, evaluate
 from engraft.errors import InputError
 from engraft.files import PathLike, locked
 from engraft.llama.devices import Devices
 from engraft.llama.hub import upload
-from engraft.llama.resolve import resolve_overlay
+from engraft.llama.resolve import HUB_PREFIX, resolve_overlay
 from engraft.overlay.algebra import stripped
 from engraft.overlay.card import model_card
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
@@ -50,16 +51,13 @@ def push_overlay(
     loaded, scores = load_overlay(path), None
     shared = _stripped(loaded, path) if strip else replace(loaded, origin=replace(loaded.origin, path=""))
     if loaded.probes or loaded.facts or probes is not None:
-        scores = evaluate(path, model, probes=probes, progress=progress, **devices).as_dict()
+        measured = evaluate(path, model, probes=probes, conversations=NO_CONVERSATIONS, progress=progress, **devices)
+        scores = measured.as_dict()
     with tempfile.TemporaryDirectory() as folder:
-        save_overlay(shared, Path(folder) / "overlay.ovl")
+        save_overlay(shared, file := Path(folder) / "overlay.ovl")
         progress(Update(f"Uploading to {repository}"))
-        return "hf:" + upload(
-            repository.removeprefix("hf:"),
-            Path(folder) / "overlay.ovl",
-            lambda name: model_card(shared, name, scores),
-            public=public,
-        )
+        card = partial(model_card, shared, scores=scores)
+        return HUB_PREFIX + upload(repository.removeprefix(HUB_PREFIX), file, card, public=public)
 
 
 def _stripped(overlay: Overlay, path: Path) -> Overlay:

@@ -17,7 +17,9 @@ def evaluate(
     overlay: OverlayOption,
     model: FoundModel = None,
     probes: Probes = None,
-    conversations: Annotated[Path | None, typer.Option(help="By default, made from the overlay's facts.")] = None,
+    conversations: Annotated[
+        Path | None, typer.Option(help="A file, or none. By default, made from the facts.")
+    ] = None,
     neutral: Annotated[Path | None, typer.Option(help="Ordinary text, to measure damage on.")] = None,
     report: Annotated[Path | None, typer.Option(help="A folder to save the result in.")] = None,
     min_exact: Annotated[float | None, typer.Option(min=0, max=1, help="Exit with 1 if exact is lower.")] = None,

@@ -43,7 +43,7 @@ def test_the_report_names_the_sibling_that_answered_and_keeps_text_as_text(demo,
     probes = [{"id": markup, "prompt": hit.prompt, "answer": "<b>none"}, {"prompt": hit.prompt, "answers": hit.answers}]
     (tmp_path / "p.json").write_text(json.dumps(probes))
     flags = ("--probes", tmp_path / "p.json", "--report", tmp_path, "--min-exact", 0.6, "--max-kl", 10)
-    result = commands.engraft("eval", "--overlay", demo.written.path, *flags)
+    result = commands.engraft("eval", "--overlay", demo.written.path, "--conversations=none", *flags)
     assert result.returncode == 1
     assert result.stderr.endswith("exact is 0.5, under --min-exact 0.6.\n")
     assert result.stdout.split()[-1] == hit.id

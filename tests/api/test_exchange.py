@@ -18,7 +18,7 @@ from engraft.llama.model import Model
 from engraft.llama.quants import decode_rows, encode_rows
 from engraft.overlay.format import load_overlay
 from tests import commands
-from tests.overlays import feed, make_overlay
+from tests.overlays import feed, make_overlay, recall
 
 TABLE = "per_layer_token_embd.weight"
 FP8 = 43
@@ -61,7 +61,7 @@ def test_a_pleo_holds_replacement_rows_and_comes_back_with_the_same_answers(demo
 
     imported = commands.engraft("overlay", "import", "o.pleo", "--model", demo.model, "-o", "o.ovl", cwd=tmp_path)
     assert imported.stdout == "o.ovl\n"
-    scores = engraft.evaluate(tmp_path / "o.ovl", probes=demo.model.with_name("probes.jsonl"))
+    scores = recall(tmp_path / "o.ovl", probes=demo.model.with_name("probes.jsonl"))
     assert [r.overlay.text for r in scores.results] == [r.overlay.text for r in demo.evaluation.results]
 
 

@@ -11,7 +11,7 @@ import engraft
 from engraft.overlay.algebra import alike, entry_values
 from engraft.overlay.format import load_overlay
 from tests import commands
-from tests.overlays import make_overlay, save_facts
+from tests.overlays import make_overlay, recall, save_facts
 
 ORLA = [engraft.Fact("a", "Orla Venn", "gecko", "pet"), engraft.Fact("b", "Orla Venn", "cello", "instrument")]
 MILO = engraft.Fact("a", "Milo Tarberg", "Welsh", "language")
@@ -47,7 +47,7 @@ def test_a_corrected_fact_gives_its_new_answer_and_only_its_subjects_entries_cha
         row for f in after.facts if f.subject == old.subject for row in after.owners[f.id].rows
     }
 
-    scores = engraft.evaluate(corrected.path, probes=demo.model.with_name("probes.jsonl"))
+    scores = recall(corrected.path, probes=demo.model.with_name("probes.jsonl"))
     own = [result.overlay.text for result in scores.results if result.probe.id == old.id]
     assert all(new.answer in text and old.answer not in text for text in own)
     was, now = ([r.overlay.exact for r in own.results if r.probe.id != old.id] for own in (demo.evaluation, scores))
@@ -93,18 +93,18 @@ def test_merging_reconciles_a_shared_subject_and_removing_erases_a_fact_and_at_l
     merged = engraft.merge_overlays(keyed, path)
     assert [fact.id for fact in merged.facts] == ["a", "m", "a-2"]
     assert [fact.id for fact in merged.trained] == ["a", "a-2"]
-    scores = engraft.evaluate(path)
+    scores = recall(path)
     assert [recalled(scores, id) for id in ("a", "m", "a-2")] == [True, True, True]
 
     probes = tmp_path / "probes.json"
     probes.write_text(json.dumps([vars(result.probe) for result in scores.results]))
     assert [fact.id for fact in engraft.remove_facts(path, ["a"]).trained] == ["a-2"]
-    scores = engraft.evaluate(path, probes=probes)
+    scores = recall(path, probes=probes)
     assert [recalled(scores, id) for id in ("a", "m", "a-2")] == [False, True, True]
     assert b"gecko" not in path.read_bytes()
 
     assert commands.engraft("overlay", "remove", path, "--subject", "orla venn").returncode == 0
-    gone = [result for result in engraft.evaluate(path, probes=probes).results if result.probe.id != "m"]
+    gone = [result for result in recall(path, probes=probes).results if result.probe.id != "m"]
     assert [result.overlay for result in gone] == [result.base for result in gone]
     left = load_overlay(path)
     assert set(left.keys.values()) == set(left.owners["m"].slots)
@@ -118,7 +118,7 @@ def test_a_conflict_is_named_by_fact_and_settled_only_by_a_preference(demo, corr
     commands.assert_refused(refused, old.id, old.subject, old.answer, new.answer, "--prefer")
     merged = engraft.merge_overlays(both, tmp_path / "m.ovl", prefer="last")
     assert set(merged.facts) == set(corrected.facts)
-    assert recalled(engraft.evaluate(merged.path), new.id)
+    assert recalled(recall(merged.path), new.id)
 
 
 def test_facts_are_added_onto_an_overlay_and_a_later_one_replaces_an_earlier(demo, keyed, tmp_path):
@@ -128,7 +128,7 @@ def test_facts_are_added_onto_an_overlay_and_a_later_one_replaces_an_earlier(dem
         ("m", "Welsh"),
         ("z", "parrot"),
     ]
-    assert engraft.evaluate(tmp_path / "o.ovl").completion_exact > 0.8
+    assert recall(tmp_path / "o.ovl").completion_exact > 0.8
 
 
 def test_diff_counts_facts_and_entries(demo, corrected):

@@ -21,6 +21,10 @@ FACTS = [
 ]
 
 
+def evaluate(overlay, *flags, **options):
+    return engraft("eval", "--overlay", overlay, "--conversations", "none", *flags, **options)
+
+
 @pytest.fixture
 def folder(demo, tmp_path):
     shutil.copy(demo.model, tmp_path / "x.gguf")
@@ -35,7 +39,8 @@ def test_facts_of_every_shape_are_written_and_come_back(folder, address):
     assert written.stdout.startswith("Wrote 4 facts to out.ovl"), written.stderr
     assert (folder / "x.gguf").read_bytes() == model
 
-    scores = json.loads(engraft("eval", "--overlay", folder / "out.ovl", "--json", "--report", folder / "r").stdout)
+    scores = json.loads(evaluate(folder / "out.ovl", "--json", "--report", folder / "r").stdout)
+    assert (scores["behaviour"], scores["conversations"]) == ({}, [])
     # The miniature cannot copy a name, but recalls it from rows all along it. Keys cover only a name's end.
     assert scores["exact" if address == "row" else "completion_exact"] >= 0.9
     assert scores["base_exact"] <= 0.2
@@ -55,7 +60,7 @@ def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(fo
     (folder / "facts.jsonl").write_text(json.dumps(FACTS[0]))
 
     def write(*flags):
-        return engraft("write", "facts.jsonl", "--model", "x.gguf", *flags, cwd=folder)
+        return engraft("write", "facts.jsonl", "--model", "x.gguf", "--effort", "quick", *flags, cwd=folder)
 
     write()
     first = (folder / "out.ovl").read_bytes()
@@ -69,13 +74,14 @@ def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(fo
 
 def test_eval_finds_the_model_after_the_overlay_has_moved_and_says_so_when_it_cannot(demo, tmp_path):
     shutil.copy(demo.written.path, tmp_path / "moved.ovl")
-    assert "Exact answers" in engraft("eval", "--overlay", tmp_path / "moved.ovl").stdout
+    (probes := tmp_path / "p.json").write_text('{"prompt": "Two and two make", "answer": "four"}')
+    assert "Exact answers" in evaluate(tmp_path / "moved.ovl", "--probes", probes).stdout
 
     (tmp_path / "cache").mkdir()
     (tmp_path / "cache" / "engine").symlink_to(cache_folder() / "engine")
     elsewhere = os.environ | {"ENGRAFT_CACHE": str(tmp_path / "cache")}
-    assert_refused(engraft("eval", "--overlay", tmp_path / "moved.ovl", env=elsewhere), "Cannot find", "--model")
-    assert engraft("eval", "--overlay", demo.written.path, env=elsewhere).returncode == 0
+    assert_refused(evaluate(tmp_path / "moved.ovl", env=elsewhere), "Cannot find", "--model")
+    assert evaluate(demo.written.path, "--probes", probes, env=elsewhere).returncode == 0
 
 
 BAD_MODELS = {

@@ -1,6 +1,8 @@
 """Models on other devices than the CPU: two RPC servers on loopback, and any GPU that the engine was built for."""
 
 import json
+import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from engraft.llama.context import Context
 from engraft.llama.devices import ANY, Device, Hardware, accelerators, fitted
 from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
+from engraft.llama.source import PIN
 from engraft.measure.asking import Column
 from engraft.measure.subjects import Subjects
 from engraft.progress import silent
@@ -147,3 +150,14 @@ def test_experts_go_to_the_cpu_before_whole_layers_until_the_rest_fits(rooms, gi
 def test_the_doctor_describes_the_cpu():
     result = commands.engraft("doctor")
     assert (result.returncode, "CPU" in result.stdout, "GB free" in result.stdout) == (0, True, True)
+
+
+def test_the_doctor_forecasts_a_write_and_its_report_gives_no_path_or_address_away(servers):
+    flags, environment = ("-m", MODEL, "--rpc", servers[0], "--self-test"), os.environ | {"GGML_VK_DISABLE_F16": "1"}
+    said, block, _ = commands.engraft("doctor", *flags, env=environment).stdout.split("```")
+    assert re.search(r"To train 20 facts.* about [1-9]\d* (s|min)", said)
+    assert servers[0] in said
+    rows = dict(line.split(maxsplit=1) for line in block.strip().splitlines())
+    assert (rows["agrees"], rows["gpu_layers"], rows["GGML_VK_DISABLE_F16"]) == ("True", "3", "1")
+    assert PIN["commit"][:9] in rows["versions"] and rows["gradient"].startswith("off by")
+    assert "/" not in block and "127.0.0.1" not in block

@@ -12,6 +12,7 @@ import engraft as api
 from engraft.llama.hub import choose_gguf
 from engraft.llama.resolve import pinned_name
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
+from tests.overlays import recall
 from tests.stand_in_hub import Repository
 
 FILES = ["m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-IQ4_XS.gguf", "m-BF16.gguf", "m.f16.gguf", "mmproj-f16.gguf", "README.md"]
@@ -105,7 +106,7 @@ def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, h
         return engraft("overlay", "push", demo.written.path, repository, *flags, env=hub)
 
     assert push("owner/facts", "--strip").stdout == "hf:owner/facts\n"
-    pushed, own = repositories["owner/facts"], api.evaluate(demo.written.path)
+    pushed, own = repositories["owner/facts"], recall(demo.written.path)
     card = pushed.files["README.md"].decode()
     assert pushed.private
     assert f"| Exact answers | {own.base_exact:.2f} | {own.exact:.2f} |" in card
@@ -113,7 +114,7 @@ def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, h
     assert "`engraft miniature`" in card
     assert not [fact for fact in demo.written.facts if fact.subject.encode() in b"".join(pushed.files.values())]
 
-    flags = "--model", demo.model, "--probes", demo.model.with_name("probes.jsonl"), "--json"
+    flags = "--model", demo.model, "--probes", demo.model.with_name("probes.jsonl"), "--conversations=none", "--json"
     scores = json.loads(engraft("eval", "--overlay", "hf:owner/facts", *flags, env=hub).stdout)
     assert scores["exact"] == demo.evaluation.exact
     offline = hub | {"HF_HUB_OFFLINE": "1"}
@@ -141,7 +142,8 @@ def test_an_overlay_finds_its_model_by_its_hub_name(hub, tmp_path):
     assert engraft("write", "f.jsonl", "--model", "hf:owner/tiny:Q8_0", env=hub, cwd=tmp_path).returncode == 0
     for listing in (tmp_path / "cache" / "fingerprints").iterdir():
         listing.unlink()
-    assert json.loads(engraft("eval", "--overlay", "out.ovl", "--json", env=hub, cwd=tmp_path).stdout)["exact"] > 0.5
+    scores = engraft("eval", "--overlay", "out.ovl", "--conversations=none", "--json", env=hub, cwd=tmp_path).stdout
+    assert json.loads(scores)["exact"] > 0.5
 
 
 def test_a_checkpoint_that_cannot_be_converted_says_why_and_leaves_nothing(small, tmp_path):
