@@ -14,10 +14,10 @@ def browser_page(address):
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     # With none on the path Playwright takes its own, or fails and says how to get it. `make test` installs one.
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        page, faults = browser.new_page(), []
+        page, faults, origin = browser.new_page(), [], "/".join(address.split("/")[:3])
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
         page.goto(address)
         yield page
         assert faults == []

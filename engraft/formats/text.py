@@ -16,18 +16,24 @@ from engraft.progress import Progress, Update, silent
 MAX_TEXT_BYTES = 256 << 20
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# One code page for each script: a few names are too little to tell those of one script apart.
-_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949")
+_READ = (*_UNICODE, "cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949")
+# These are never read, since a Western name often fits one of them best.
+_LOOKALIKES = ("cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257")
 _DECLARED = re.compile(rb"(?i)<meta[^>]+charset")  # a web page may name any
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}")
 _SAMPLE_BYTES = 1 << 20
 
 
 def read_text(path: Path, progress: Progress = silent) -> str:
     """Return a user's text file as a string, with line feeds for line ends.
 
-    Raises InputError if the file is past the size limit or is not text.
+    Raises InputError if the file is past the size limit, is not text, or can be read in two ways.
     """
-    return decode_text(read_bytes(path, MAX_TEXT_BYTES, "a text file"), path, progress)
+    data = read_bytes(path, MAX_TEXT_BYTES, "a text file")
+    try:
+        return re.sub(r"\r\r?\n|\r", "\n", data.decode(_encoding(data, path, progress))).removesuffix("\x1a")
+    except UnicodeDecodeError:
+        raise _unclear(path) from None
 
 
 def read_bytes(path: Path, limit: int, kind: str) -> bytes:
@@ -40,17 +46,8 @@ def read_bytes(path: Path, limit: int, kind: str) -> bytes:
     return data
 
 
-def decode_text(data: bytes, path: Path, progress: Progress = silent) -> str:
-    """Return the text that a file's bytes spell, with line feeds for line ends. Raises InputError if they are none."""
-    try:
-        text = data.decode(_encoding(data, path, progress))
-    except UnicodeDecodeError:
-        raise _unclear(path) from None
-    return re.sub(r"\r\r?\n|\r", "\n", text).removesuffix("\x1a")
-
-
 def unfenced(text: str) -> str:
-    """Return a text without the Markdown fence that it was copied with. A sample of a text may lack the closing one."""
+    """Return a text without the Markdown fence that it was copied with."""
     found = re.fullmatch(r"(\s*)```\w*[ \t]*(\n(?:(?!```).*\n?)*+)(?:```\s*)?", text)
     return found[1] + found[2] if found else text
 
@@ -59,7 +56,7 @@ def unfenced(text: str) -> str:
 def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iterator[IO[str]]:
     """Yield the text of a stream that is too large to hold, such as that of `gzip.open(path)`.
 
-    `raw` must be able to seek, and its first megabyte decides the encoding. Raises InputError if it is not text.
+    `raw` must be able to seek, and its first megabyte decides the encoding. Raises as `read_text` does.
     """
     encoding = _encoding(raw.read(_SAMPLE_BYTES), path, progress)
     raw.seek(0)
@@ -71,12 +68,24 @@ def text_stream(raw: IO[bytes], path: Path, progress: Progress = silent) -> Iter
 
 
 def _encoding(data: bytes, path: Path, progress: Progress) -> str:
-    offered = None if _DECLARED.search(data[:2048]) else _ENCODINGS
-    name = chardet.detect(data, include_encodings=offered, max_bytes=_SAMPLE_BYTES, no_match_encoding=None)["encoding"]
-    if name is None:
+    """Return chardet's choice, unless a code page that spells a word otherwise fits at least half as well."""
+    offered, sample = None if _DECLARED.search(data[:2048]) else _READ + _LOOKALIKES, data[:_SAMPLE_BYTES]
+    fits = chardet.detect_all(
+        sample, True, include_encodings=offered, max_bytes=_SAMPLE_BYTES, no_match_encoding=None, compat_names=False
+    )
+    best = next((fit for fit in fits if fit["encoding"] not in _LOOKALIKES), fits[0])
+    if (name := best["encoding"]) is None:
         raise _unclear(path)
-    if offered and name.lower() not in _UNICODE:
-        progress(Update(None, note=f"{path} is not UTF-8, and was read as {name}. If that is wrong, save it as UTF-8."))
+    rivals = [str(fit["encoding"]) for fit in fits if fit is not best and 2 * fit["confidence"] >= best["confidence"]]
+    for rival, word in ((rival, word) for rival in rivals for word in _WORD.finditer(sample)):
+        if (one := word[0].decode(name, "replace")) != (other := word[0].decode(rival, "replace")):
+            line = sample.count(b"\n", 0, word.start()) + 1
+            raise InputError(
+                f"{path}, line {line}: the file does not say its encoding, so this may be {one[:40]!r} ({name}) or "
+                f'{other[:40]!r} ({rival}). Save it as UTF-8, which Excel calls "CSV UTF-8".'
+            )
+    if offered and name not in _UNICODE:
+        progress(Update(None, note=f"{path} is not UTF-8, and was read as {name}."))
     return "utf-8" if name == "ascii" else name  # of which the sample may be a part
 
 

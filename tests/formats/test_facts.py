@@ -29,7 +29,6 @@ RESAVED = {
     "clean": CLEAN,
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "comments": "# our people\n" + CLEAN + "// the end",
     "in a Markdown fence": f"```json\n{json.dumps([HOME, AGE])}\n```\n",
     "wrapped": json.dumps({"facts": [HOME, AGE]}, indent=1),

@@ -24,7 +24,6 @@ RESAVED = {
     "tabs": SEMICOLONS.replace(";", "\t"),
     "UTF-16": SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 with no mark": CLEAN.encode("utf-16-le"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "title and blank rows": "[Draft] Our people, 2026,,,\n,,,,\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
     "other names": CLEAN.replace(
@@ -130,6 +129,7 @@ def test_a_cell_with_no_value_is_named(tmp_path, value, style):
         read_facts(workbook(tmp_path, value, style))
 
 
-def test_a_table_in_a_code_page_of_another_script_is_read(tmp_path):
-    (fact,) = read_facts(saved(tmp_path, "subject,relation,answer\nИван,город,Омск\n".encode("cp1251")))
-    assert (fact.subject, fact.answer) == ("Иван", "Омск")
+@pytest.mark.parametrize(("row", "encoding"), [("Иван,город,Омск", "cp1251"), ("José Müller,Straße,Köln 5", "cp1252")])
+def test_a_table_in_a_code_page_that_is_not_in_doubt_is_read(tmp_path, row, encoding):
+    (fact,) = read_facts(saved(tmp_path, f"subject,relation,answer\n{row}\n".encode(encoding)))
+    assert [fact.subject, fact.relation, fact.answer] == row.split(",")

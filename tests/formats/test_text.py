@@ -16,13 +16,25 @@ def streamed(folder, data):
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize(
-    "text", ["Tromsø café", "A tour costs €9.", "Zoë paid £5\n", "O’Neil said “Go” – to São Paulo\n"]
+    "text", ["Müller’s café", "A tour costs €9.", "Bo paid £5\n", "Hun bor på øya ved Tromsø og spiser blåbær.\n"]
 )
 def test_a_short_text_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
     notes, data = [], text.replace("\n", "\r\n").encode(encoding)
     (tmp_path / "t").write_bytes(data)
     assert read_text(tmp_path / "t", notes.append) == streamed(tmp_path, data) == text
     assert len(notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("above", ["subject,answer\n", "The depot holds the spare parts for the ferry. " * 500 + "\n"])
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Plzeň", "cp1250"), ("Łódź", "cp1250"), ("Győr", "cp1250"), ("Şişli", "cp1254"), ("Rīga", "cp1257")],
+)
+def test_a_code_page_that_passes_for_the_western_one_is_refused_with_both_spellings(tmp_path, above, word, encoding):
+    (tmp_path / "t").write_bytes(f"{above}Ada,{word}\n".encode(encoding))
+    western = word.encode(encoding).decode("cp1252")
+    with pytest.raises(InputError, match=f"line 2: .* may be '{western}' .cp1252. or '.*Save it as UTF-8"):
+        read_text(tmp_path / "t")
 
 
 @pytest.mark.parametrize("start", ["", "a", "ab"])

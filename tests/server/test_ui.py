@@ -1,6 +1,7 @@
 """`engraft ui` in a real browser, on the miniature and on a real chat model."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -48,8 +49,7 @@ def ui(folder, port, ending=signal.SIGINT, options=(), model=MODEL, env=None):
     command = [*ENGRAFT, "ui", "--model", str(model), "--port", str(port), "--no-browser", "--threads", "1"]
     with subprocess.Popen([*command, *options], cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert f"http://127.0.0.1:{port}" in process.stderr.readline()
-            yield f"http://127.0.0.1:{port}"
+            yield re.search(rf"http://127.0.0.1:{port}/\w+/", process.stderr.readline())[0]
         finally:
             process.send_signal(ending)
         assert process.stderr.read() == ""  # which ends only when the jobs have ended too
@@ -181,14 +181,12 @@ def test_a_sentence_gives_no_twins_and_a_correction_outlives_files_and_restarts(
             press(page, "Edit Amber Room, Who runs the Amber Room?")
             page.keyboard.type("Bo Linde")
             running.close()
-            running.enter_context(ui(tmp_path, port, options=options))
             page.evaluate("sessionStorage.clear()")  # as in the tab that a restart opens
-            page.reload()
+            page.goto(running.enter_context(ui(tmp_path, port, options=options)))
             press(page, "Save")
             expect(page.locator(".answer")).to_have_text(["Bo Linde"])
             running.close()
-            running.enter_context(ui(tmp_path, port, options=options))
-            page.reload()
+            page.goto(running.enter_context(ui(tmp_path, port, options=options)))
             drop(page, rooms)
             expect(page.locator(".file.warning")).to_contain_text("Your correction stays")
             expect(page.locator(".answer")).to_have_text(["Bo Linde"])
@@ -292,7 +290,7 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
     assert not (tmp_path / "out.ovl").exists()
 
     with ui(tmp_path, port) as address:
-        (tmp_path / "facts.jsonl").write_bytes(httpx.get(f"{address}/api/facts.jsonl", trust_env=False).content)
+        (tmp_path / "facts.jsonl").write_bytes(httpx.get(f"{address}api/facts.jsonl", trust_env=False).content)
     kept = [(fact.answer, fact.source) for fact in read_facts(tmp_path / "facts.jsonl")]
     assert kept == [("Tromsø", "staff.csv"), ("gecko", "staff.csv"), ("crab", None)]
 
@@ -330,6 +328,13 @@ def test_other_hosts_and_origins_are_refused(running, headers):
     for method, route in (("GET", "/api/facts.jsonl"), ("POST", "/api/dismiss")):
         assert client.request(method, route).status_code == 200
         assert client.request(method, route, headers=headers).status_code == 403
+
+
+def test_a_request_without_the_printed_token_is_refused(running):
+    _, client = running
+    for path in ("/", "/api/facts.jsonl", "/api/events", f"/{'0' * 32}/api/facts.jsonl", "/é/"):
+        assert "Open the whole address" in client.get(client.base_url.join(path)).json()["error"]
+    assert client.post(client.base_url.join("/api/write")).status_code == 403
 
 
 def test_a_bad_request_is_told_why(running):

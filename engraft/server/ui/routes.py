@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import json
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -50,10 +52,9 @@ class FactForm(BaseModel):
     sentences: list[str] = []
 
 
-def application(workspace: Workspace, is_closing: Callable[[], bool]) -> OriginGuard:
-    """Return the page and its routes. The streams of events end once `is_closing()` holds."""
+def application(workspace: Workspace, token: str, is_closing: Callable[[], bool]) -> OriginGuard:
+    """Return the page and its routes, under the path `token`. The streams of events end once `is_closing()` holds."""
     app = FastAPI(openapi_url=None)
-    app.middleware("http")(_limited)
     app.add_exception_handler(EngraftError, lambda _, error: _refusal(400, str(error)))
     app.add_exception_handler(RequestValidationError, lambda *_: _refusal(400, "The request is malformed."))
 
@@ -95,13 +96,20 @@ def application(workspace: Workspace, is_closing: Callable[[], bool]) -> OriginG
     app.post("/api/dismiss")(workspace.dismiss)
     app.mount("/web", StaticFiles(directory=WEB_FILES))
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    return OriginGuard(app)
+    # In the path and not in a cookie, which a browser would also send to other accounts' ports.
+    root = FastAPI(openapi_url=None)
+    root.middleware("http")(partial(_admitted, token))
+    root.mount(f"/{token}", app)
+    return OriginGuard(root)
 
 
-async def _limited(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+async def _admitted(token: str, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+    given, _, route = request.scope["path"][1:].partition("/")
     size = request.headers.get("content-length", "")
-    limit = MAX_FILE_BYTES if request.scope["path"] == "/api/files" else _MAX_JSON_BYTES
-    if request.method == "POST" and not (size.isdecimal() and int(size) <= limit):
+    limit = MAX_FILE_BYTES if route == "api/files" else _MAX_JSON_BYTES
+    if not secrets.compare_digest(given.encode(errors="replace"), token.encode()):
+        response = _refusal(403, "Open the whole address that `engraft ui` printed. It is new at each start.")
+    elif request.method == "POST" and not (size.isdecimal() and int(size) <= limit):
         response = _refusal(413, f"That is larger than {limit >> 20} MiB, which is the page's limit. Split it.")
     else:
         response = await proceed(request)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import signal
 import socket
 import threading
@@ -31,6 +32,8 @@ _HOST = "127.0.0.1"
 
 class PageServer:
     """The page for one model and one overlay, on loopback. The overlay need not exist yet; `port` 0 is any free one.
+
+    Its `address` holds a secret, which keeps the machine's other accounts out.
 
     Its chat also answers from the store `memory`, which is made if it is missing. `method` and `writer` are as
     for `write`.
@@ -72,10 +75,12 @@ class PageServer:
             if store := None if memory is None else Path(memory):
                 stack.enter_context(Store(store, create=True))
             options = {"model": os.fspath(model), "method": method, "writer": writer, "threads": threads}
-            workspace = Workspace(path, info, store, options, stack.enter_context(scratch_folder(path.parent)))
+            self._scratch = stack.enter_context(scratch_folder(path.parent))
+            workspace = Workspace(path, info, store, options, self._scratch)
             self._workspace = stack.enter_context(contextlib.closing(workspace))
             self._resources = stack.pop_all()
-        self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}"
+        self._token = secrets.token_hex(16)
+        self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}/{self._token}/"
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +90,12 @@ class PageServer:
 
     def run(self, *, browser: bool) -> None:
         """Serve until interrupted, after opening the page in the user's `browser` if that is wanted."""
-        app = application(self._workspace, is_closing=lambda: server.should_exit)
+        app = application(self._workspace, self._token, is_closing=lambda: server.should_exit)
         server: uvicorn.Server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
-        if browser:
-            threading.Thread(target=webbrowser.open, args=(self.address,), daemon=True).start()
+        if browser:  # by way of a private file, since other accounts can see a command's arguments
+            (opener := self._scratch.absolute() / "open.html").touch(0o600)
+            opener.write_text(f'<meta http-equiv="refresh" content="0; url={self.address}">')
+            threading.Thread(target=webbrowser.open, args=(opener.as_uri(),), daemon=True).start()
         # uvicorn raises the signal again once it has stopped. As an exception, it lets a job be cleared away.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
