@@ -17,7 +17,8 @@ from pathlib import Path
 import engraft
 import tests.formats.made as made
 from benchmarks.peak import peak_megabytes
-from engraft.formats.passages import holds_facts, read_passages
+from engraft.formats.facts import read_contents
+from engraft.progress import silent
 
 SENTENCE = "The store room of depot {} holds the spare parts for the ferry."
 CAP = 500 << 20
@@ -73,7 +74,7 @@ def measure(path: Path) -> None:
     if path.name.startswith("past"):
         resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     try:
-        result = f"{len(engraft.read_facts(path) if holds_facts(path) else read_passages(path)):,} read"
+        result = f"{sum(map(len, read_contents(path, silent, tables=False))):,} read"
     except engraft.InputError as error:
         result = str(error).replace(str(path), "it")
     print(json.dumps([peak_megabytes(), result]))

@@ -7,7 +7,7 @@ from .api.demo import Demo as Demo, run_demo as run_demo
 from .api.doctor import doctor as doctor
 from .api.evaluate import evaluate as evaluate
 from .api.exchange import export_overlay as export_overlay, import_overlay as import_overlay
-from .api.extract import extract_facts as extract_facts
+from .api.facts import extract_facts as extract_facts
 from .api.facts import read_facts as read_facts
 from .api.frequency import Counted as Counted, count_ngrams as count_ngrams
 from .api.inspect import inspect as inspect

@@ -37,7 +37,8 @@ OVER_THE_LIMIT = {
 
 @pytest.mark.parametrize("cause", OVER_THE_LIMIT)
 def test_a_facts_file_over_a_limit_is_refused_without_being_held_in_memory(tmp_path, monkeypatch, cause):
-    monkeypatch.setattr("engraft.formats.records.MAX_RECORDS", 20_000)  # tracing makes each line slow
+    for module in ("readers", "fields"):
+        monkeypatch.setattr(f"engraft.formats.{module}.MAX_RECORDS", 20_000)  # tracing makes each line slow
     OVER_THE_LIMIT[cause](tmp_path / "f.jsonl")
     read = engraft.read_facts
     tracemalloc.start()

@@ -8,7 +8,7 @@ from typing import Any
 from engraft.errors import InputError
 from engraft.formats.fields import BadRecordError, Record, list_field, text_field
 from engraft.formats.published import published_edits, spelt
-from engraft.formats.records import read_records
+from engraft.formats.readers import read_records
 from engraft.progress import Progress
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from benchmarks.suites.forcing import force
 from engraft.errors import InputError
 from engraft.formats.fields import BadRecordError, Record, list_field, other_field, text_field
-from engraft.formats.records import read_records
+from engraft.formats.readers import read_records
 from engraft.llama.context import Context
 from engraft.measure.damage import NotesFor
 from engraft.progress import Progress

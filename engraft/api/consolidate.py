@@ -11,9 +11,8 @@ from engraft.errors import InputError
 from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, require_writable
-from engraft.formats.facts import FactList
+from engraft.formats.facts import FactList, require_new_facts_file, save_facts
 from engraft.formats.passages import Passage
-from engraft.formats.saving import require_new_facts_file, save_records
 from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
 from engraft.llama.notes import Notes
@@ -76,7 +75,7 @@ def consolidate(
         method, writer = NOTES, None
         found = [Fact(f"item-{item.id}", Path(store).name, item.text, statement=item.text) for item in items]
     if facts is not None:
-        save_records([{key: value for key, value in vars(fact).items() if value} for fact in found], Path(facts))
+        save_facts(found, Path(facts))
     written = write(
         found, model, output, method=method, onto=onto, writer=writer, seed=seed, threads=threads, force=force,
         progress=progress,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from engraft.augment.writers import open_writer
@@ -9,15 +10,17 @@ from engraft.errors import InputError
 from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
-from engraft.formats import facts as facts_files
-from engraft.formats.fields import BadRecordError
-from engraft.formats.kinds import SUFFIXES, abridged, files_in
-from engraft.formats.passages import Passage, holds_facts, read_facts_and_passages
+from engraft.formats.facts import FactList, merged, read_contents, require_new_facts_file, save_facts
+from engraft.formats.kinds import SUFFIXES, abridged, read_each
+from engraft.formats.passages import Passage
+from engraft.methods.notes import passage_fact
 from engraft.progress import Progress, Update, silent
+
+Paths = PathLike | Sequence[PathLike]
 
 
 def read_facts(
-    path: PathLike | Sequence[PathLike],
+    path: Paths,
     *,
     writer: PathLike | None = None,
     model: PathLike | None = None,
@@ -33,45 +36,75 @@ def read_facts(
     Raises InputError, with every bad line of every file, if one cannot be read, if two facts of facts files contradict
     each other, if prose needs a writer that is not to be had, or if there is no fact at all.
     """
-    given = [Path(name) for name in ([path] if isinstance(path, str | os.PathLike) else path)]
-    files = [file for name in given for file in files_in(name, progress)]
-    facts, passages, problems = facts_files.FactList(), list[Passage](), []
-    for file in files:
-        try:
-            if file not in given and not file.stat().st_size:
-                progress(Update(None, note=f"{file} is empty."))
-                continue
-            if holds_facts(file):
-                found, prose = facts_files.read_facts(file, progress=progress), list[Passage]()
-            else:
-                found, prose = read_facts_and_passages(file, progress)
-            if len(files) == 1 and found and not prose:
-                return found
-            passages += prose
-            for fact in found:
-                facts.add(fact, str(file))
-        except InputError as error:
-            problems.append(str(error))
-        except BadRecordError as error:
-            problems.append(f"{file}: {error}")
-    if problems:
-        raise InputError("\n".join(problems))
-    named = ", ".join(map(str, given))
-    if passages and (opened := open_writer(writer, threads, progress, model=model, is_needed=True)):
-        add_passage_facts(facts, passages, opened, progress)
-    elif passages and not facts.facts:
+    facts, documents, named = _read(path, progress, tables=True)
+    if not (passages := [passage for own in documents.values() for passage in own]):
+        return facts
+    if opened := open_writer(writer, threads, progress, model=model, is_needed=True):
+        found = FactList()
+        for fact in facts:
+            found.add(fact, fact.source or "a facts file")
+        add_passage_facts(found, passages, opened, progress)
+        if not found.facts:
+            raise InputError(f"The writer found no fact in {named}. Name a larger writer, or write it as notes.")
+        return found.facts
+    if not facts:
         raise InputError(
             f"Finding the facts in {named} takes a writer, which is switched off. Name one, or write notes."
         )
-    elif passages:
-        places = abridged([passage.source for passage in passages])
-        progress(Update(None, note=f"With the writer switched off, only tables were read. Left out: {places}."))
-    if facts.facts:
-        return facts.facts
+    places = abridged([passage.source for passage in passages])
+    progress(Update(None, note=f"With the writer switched off, only tables were read. Left out: {places}."))
+    return facts
+
+
+def read_as_notes(path: Paths, progress: Progress = silent) -> list[Fact]:
+    """Return the facts of facts files, and then the passages of documents in their own words. No writer is needed.
+
+    A passage's source names its document within the given folder, so it holds no path of this machine.
+    """
+    facts, documents, _ = _read(path, progress, tables=False)
+    notes = {fact.id: fact for fact in facts}
+    for (file, name), passages in documents.items():
+        for passage in passages:
+            source = name + passage.source.removeprefix(str(file))
+            note = passage_fact(passage.in_context, (name, *passage.headings)[-1], source)
+            notes.setdefault(note.id, note)
+    return list(notes.values())
+
+
+def extract_facts(
+    documents: Paths,
+    writer: PathLike | None,
+    output: PathLike,
+    *,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> list[Fact]:
+    """Save the facts of documents as JSON lines, each with its "passage" and its "source", and return them.
+
+    `writer` is a model, the address of an OpenAI-compatible server, "none" for tables alone, or None for the default.
+
+    Raises InputError if a document cannot be read, no fact is found, or `output` exists and `force` is not given.
+    """
+    require_new_facts_file(Path(output), force)
+    save_facts(facts := read_facts(documents, writer=writer, threads=threads, progress=progress), Path(output))
+    return facts
+
+
+def _read(
+    path: Paths, progress: Progress, tables: bool
+) -> tuple[list[Fact], dict[tuple[Path, str], list[Passage]], str]:
+    """Return the facts, the passages by their file and its short name, and the paths as a message names them."""
+    given = [Path(name) for name in ([path] if isinstance(path, str | os.PathLike) else path)]
+    files, named = (
+        read_each(given, partial(read_contents, progress=progress, tables=tables), progress),
+        ", ".join(map(str, given)),
+    )
     if not files:
         raise InputError(f"{named} holds no file that engraft reads. Those end in {', '.join(SUFFIXES)}.")
-    if not passages:
+    if not any(any(contents) for *_, contents in files):
         raise InputError(
             f"{named} is empty, so it holds no fact. Check that it is the right file, and that it was saved."
         )
-    raise InputError(f"The writer found no fact in {named}. Name a larger writer, or write it as notes.")
+    facts = merged((file, own) for file, _, (own, _) in files)
+    return facts, {(file, name): passages for file, name, (_, passages) in files}, named

@@ -18,7 +18,7 @@ from engraft.augment.rewordings import (
 from engraft.augment.writers import ask, open_writer, require_writer
 from engraft.facts.fact import Fact
 from engraft.files import PathLike
-from engraft.formats.saving import require_new_facts_file, save_records
+from engraft.formats.facts import require_new_facts_file, save_facts
 from engraft.progress import Progress, Update, silent
 from engraft.session import Resources
 from engraft.training.config import TrainingConfig
@@ -42,7 +42,7 @@ def reword_facts(
     understood = read_facts(facts, writer=writer, threads=threads, progress=progress)
     require_new_facts_file(Path(output), force)
     made = list(reworded(understood, require_writer(writer, threads, progress), progress).values())
-    save_records([{key: value for key, value in vars(fact).items() if value} for fact in made], Path(output))
+    save_facts(made, Path(output))
     return made
 
 

@@ -8,25 +8,23 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Unpack, cast
 
-from engraft.api.facts import read_facts
+from engraft.api.facts import read_as_notes, read_facts
 from engraft.api.reword import training_wordings
 from engraft.augment.writers import NO_WRITER
 from engraft.errors import InputError
 from engraft.facts.changes import document_of, superseding
 from engraft.facts.fact import Fact, is_whole
 from engraft.files import PathLike, locked
-from engraft.formats.kinds import files_in
-from engraft.formats.passages import holds_facts, read_passages
 from engraft.llama.devices import Devices
 from engraft.llama.host import own_memory
 from engraft.llama.resolve import resolve_overlay
-from engraft.methods.notes import NOTES, passage_fact, write_notes
+from engraft.methods.notes import NOTES, write_notes
 from engraft.methods.registry import METHODS, choose_method, continued_config, default_config, method_of, own_settings
 from engraft.overlay.algebra import Draft, forget, restate
 from engraft.overlay.format import load_overlay, require_replaceable, save_overlay
 from engraft.overlay.origin import model_for, remember
 from engraft.overlay.overlay import Overlay
-from engraft.progress import Progress, Update, silent
+from engraft.progress import Progress, silent
 from engraft.session import Resources, Session
 from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
@@ -207,35 +205,6 @@ def read_for(
             raise InputError(f"The fact {fact.id!r} is incomplete, or shares its id. Mend it, as in a facts file.")
         ids.add(fact.id)
     return list(facts)
-
-
-def read_as_notes(sources: PathLike | Sequence[PathLike], progress: Progress = silent) -> list[Fact]:
-    """Return the facts of facts files, and then the passages of documents in their own words. No writer is needed.
-
-    A passage's source names its document within the given folder, so it holds no path of this machine.
-    """
-    facts_files, passages, problems = list[Path](), dict[str, Fact](), list[str]()
-    for given in _paths(sources):
-        for file in files_in(given, progress):
-            name = file.name if file == given else file.relative_to(given).as_posix()
-            try:
-                if file != given and not file.stat().st_size:
-                    progress(Update(None, note=f"{file} is empty."))
-                elif holds_facts(file):
-                    facts_files.append(file)
-                else:
-                    for passage in read_passages(file, progress):
-                        source = name + passage.source.removeprefix(str(file))
-                        fact = passage_fact(passage.in_context, (name, *passage.headings)[-1], source)
-                        passages.setdefault(fact.id, fact)
-            except InputError as error:
-                problems.append(str(error))
-    if problems:
-        raise InputError("\n".join(problems))
-    if passages and not facts_files:
-        return list(passages.values())
-    facts = read_facts(facts_files or sources, progress=progress)  # which also says what an empty folder lacks
-    return list({fact.id: fact for fact in (*facts, *passages.values())}.values())
 
 
 def train_and_save(

@@ -1,10 +1,9 @@
 """Records from Anki's "Notes in Plain Text" and "Cards in Plain Text"."""
 
 import re
-from collections.abc import Iterator
 
 from engraft.formats.blocks import Warn
-from engraft.formats.fields import BadRecordError
+from engraft.formats.fields import BadRecordError, Entry
 from engraft.formats.tables import delimited_rows
 
 _SETTINGS = re.compile(
@@ -15,7 +14,7 @@ _CLOZE = re.compile(r"\{\{c\d+::(.*?)(?:::[^{}]*)?\}\}")
 _MEDIA = re.compile(r"\[sound:[^\]]*\]|<img\b[^>]*>")
 
 
-def anki_records(text: str, warn: Warn) -> Iterator[tuple[str, object]] | None:
+def anki_records(text: str, warn: Warn) -> list[Entry] | None:
     """Return a record for each note's front and back, or for each of its cloze deletions. None for other text."""
     if not (head := _SETTINGS.match(text)):
         return None
@@ -30,23 +29,23 @@ def anki_records(text: str, warn: Warn) -> Iterator[tuple[str, object]] | None:
         if name.endswith(" column") and value.strip().isdecimal()
     }
     left_out = [*own.values(), *["pictures and sounds"] * bool(_MEDIA.search(text))]
-    records: list[tuple[str, object]] = []
+    records: list[Entry] = []
     for place, cells in delimited_rows("\n" * head[0].count("\n") + text[head.end() :], separator):
         if isinstance(cells, BadRecordError):
-            records.append((place, cells))
+            records.append(Entry(place, cells))
             continue
         fields = [_MEDIA.sub("", str(cell)) for at, cell in enumerate(cells) if at not in own]
         if settings.get("html", "").strip().lower() == "true":
             fields = [" ".join(html_text(field).split()) for field in fields]
         front, back, *_ = *fields, "", ""
         if deletions := _CLOZE.findall(front):
-            records += [(place, {"statement": _CLOZE.sub(r"\1", front), "answer": answer}) for answer in deletions]
+            records += [Entry(place, {"statement": _CLOZE.sub(r"\1", front), "answer": answer}) for answer in deletions]
         elif len(cells) == 1 and "separator" in settings and re.search(r"[\t,;]", front):
             hint = f"Part them with what its first lines name ({named.strip()}), or correct #separator."
-            records.append((place, BadRecordError(f"its front and its back are not told apart. {hint}")))
+            records.append(Entry(place, BadRecordError(f"its front and its back are not told apart. {hint}")))
         elif any(fields):
-            records.append((place, {"question": front, "answer": back}))
+            records.append(Entry(place, {"question": front, "answer": back}))
         left_out += ["extra fields"] * any(fields[1 if deletions else 2 :])
     if left_out:
         warn(f"these parts of its notes were left out: {', '.join(dict.fromkeys(left_out))}.")
-    return iter(records)
+    return records

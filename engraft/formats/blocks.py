@@ -5,6 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from engraft.progress import Progress, Update
 
 Warn = Callable[[str], None]
 
@@ -27,11 +30,16 @@ class Heading:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """Its text has no markup. A line feed stands where the author ended a line. A row or a record `stands_alone`."""
+    """Its text has no markup. A line feed stands where the author ended a line. A row or a record `stands_alone`.
+
+    A row under a header also has its `cells`, by their `labels`.
+    """
 
     text: str
     place: str
     stands_alone: bool = False
+    labels: Sequence[str] = ()
+    cells: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,10 @@ def is_heading_like(text: str) -> bool:
 
 def checkbox(is_ticked: bool) -> str:
     return " [x] " if is_ticked else " [ ] "
+
+
+def warning_on(path: Path, progress: Progress) -> Warn:
+    return lambda text: progress(Update(None, note=f"{path}: {text}"))
 
 
 def warn_of(left_out: Counter[str], warn: Warn) -> None:

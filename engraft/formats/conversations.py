@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from engraft.errors import InputError
 from engraft.files import PathLike
-from engraft.formats.fields import BadRecordError, Record, field_name, text_field
-from engraft.formats.records import read_records
+from engraft.formats.blocks import warning_on
+from engraft.formats.fields import BadRecordError, Record, field_name, parse_records, text_field
+from engraft.formats.json_records import json_records
 from engraft.formats.text import read_text
 from engraft.progress import Progress, silent
 
@@ -50,8 +52,10 @@ def read_conversations(path: PathLike, *, progress: Progress = silent) -> list[C
 
     Raises InputError, naming every bad line, if one is malformed or a pattern is no regular expression.
     """
-    text = read_text(Path(path), progress) + "\n"  # JSON whatever the file's name, since a table cannot hold messages
-    return read_records(Path(path), "conversation", lambda record, _: _conversation(record), progress, json=text)
+    entries = json_records(read_text(path := Path(path), progress), warning_on(path, progress))  # whatever its name
+    if not (found := parse_records(entries, path, "conversation", lambda record, _: _conversation(record))):
+        raise InputError(f"{path} holds no conversation. Write one on each line.")
+    return found
 
 
 def _conversation(record: Record) -> Conversation:

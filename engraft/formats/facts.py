@@ -1,8 +1,10 @@
-"""Turns users' records into facts and probes."""
+"""Facts and probes from users' files, and facts files that engraft makes."""
 
 import hashlib
-import re
+import itertools
+import json
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,19 +12,29 @@ from engraft.errors import InputError
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, Probe, find_phrase
 from engraft.facts.subjects import guess_subject
-from engraft.files import PathLike
+from engraft.files import PathLike, replacing, require_writable
+from engraft.formats.blocks import Block, warning_on
 from engraft.formats.datasets import dataset_records
-from engraft.formats.fields import KNOWN_NAMES, BadRecordError, Record, list_field, other_field, text_field
-from engraft.formats.json_records import json_records
-from engraft.formats.kinds import abridged, looks_like_json
-from engraft.formats.note_records import is_note
+from engraft.formats.fields import (
+    CUES,
+    KNOWN_NAMES,
+    BadRecordError,
+    Entry,
+    Record,
+    any_field,
+    list_field,
+    other_field,
+    parse_records,
+    text_field,
+)
+from engraft.formats.kinds import abridged
+from engraft.formats.passages import Passage, passages_of
 from engraft.formats.published import published_edits
-from engraft.formats.records import read_records
-from engraft.formats.tables import has_field_header, is_anki, is_delimited, text_rows
+from engraft.formats.readers import read_file, read_records
+from engraft.formats.tables import row_records
 from engraft.progress import Progress, Update, silent
 
 _ID_DIGITS = 10
-_CUES = ("relation", "prompt", "question", "statement")
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -57,22 +69,80 @@ class FactList:
             raise BadRecordError(f"the id {fact.id!r} is that of {at} too. Give each fact its own.")
 
 
-def is_facts_text(start: str, path: Path) -> bool:
-    """Return whether a text that starts so has a fact in each record, unlike a document, a wide table or notes."""
-    if looks_like_json(start, path):
-        first = next(json_records(start, lambda _: None), ("", None))[1]
-        # The first record of a long export may not end within the start.
-        keys = first if isinstance(first, dict) else dict.fromkeys(re.findall(r'"(\w+)"\s*:', start[:2000]), True)
-        return not (is_note(keys) or re.match(r'\s*\[\s*"', start))
-    return is_anki(start) or (is_delimited(start, path) and has_field_header(text_rows(start, "fact"), "fact"))
+def read_contents(path: Path, progress: Progress, *, tables: bool) -> tuple[list[Fact], list[Passage]]:
+    """Return the facts of a file's records, or else a document's passages. With `tables`, its rows give facts too.
+
+    Raises InputError, with every bad line, if the file cannot be read or two records contradict each other.
+    """
+    facts = _record_facts(read_file(path, "fact", blocks := list[Block](), progress), path, progress)
+    if not (facts or tables):
+        return [], list(passages_of(blocks, path))
+    rest = list(_add_rows(rows := FactList(), passages_of(blocks, path), progress))
+    if facts and rest:
+        places = abridged([passage.source.removeprefix(f"{path}, ") for passage in rest])
+        warning_on(path, progress)(f"what stands under no header was left out: {places}.")
+    return (merged([(path, facts), (path, rows.facts)]), [] if facts else rest)
 
 
-def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
-    """Return the facts in a file of records. Keys that go unused, and subjects that are guessed, get a warning.
+def merged(files: Iterable[tuple[Path, list[Fact]]]) -> list[Fact]:
+    """Return the facts of several files. Raises InputError if they contradict each other."""
+    if len(files := [(path, facts) for path, facts in files if facts]) == 1:
+        return files[0][1]
+    found, problems = FactList(), []
+    for path, facts in files:
+        try:
+            for fact in facts:
+                found.add(fact, str(path))
+        except BadRecordError as error:
+            problems.append(f"{path}: {error}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return found.facts
+
+
+def facts_text(facts: Iterable[Fact]) -> str:
+    """Return the JSON lines of a facts file."""
+    records = ({key: value for key, value in vars(fact).items() if value} for fact in facts)
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def require_new_facts_file(path: Path, force: bool) -> None:
+    require_writable(path)
+    if path.suffix.lower() != ".jsonl":
+        raise InputError(f"The facts are saved as JSON lines. Give {path} a name that ends in .jsonl.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Choose another name, or replace it with --force.")
+
+
+def save_facts(facts: Iterable[Fact], path: Path) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(facts_text(facts), encoding="utf-8", errors="replace")
+
+
+def _add_rows(facts: FactList, passages: Iterable[Passage], progress: Progress) -> Iterator[Passage]:
+    """Add the facts of the rows that stand under a header. Yield the other passages, and the rows that are unclear."""
+    for labels, found in itertools.groupby(passages, lambda passage: passage.labels):
+        rows = list(found)
+        if not labels:
+            yield from rows
+            continue
+        warn = warning_on(Path(rows[0].source), progress)
+        for row, records in zip(rows, row_records(labels, [row.cells for row in rows], warn), strict=True):
+            is_clear = bool(records)
+            for record in records:
+                try:
+                    fact = fact_of(record | {"passage": row.in_context, "source": row.source})
+                    facts.add(fact, row.source, merge=True)
+                except BadRecordError:
+                    is_clear = False
+            if not is_clear:
+                yield row
+
+
+def _record_facts(entries: Iterable[Entry], path: Path, progress: Progress) -> list[Fact]:
+    """Keys that go unused, and subjects that are guessed, get a warning.
 
     A published benchmark's edits are made one after another, so there the later of two answers stays.
-
-    Raises InputError, with every bad line, if the file cannot be read or two facts contradict each other.
     """
     found, published = FactList(), dict[tuple[str, str], Fact]()
     unused, guessed = dict[str, None](), list[str]()
@@ -97,7 +167,7 @@ def read_facts(path: PathLike, *, progress: Progress = silent) -> list[Fact]:
             ):
                 guessed.append(f"{fact.subject!r} ({place})")
 
-    read_records(Path(path), "fact", parse, progress)
+    parse_records(entries, path, "fact", parse)
     if unused:
         warn(f": what it holds under {abridged(list(map(repr, unused)))} was left out.")
     if guessed:
@@ -122,10 +192,10 @@ def fact_of(record: Record) -> Fact:
     if not answer:
         raise BadRecordError(f'the fact has no "answer". Add the words that the model should give.{_keys(record)}')
     aliases, sentences = list_field(record, "aliases"), list_field(record, "sentences")
-    cues = [text_field(record, key) for key in _CUES]
+    cues = [text_field(record, key) for key in CUES]
     subject = text_field(record, "subject")
     if not (any(cues) or sentences):
-        cues = [other_field(record, key) for key in _CUES]
+        cues = [other_field(record, key) for key in CUES]
     elif not cues[0]:
         cues[0] = other_field(record, "relation")
     relation, prompt, question, statement = cues
@@ -152,7 +222,7 @@ def fact_of(record: Record) -> Fact:
             raise BadRecordError(f'"{key}" does not hold the answer {answer!r}. Spell it alike in both.')
 
     fields = (subject, answer, relation, prompt, question, statement, aliases, sentences)
-    id = _field(record, "id") or _digest(Fact("", *fields))[:_ID_DIGITS]
+    id = any_field(record, "id") or _digest(Fact("", *fields))[:_ID_DIGITS]
     passage, source = (
         said if isinstance(said := record.get(key), str) and said else None for key in ("passage", "source")
     )
@@ -162,10 +232,6 @@ def fact_of(record: Record) -> Fact:
 def _digest(fact: Fact) -> str:
     """It comes from the topic, so that a fact keeps its id when it is corrected."""
     return hashlib.sha256("\n".join(topic(fact)).encode()).hexdigest()
-
-
-def _field(record: Record, key: str) -> str | None:
-    return text_field(record, key) or other_field(record, key)
 
 
 def _keys(record: Record) -> str:
@@ -183,20 +249,20 @@ def _unused_keys(record: Record, fact: Fact) -> list[str]:
 
 def _probe(record: Record) -> Probe:
     """A "question" in place of a "prompt" is asked in chat."""
-    prompt, answer = _field(record, "prompt"), _field(record, "answer")
+    prompt, answer = any_field(record, "prompt"), any_field(record, "answer")
     answers = list_field(record, "answers") or ((answer,) if answer else ())
-    if not (asked := prompt or _field(record, "question")) or not answers:
+    if not (asked := prompt or any_field(record, "question")) or not answers:
         raise BadRecordError('a probe needs "prompt" and "answer" (or "answers"). Add what is missing.')
     given = record.get("chat", record.get("is_chat"))
     chat = str("" if given is None else given).strip().lower()
     if chat and chat not in _TRUTHS:
         raise BadRecordError('"chat" must be true or false.')
-    return Probe(asked, answers, _TRUTHS.get(chat, prompt is None), _field(record, "id"))
+    return Probe(asked, answers, _TRUTHS.get(chat, prompt is None), any_field(record, "id"))
 
 
 def _answer(record: Record) -> str | None:
     """Several true answers are given together."""
     listed = isinstance(record.get("answer"), list)
-    if not listed and (answer := _field(record, "answer")):
+    if not listed and (answer := any_field(record, "answer")):
         return answer
     return ", ".join(dict.fromkeys(list_field(record, "answer" if listed else "answers")))

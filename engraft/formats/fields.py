@@ -1,14 +1,19 @@
-"""A record of a user's file, its fields, and the other names that people give them."""
+"""A record of a user's file: its fields, the other names that people give them, and the report of all bad ones."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from engraft.errors import InputError
 
 Record = dict[str, Any]
+Parsed = TypeVar("Parsed")
 
 MAX_FIELD_LENGTH = 2000  # characters
+MAX_RECORDS, _MAX_PROBLEMS = 1_000_000, 1000
 
 OTHER_NAMES = {
     "id": ("fact_id", "case_id"),
@@ -27,6 +32,7 @@ OTHER_NAMES = {
     "choices": ("options",),
     "chat": ("is_chat",),
 }
+CUES = ("relation", "prompt", "question", "statement")  # each says what an answer answers
 KNOWN_NAMES = {name: field for field, others in OTHER_NAMES.items() for name in (field, *others)}
 
 
@@ -38,10 +44,53 @@ Cell = str | BadRecordError
 Row = tuple[str, Sequence[Cell] | BadRecordError]  # with its place
 
 
+class Entry(NamedTuple):
+    """A place in a file, such as "line 3", and the record that stands there, or else a BadRecordError."""
+
+    place: str
+    record: object
+
+
+def parse_records(
+    entries: Iterable[Entry], path: Path, kind: str, parse: Callable[[Record, str], Parsed]
+) -> list[Parsed]:
+    """Return what `parse` makes of each record and its place. `kind` names a record in messages.
+
+    Raises InputError, with every bad line, if it raises BadRecordError or an entry holds no record.
+    """
+    items, problems = [], []
+    for count, (place, record) in enumerate(entries, 1):
+        if count > MAX_RECORDS:
+            raise too_many(path, kind)
+        try:
+            if isinstance(record, BadRecordError):
+                raise record
+            if not isinstance(record, dict):
+                raise BadRecordError(f"this is not a JSON object. Write each {kind} as {{...}}.")
+            items.append(parse(record, place))
+        except BadRecordError as problem:
+            problems.append(f"{path}, {place}: {problem}")
+        if len(problems) == _MAX_PROBLEMS:
+            problems.append(f"That makes {_MAX_PROBLEMS:,} bad lines, and the rest was not read.")
+            break
+    if problems:
+        raise InputError("\n".join(problems))
+    return items
+
+
+def too_many(path: Path, kind: str) -> InputError:
+    return InputError(f"{path} holds more than {MAX_RECORDS:,} {kind}s, which is the limit. Split it.")
+
+
 @lru_cache(maxsize=1024)
 def field_name(typed: str) -> str:
     """ "Target New" and "targetNew" are "target_new"."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", typed))).lower()
+
+
+def field_names(labels: Sequence[str]) -> list[str]:
+    """Return the names in a row that may be a header. A long text is none."""
+    return [field_name(label) if len(label) < 100 else "0" for label in labels]
 
 
 def record_of(pairs: Iterable[tuple[str, Any]]) -> Record:
@@ -64,6 +113,11 @@ def other_field(record: Record, key: str) -> str | None:
     if len(set(found.values())) > 1:
         raise BadRecordError(f"{' and '.join(map(repr, found))} could each be the {key}. Rename one to {key!r}.")
     return next(iter(found.values()), None)
+
+
+def any_field(record: Record, key: str) -> str | None:
+    """The text under this field's own name, or else under another."""
+    return text_field(record, key) or other_field(record, key)
 
 
 def list_field(record: Record, key: str) -> tuple[str, ...]:

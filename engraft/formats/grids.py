@@ -7,16 +7,21 @@ from pathlib import Path
 
 from engraft.errors import InputError
 from engraft.formats.blocks import MAX_CELLS, Item, Paragraph, Table, Warn, tidy
-from engraft.formats.fields import BadRecordError, Row, field_name
-from engraft.formats.headers import thing_column
+from engraft.formats.fields import BadRecordError, Row, field_names
 
 _NUMBER = re.compile(r"\W{0,3}\d")
 _YEAR = re.compile(r"(19|20)\d\d(\W\d\d+)?")
+# What people call the column that names each row's thing, the likeliest first.
+_THINGS = (
+    *("subject", "name", "full_name", "entity", "person", "employee", "member", "character", "product", "item", "term"),
+    *("title", "topic", "contact", "customer", "company", "who", "first_name"),
+)
+ROW_NUMBERS = ("", "id", "no", "nr", "index", "row", "unnamed_0")
 
 
 def table_parts(table: Table) -> Iterator[tuple[tuple[str, ...], Paragraph | Item]]:
     """Yield each row after the titles that it stands under. A row that is a label and its value is an item."""
-    rows = [(place, [_one_line(cell) for cell in cells]) for place, cells in table.rows]
+    rows = [(place, [cell.strip() for cell in cells]) for place, cells in table.rows]
     used = sorted({at for _, cells in rows for at, cell in enumerate(cells) if cell})
     marked = table.header_rows and sum(any(cells) for _, cells in rows[: table.header_rows])
     rows = [(place, [cells[at] if at < len(cells) else "" for at in used]) for place, cells in rows if any(cells)]
@@ -25,22 +30,24 @@ def table_parts(table: Table) -> Iterator[tuple[tuple[str, ...], Paragraph | Ite
             if cells[0].endswith(":"):  # "Exported:" and its date, above the header
                 rows[at] = place, [" ".join(cells).strip()] * len(used)
     if all(len(set(cells) - {""}) == 1 for _, cells in rows):
-        yield from (((), Paragraph(max(cells), place)) for place, cells in rows)
+        yield from (((), Paragraph(_one_line(max(cells)), place)) for place, cells in rows)
         return
     start = next(
         at for at, (_, cells) in enumerate(rows) if not _is_title(cells, rows[at + 1 : at + 2], at < (marked or 0))
     )
-    titles = tuple(max(cells) for _, cells in rows[:start] if len(max(cells)) < 100)
-    yield from (((), Paragraph(max(cells), place)) for place, cells in rows[:start] if max(cells) not in titles)
+    titles = tuple(_one_line(max(cells)) for _, cells in rows[:start] if len(max(cells)) < 100)
+    yield from (
+        ((), Paragraph(_one_line(max(cells)), place)) for place, cells in rows[:start] if len(max(cells)) >= 100
+    )
     texts = [cells for _, cells in rows[start:]]
     if marked is None or 0 < marked <= start:
         marked = start + _guess_header(texts)
     height = max(marked - start, 0) if len(texts) > 1 else 0
-    height = min(max(height, header_height(texts)) if height else 0, len(texts) - 1)
-    labels, section = joined_header(texts[:height]), tuple[str, ...]()
+    height = min(max(height, _header_height(texts)) if height else 0, len(texts) - 1)
+    labels, section = _joined_header(texts[:height]), tuple[str, ...]()
     for (place, cells), (_, below) in itertools.pairwise([*rows[start + height :], ("", [])]):
         if len(set(cells)) == 1 and len(set(below)) > 1 and len(cells[0]) < 100:  # merged across the table
-            section = (cells[0],)
+            section = (_one_line(cells[0]),)
         elif cells not in texts[:height]:  # pages repeat the header
             yield from (((*titles, *section), part) for part in _row(labels, cells, place))
 
@@ -75,15 +82,21 @@ def _starts_table(rows: Sequence[Sequence[str]], above: Sequence[Sequence[str]])
         return False
     is_wider = sum(map(bool, wide[0])) > max(sum(map(bool, cells)) for cells in earlier)
     return len(wide) > 1 and (
-        is_wider or wide[0] != rows[0] or _heads_numbers(wide[0], earlier[-1]) or _names_things(wide[0])
+        is_wider or wide[0] != rows[0] or _heads_numbers(wide[0], earlier[-1]) or thing_column(wide[0]) is not None
     )
 
 
-def _names_things(cells: Sequence[str]) -> bool:
-    return thing_column([field_name(cell[:100]) for cell in cells]) is not None
+def thing_column(labels: Sequence[str]) -> int | None:
+    """Return the column that names each row's thing in a wide table, if its label shows that."""
+    if len(set(names := field_names(labels)) - {""}) < 2:
+        return None
+    first = next((at for at, name in enumerate(names) if name not in ROW_NUMBERS), 0)
+    if names[first] in _THINGS or (names[first].endswith("_name") and names[first] != "last_name"):
+        return first
+    return next((names.index(thing) for thing in (*_THINGS[:4], "first_name", "title") if thing in names), None)
 
 
-def header_height(rows: Sequence[Sequence[str]]) -> int:
+def _header_height(rows: Sequence[Sequence[str]]) -> int:
     """Return how many rows a header takes that starts with the first: more than one where cells span columns."""
     height = 1
     for above, row, below in zip(rows[:3], rows[1:], rows[2:], strict=False):
@@ -109,7 +122,7 @@ def _heads_numbers(cells: Sequence[str], below: Sequence[str]) -> bool:
     )
 
 
-def joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
+def _joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
     """Return each column's label, such as "Summer Opens". In an upper row, an empty cell belongs to its left."""
 
     def own_or_left(left: str, cell: str) -> str:
@@ -117,7 +130,7 @@ def joined_header(rows: Sequence[Sequence[str]]) -> list[str]:
 
     spread = [list(itertools.accumulate(row, own_or_left)) for row in rows[:-1]]
     columns = itertools.zip_longest(*spread, *rows[-1:], fillvalue="")
-    return [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
+    return [" ".join(" ".join(dict.fromkeys(column)).split()) for column in columns]
 
 
 def _one_line(cell: str) -> str:
@@ -174,17 +187,17 @@ def _guess_header(rows: Sequence[Sequence[str]]) -> int:
     ]
     is_unlike = any(is_numeric and not re.search(r"\d", cell) for cell, is_numeric in zip(first, numeric, strict=True))
     if len(first) == 2:
-        return int((is_unlike and len(rest) > 1) or (_names_things(first) and " " not in first[1]))
+        return int((is_unlike and len(rest) > 1) or (thing_column(first) is not None and " " not in first[1]))
     return int(is_unlike or not first[0] or not any(map(_is_value, first)))
 
 
-def _row(labels: Sequence[str], cells: Sequence[str], place: str) -> Iterator[Paragraph | Item]:
+def _row(labels: Sequence[str], given: Sequence[str], place: str) -> Iterator[Paragraph | Item]:
+    cells = list(map(_one_line, given))
     is_comment = not any(cells[1:]) and cells[0].count(" ") > 3
     if labels and len(set(cells)) > 1 and not is_comment:
         pairs = dict.fromkeys(pair for pair in zip(labels, cells, strict=True) if pair[1])
-        yield Paragraph(
-            "; ".join(f"{label.rstrip(':')}: {cell}" if label else cell for label, cell in pairs), place, True
-        )
+        text = "; ".join(f"{label.rstrip(':')}: {cell}" if label else cell for label, cell in pairs)
+        yield Paragraph(text, place, True, labels, given)
         return
     filled = [cell for cell, _ in itertools.groupby(cells) if cell]
     if _is_form(filled):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from engraft.formats.blocks import Warn
-from engraft.formats.fields import BadRecordError, field_name, record_of
+from engraft.formats.fields import BadRecordError, Entry, field_name, record_of
 from engraft.formats.kinds import abridged
 
 MAX_RECORD_LENGTH = 1_000_000  # characters
@@ -22,7 +22,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 _TOO_DEEP = f"it is nested too deeply, more than {MAX_NESTING} levels. Keep to the fields of a fact."
 
 
-def json_records(text: str, warn: Warn) -> Iterator[tuple[str, object]]:
+def json_records(text: str, warn: Warn) -> Iterator[Entry]:
     """Yield each value, or what is wrong with it, with its line. After a fault it goes on at the next "{" line."""
     at, line, counted, closing = _skip(text, 0), 1, 0, ""
     if opened := _ARRAY.match(text, at):
@@ -35,10 +35,12 @@ def json_records(text: str, warn: Warn) -> Iterator[tuple[str, object]]:
         line, counted = line + text.count("\n", counted, at), at
         if at == len(text):
             if not isinstance(value, BadRecordError):
-                yield f"line {line}", BadRecordError("the list is not closed, so it may be cut short. End it with ].")
+                yield Entry(
+                    f"line {line}", BadRecordError("the list is not closed, so it may be cut short. End it with ].")
+                )
             return
         value, at = _record(text, at)
-        yield f"line {line}", value
+        yield Entry(f"line {line}", value)
 
 
 def _wrapped_list(text: str, at: int, warn: Warn) -> tuple[int, int] | None:

@@ -3,8 +3,9 @@
 import re
 import zipfile
 import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from engraft.errors import InputError
 from engraft.files import require_size
@@ -12,6 +13,7 @@ from engraft.formats.text import MAX_TEXT_BYTES
 from engraft.progress import Progress, Update
 
 Container = Literal["pdf", "docx", "odt", "xlsx", "text"]
+Read = TypeVar("Read")
 
 MAX_XML_BYTES, MAX_XML_ELEMENTS = 64 << 20, 1_500_000  # of a Word file or a workbook, unpacked
 
@@ -58,17 +60,33 @@ def container_of(path: Path) -> Container:
     return "text"
 
 
+def read_each(paths: Iterable[Path], read: Callable[[Path], Read], progress: Progress) -> list[tuple[Path, str, Read]]:
+    """Return each file, its name within the folder that was given, and what is `read` from it.
+
+    Raises InputError with the faults of all files, since `sync` would erase the facts of one that was passed over.
+    """
+    found, problems = [], []
+    for path in paths:
+        for file in files_in(path, progress):
+            try:
+                found.append((file, file.name if file == path else file.relative_to(path).as_posix(), read(file)))
+            except InputError as error:
+                problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(problems))
+    return found
+
+
 def files_in(path: Path, progress: Progress) -> list[Path]:
     """Return the files that engraft reads in a folder and below it, with a warning on the others, or else [path]."""
     if not path.is_dir():
         return [path]
-    found = []
+    known, others = list[Path](), list[Path]()
     for file in sorted(path.rglob("*")):
-        is_hidden = any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
-        found += [file] * (file.is_file() and not is_hidden)
-    known = [file for file in found if file.suffix.lower() in SUFFIXES]
-    if others := [str(file.relative_to(path)) for file in found if file.suffix.lower() not in SUFFIXES]:
-        progress(Update(None, note=f"{path}: files of other kinds were left out: {abridged(others)}."))
+        if file.is_file() and not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts):
+            (known if file.suffix.lower() in SUFFIXES and file.stat().st_size else others).append(file)
+    if names := [str(file.relative_to(path)) for file in others]:
+        progress(Update(None, note=f"{path}: files that are empty or of other kinds were left out: {abridged(names)}."))
     return known
 
 

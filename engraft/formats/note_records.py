@@ -1,14 +1,22 @@
 """Notes from records: plain ones, tables and FAQs, lorebooks, and the exports of mem0 and of the MCP memory graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from engraft.facts.fact import find_phrase
-from engraft.formats.blocks import Warn
-from engraft.formats.fields import OTHER_NAMES, BadRecordError, Record, list_field, other_field, text_field
+from engraft.formats.blocks import Paragraph, Warn
+from engraft.formats.fields import (
+    OTHER_NAMES,
+    BadRecordError,
+    Entry,
+    Record,
+    any_field,
+    list_field,
+    parse_records,
+    text_field,
+)
 from engraft.formats.kinds import abridged
-from engraft.formats.records import Records, parse_records
 
 _TEXT_KEYS = ("text", "note", "content", "memory", "statement")
 _FACT_KEYS = ("subject", "relation", "prompt", "question", "answer")
@@ -17,14 +25,16 @@ _GRAPH_KEYS = ("type", "name", "entity_type", "observations", "from", "to", "rel
 _READ_KEYS = frozenset((*_TEXT_KEYS, *_FACT_KEYS, *_ABOUT_KEYS, *_GRAPH_KEYS, "enabled", "disable", ""))
 
 
-def is_note(record: Record) -> bool:
+def is_note(record: object) -> bool:
     """Return whether a record has a text and no answer, or is part of a lorebook or a graph."""
     keys = (*_TEXT_KEYS[:-1], "entries", "entities", "observations", "relation_type", "character_book", "spec")
-    return any(key in record for key in keys) and not any(record.get(key) for key in ("answer", *OTHER_NAMES["answer"]))
+    if not isinstance(record, dict) or "answer" in record:
+        return False
+    return any(key in record for key in keys) and not any(record.get(key) for key in OTHER_NAMES["answer"])
 
 
-def note_texts(records: Records, path: Path, warn: Warn) -> list[tuple[str, str]]:
-    """Return the text and the place of each note. Unused keys, and records that are switched off, get a warning.
+def note_paragraphs(records: Iterable[Entry], path: Path, warn: Warn) -> list[Paragraph]:
+    """Return a paragraph for each note. Unused keys, and records that are switched off, get a warning.
 
     Raises InputError with every bad line.
     """
@@ -49,7 +59,7 @@ def note_texts(records: Records, path: Path, warn: Warn) -> list[tuple[str, str]
         warn(f"what is switched off was left out: {abridged(disabled)}.")
     if unused:
         warn(f"what it holds under {abridged(list(map(repr, unused)))} was left out.")
-    return [(f"{user}: {text}" if is_shared and user else text, place) for text, place, user in notes]
+    return [Paragraph(f"{user}: {text}" if is_shared and user else text, place, True) for text, place, user in notes]
 
 
 def _text(record: Record) -> str:
@@ -58,9 +68,7 @@ def _text(record: Record) -> str:
     if text := next((text for key in _TEXT_KEYS if isinstance(text := record.get(key), str) and text.strip()), None):
         asked = record.get("question")
         return f"{asked} {text}" if asked and text == record.get("answer") else text
-    subject, relation, prompt, question, answer = (
-        text_field(record, key) or other_field(record, key) for key in _FACT_KEYS
-    )
+    subject, relation, prompt, question, answer = (any_field(record, key) for key in _FACT_KEYS)
     if answer and subject and relation:
         return f"{subject}, {relation}: {answer}"
     if answer and (cue := prompt or question):

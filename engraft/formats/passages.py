@@ -3,27 +3,21 @@
 import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.facts.fact import Fact
 from engraft.facts.sentences import sentences_of
-from engraft.formats.blocks import Block, Code, Heading, Item, Paragraph, Table, Warn, text_of
-from engraft.formats.documents import read_document
-from engraft.formats.facts import FactList, fact_of, is_facts_text
-from engraft.formats.fields import BadRecordError
+from engraft.formats.blocks import Block, Code, Heading, Item, Paragraph, Table, text_of
 from engraft.formats.grids import table_parts
-from engraft.formats.kinds import container_of, files_in
-from engraft.formats.tables import has_field_header, table_records
-from engraft.formats.text import text_stream, unfenced
-from engraft.progress import Progress, Update, silent
+from engraft.formats.kinds import read_each
+from engraft.formats.readers import read_file
+from engraft.progress import Progress, silent
 
 LONGEST = 700  # characters of a passage's text
 
 _LEAD_IN = 200  # characters. A longer one is not repeated above each part of its list
-_SAMPLE = 1 << 20  # characters
 _STOPS = tuple(".!。！")
 
 
@@ -31,12 +25,14 @@ _STOPS = tuple(".!。！")
 class Passage:
     """A paragraph, a short list or a table's row, with the `headings` that it stands under, outermost first.
 
-    `source` is its file and its place there, such as "staff.md, line 3".
+    `source` is its file and its place there, such as "staff.md, line 3". A row has its `cells`, by their `labels`.
     """
 
     text: str
     headings: tuple[str, ...] = ()
     source: str = ""
+    labels: Sequence[str] = field(default=(), compare=False, repr=False)
+    cells: Sequence[str] = field(default=(), compare=False, repr=False)
 
     @property
     def in_context(self) -> str:
@@ -50,41 +46,32 @@ def read_passages(path: Path, progress: Progress = silent) -> list[Passage]:
     Whatever is left out gets a warning through `progress`. Raises InputError, with the faults of every file, if one
     cannot be read or there is no text at all.
     """
-    passages, problems = list[Passage](), []
-    for file in files_in(path, progress):
-        try:
-            passages += _passages(_sections(read_document(file, _warning(file, progress), progress), file), file)
-        except InputError as error:
-            problems.append(str(error))
-    if problems:
-        raise InputError("\n".join(problems))
-    if not passages:
+
+    def read(file: Path) -> list[Passage]:
+        list(read_file(file, "note", blocks := list[Block](), progress))  # which makes a block of each record
+        return list(passages_of(blocks, file))
+
+    if not (passages := [passage for *_, own in read_each([path], read, progress) for passage in own]):
         raise InputError(f"{path} is empty. Check that it is the right file, and that it was saved.")
     return passages
 
 
-def read_facts_and_passages(file: Path, progress: Progress) -> tuple[list[Fact], list[Passage]]:
-    """Return the facts of a document's tables, where their headers say what each cell is, and the rest as passages."""
-    facts, rest, warn = FactList(), [], _warning(file, progress)
-    for headings, blocks in _sections(read_document(file, warn, progress), file):
-        for at, block in enumerate(blocks):
-            if isinstance(block, Table) and (unread := _add_rows(facts, block, headings, file, warn)) is not None:
-                rest += unread
-                blocks[at] = Table(())
-        rest += _passages([(headings, blocks)], file)
-    return facts.facts, rest
-
-
-def holds_facts(path: Path) -> bool:
-    """Return whether a file has a fact in each record, for `read_facts`. Any other is for `read_passages`."""
-    if (container := container_of(path)) == "xlsx":
-        from engraft.formats.workbooks import first_rows
-
-        return any(has_field_header(rows, "fact") for rows in first_rows(path))
-    if container != "text" or path.is_fifo():
-        return container == "text"
-    with path.open("rb") as raw, text_stream(raw, path) as stream:
-        return is_facts_text(unfenced(stream.read(_SAMPLE)), path)
+def passages_of(document: Sequence[Block], file: Path) -> Iterator[Passage]:
+    """Yield the passages of a file's blocks. A line with a colon that stands above a table is its title."""
+    for headings, blocks in _sections(document, file):
+        parts: list[tuple[tuple[str, ...], Block]] = []
+        for block in blocks:
+            if not isinstance(block, Table):
+                parts.append(((), block))
+                continue
+            before = parts[-1][1] if parts and not parts[-1][0] else None
+            is_caption = isinstance(before, Paragraph) and before.text.endswith(":") and len(before.text) < 100
+            caption = (text_of([parts.pop()[1]])[:-1],) if is_caption else ()
+            parts += [((*caption, *titles), part) for titles, part in table_parts(block)]
+        for titles, own in itertools.groupby(parts, lambda part: part[0]):
+            for text, first in _pieces([part for _, part in own]):
+                row = (first.labels, first.cells) if isinstance(first, Paragraph) else ()
+                yield Passage(text, (*headings, *titles), f"{file}, {first.place}", *row)
 
 
 def cut_text(text: str, longest: int = LONGEST) -> list[str]:
@@ -102,10 +89,6 @@ def cut_text(text: str, longest: int = LONGEST) -> list[str]:
             else:
                 pieces[-1] += (" " if at else "\n") + part
     return [piece.strip("\n ") for piece in pieces if piece.strip()]
-
-
-def _warning(file: Path, progress: Progress) -> Warn:
-    return lambda text: progress(Update(None, note=f"{file}: {text}"))
 
 
 def _sections(blocks: Sequence[Block], file: Path) -> Iterator[tuple[tuple[str, ...], list[Block]]]:
@@ -130,27 +113,8 @@ def _sections(blocks: Sequence[Block], file: Path) -> Iterator[tuple[tuple[str, 
             above, run = [*(heading for heading in above if heading.level < block.level), block], []
 
 
-def _passages(sections: Iterable[tuple[tuple[str, ...], list[Block]]], file: Path) -> Iterator[Passage]:
-    for headings, blocks in sections:
-        parts: list[tuple[tuple[str, ...], Block]] = []
-        for block in blocks:
-            if not isinstance(block, Table):
-                parts.append(((), block))
-                continue
-            before = parts[-1][1] if parts and not parts[-1][0] else None
-            caption = (
-                (before.text[:-1],)
-                if isinstance(before, Paragraph) and before.text.endswith(":") and len(before.text) < 100
-                else ()
-            )
-            parts[len(parts) - len(caption) :] = [((*caption, *titles), part) for titles, part in table_parts(block)]
-        for titles, own in itertools.groupby(parts, lambda part: part[0]):
-            for text, place in _pieces([part for _, part in own]):
-                yield Passage(text, (*headings, *titles), f"{file}, {place}")
-
-
-def _pieces(blocks: Sequence[Block]) -> Iterator[tuple[str, str]]:
-    """Yield texts with their places. A list, a piece of code or an answer stays with what leads into it."""
+def _pieces(blocks: Sequence[Block]) -> Iterator[tuple[str, Paragraph | Item | Code]]:
+    """Yield texts, each with its first block. A list, a piece of code or an answer stays with what leads into it."""
     groups: list[list[Paragraph | Item | Code]] = []
     for block in blocks:
         assert isinstance(block, Paragraph | Item | Code)
@@ -160,17 +124,17 @@ def _pieces(blocks: Sequence[Block]) -> Iterator[tuple[str, str]]:
             groups.append([block])
     for first, *rest in groups:
         if not rest:
-            yield from ((text, first.place) for text in cut_text(text_of([first]).removeprefix("- ")))
+            yield from ((text, first) for text in cut_text(text_of([first]).removeprefix("- ")))
             continue
         lead = f"{first.text}\n" if isinstance(first, Paragraph) and len(first.text) <= _LEAD_IN else ""
-        packed: list[tuple[str, str]] = []
+        packed: list[tuple[str, Paragraph | Item | Code]] = []
         for block in rest if lead else (first, *rest):
             for text in cut_text(text_of([block]), LONGEST - len(lead)):
                 if packed and len(packed[-1][0]) + len(text) < LONGEST:
                     packed[-1] = f"{packed[-1][0]}\n{text}", packed[-1][1]
                 else:
-                    packed.append((lead + text, block.place if packed else first.place))
-        yield from packed or [(first.text, first.place)]
+                    packed.append((lead + text, block if packed else first))
+        yield from packed or [(first.text, first)]
 
 
 def _belongs(group: Sequence[Paragraph | Item | Code], block: Paragraph | Item | Code) -> bool:
@@ -187,33 +151,3 @@ def _belongs(group: Sequence[Paragraph | Item | Code], block: Paragraph | Item |
         or block.marker != "-"
         or not (last.text.endswith(_STOPS) or block.text.endswith(_STOPS))
     )
-
-
-def _add_rows(facts: FactList, table: Table, headings: tuple[str, ...], file: Path, warn: Warn) -> list[Passage] | None:
-    """Add a fact for each cell or row of a table, and return the rows that are unclear. None if it has no header."""
-    if len({place for place, _ in table.rows}) < len(table.rows):
-        table = replace(table, rows=[(f"{place}, row {at}", cells) for at, (place, cells) in enumerate(table.rows, 1)])
-    has_header = table.header_rows or (table.header_rows is None and any(len(cells) > 2 for _, cells in table.rows))
-    parts = list(table_parts(table))
-    rows = {
-        part.place: Passage(part.text, (*headings, *titles), f"{file}, {part.place}")
-        for titles, part in parts
-        if isinstance(part, Paragraph)
-    }
-    if (
-        len(rows) < len(parts)
-        or not rows
-        or (records := table_records(table.rows, "fact", warn, has_header=bool(has_header))) is None
-    ):
-        return None
-    unclear, read = set[str](), set[str]()
-    for place, record in records:
-        try:
-            if isinstance(record, dict) and (row := rows.get(place)):
-                facts.add(replace(fact_of(record), passage=row.in_context, source=row.source), place, merge=True)
-                read.add(place)
-            else:
-                unclear.add(place)
-        except BadRecordError:
-            unclear.add(place)
-    return [row for place, row in rows.items() if place in unclear or place not in read]

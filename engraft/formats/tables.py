@@ -1,27 +1,17 @@
-"""Records from rows under a header, and the rows of CSV and TSV text."""
+"""The rows of CSV and TSV text, and records from rows under a header."""
 
 import csv
+import difflib
 import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from engraft.errors import InputError
-from engraft.formats.blocks import Warn
-from engraft.formats.fields import KNOWN_NAMES, BadRecordError, Cell, Row, field_name, record_of
-from engraft.formats.grids import header_height, joined_header
-from engraft.formats.headers import (
-    WIDE_KINDS,
-    header_fault,
-    is_row_number,
-    looks_like_header,
-    names_fields,
-    repeats_header,
-    thing_column,
-)
+from engraft.formats.blocks import Table, Warn
+from engraft.formats.fields import CUES, KNOWN_NAMES, BadRecordError, Cell, Entry, Record, Row, field_names, record_of
+from engraft.formats.grids import ROW_NUMBERS, sheet_tables, thing_column
 from engraft.formats.kinds import DELIMITED, HTML, abridged
 
 _TITLE_ROWS = 30
@@ -30,73 +20,60 @@ _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[
 _ASKS = ("?", "？", "؟")
 _NOTE_COLUMNS = {*KNOWN_NAMES, "", "note", "content", "memory", "enabled", "disable"} - {"name", "value", "label"}
 _RULE = re.compile(r"\s*:?-+:?(\s+:?-+:?)+\s*")
+_MAIN = ("subject", "answer", *CUES)
 _NOTHING = ("", "-", "–", "—", "n/a")
 _YEAR_AS_FLOAT = re.compile(r"^(\d{4})\.0$")  # as pandas saves a column that has a gap
 
 
-@dataclass(frozen=True)
-class _Header:
-    """In a wide table, a row is a thing, which the column `thing` names, and each other column is a relation."""
-
-    place: str
-    labels: list[str]
-    names: list[str]
-    thing: int | None = None
-    fault: str | None = None
-
-
-def table_records(
-    rows: Iterable[Row], kind: str, warn: Warn, *, has_header: bool = False
-) -> Iterator[tuple[str, object]] | None:
-    """Return each record of a table, or what is wrong with it, with its place. None if no header is found.
-
-    A later header starts another table. With `has_header` the first row is the header, whatever its words are.
-    """
-    filled = _filled(rows)
-    first = list(itertools.islice(filled, _TITLE_ROWS))
-    texts = [_texts(cells) for _, cells, _ in first]
-    width = max(map(len, texts), default=0)
-    at = next((at for at, cells in enumerate(texts) if names_fields(_names(cells), kind)), None)
-    for above, cells in enumerate(texts[:at]):
-        if kind in WIDE_KINDS and len(set(cells) - {""}) > 1 and (has_header or len(cells) > width / 2):
-            names = _names(cells)
-            is_named = thing_column(names) is not None or header_fault(names)
-            if is_named or (at is None and (has_header or looks_like_header(cells, texts[above + 1 :]))):
-                at = above
-                break
-            has_header = False
-    if at is None:
-        if not _are_questions(texts):
-            return None
+def table_contents(rows: Iterable[Row], kind: str, path: Path, warn: Warn) -> Iterator[Entry | Table]:
+    """Yield a record for each row under a header that names the fields of a `kind`, and any other rows as tables."""
+    rows, ahead = itertools.tee(rows)
+    first = _first_texts(ahead)
+    del ahead  # or it would hold every row
+    if any(_is_header(field_names(texts), kind) for texts in first):
+        yield from _entries(rows, kind, others := list[Row](), warn)
+        yield from sheet_tables(others, path, warn)
+    elif _are_questions(first):
         warn("its two columns were read as questions and their answers.")
-        first[: not texts[0][0].endswith(_ASKS)], at = [(first[0][0], ["question", "answer"], False)], 0
-    elif kind in WIDE_KINDS and not names_fields(_names(texts[at]), kind):
-        at -= bool(at and header_height(texts[at - 1 :]) > 1)
-        height = header_height(texts[at:])
-        first[at : at + height] = [(first[at][0], joined_header(texts[at : at + height]), False)]
-    if titles := [place for place, _, _ in first[:at]]:
-        warn(f"what stands above its header was left out: {abridged(titles)}.")
-    return _records(itertools.chain(first[at:], filled), [_texts(cells) for _, cells, _ in first[at + 1 :]], kind, warn)
+        asked = itertools.islice(_filled(rows), not first[0][0].endswith(_ASKS), None)
+        yield from (Entry(place, _record(["question", "answer"], cells)) for place, cells, _ in asked)
+    else:
+        yield from sheet_tables(rows, path, warn)
 
 
-def has_field_header(rows: Iterable[Row], kind: str) -> bool:
-    """Return whether a table's header names the fields of a record, or is meant to."""
-    first = [_texts(cells) for _, cells, _ in itertools.islice(_filled(rows), _TITLE_ROWS)]
-    headers = list(map(_names, first))
-    if kind == "note":  # beside other columns, one called "note" or "text" is only a cell of its row
-        return any(names_fields(names, kind) and set(names) <= _NOTE_COLUMNS for names in headers) or _are_questions(
-            first
+def row_records(labels: Sequence[str], rows: Sequence[Sequence[str]], warn: Warn) -> Iterator[list[Record]]:
+    """Yield the records of facts in each row of a document's table.
+
+    Unless its header names a fact's fields, a row is a thing that one column names, and each other column a relation.
+    """
+    names = ["question", "answer"] if _are_questions([labels, *rows]) else field_names(labels)
+    if _is_header(names, "fact"):
+        yield from (
+            [] if _fault(names) else [record_of(zip(names, map(_value, names, cells), strict=True))] for cells in rows
         )
-    return any(names_fields(names, kind) or header_fault(names) for names in headers) or _are_questions(first)
-
-
-def no_header(path: Path, kind: str) -> InputError:
-    if kind not in WIDE_KINDS:
-        return InputError(f"{path} has no header row that engraft knows. Add one, such as prompt and answer.")
-    return InputError(
-        f"{path} looks like a table, but has no header row that engraft knows. Add one: subject, relation and answer "
-        "if each row is a fact, or name and the names of the other columns if each row is a thing."
-    )
+        return
+    if (thing := thing_column(labels)) is None:  # the first column that tells the rows apart. A grid's has no name
+        named = [at for at, name in enumerate(names) if name not in ROW_NUMBERS]
+        columns = {at: [cells[at] for cells in rows[:_TITLE_ROWS]] for at in (0, *named)}
+        distinct = (at for at, own in columns.items() if len(set(own)) == len(own) and not all(map(str.isdecimal, own)))
+        thing = next(distinct, named[0] if named else 0)
+    warn(f"each row was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
+    surnames = [at for at, name in enumerate(names) if name in ("last_name", "surname")]
+    naming = [thing, *(surnames if names[thing] == "first_name" else ())]
+    aliases = [at for at, name in enumerate(names) if KNOWN_NAMES.get(name) == "aliases"]
+    relations = {at: _relation(label, labels) for at, label in enumerate(labels) if at not in naming + aliases}
+    for at in [at for at in relations if names[at] in ROW_NUMBERS]:
+        if relations.pop(at) or not all(cells[at].isdecimal() for cells in rows):  # and not for pandas' index
+            warn(f"the column {labels[at]!r} was left out, as it has no name or numbers the rows.")
+    for given in rows:
+        cells = [" ".join(cell.split()) for cell in given]
+        about: Record = {names[at]: _value(names[at], given[at]) for at in aliases}
+        about["subject"] = " ".join(cells[at] for at in naming)
+        yield [
+            about | {"relation": relation, "answer": _YEAR_AS_FLOAT.sub(r"\1", cell) if "year" in names[at] else cell}
+            for at, relation in relations.items()
+            if (cell := cells[at]).lower() not in _NOTHING
+        ]
 
 
 def text_rows(text: str, kind: str) -> Iterator[Row]:
@@ -107,31 +84,15 @@ def text_rows(text: str, kind: str) -> Iterator[Row]:
     return (row for row in delimited_rows(text, delimiter, quoting) if _texts(row[1])[:1] != ["sep="])
 
 
-def is_anki(text: str) -> bool:
-    return bool(re.match(r"\n*#(separator|html|columns|\w+ column):", text))
-
-
 def is_delimited(text: str, path: Path) -> bool:
     """Return whether a text is delimited rows, by its name or its start. A table in Markdown is part of a document."""
     if path.suffix.lower() in (*DELIMITED, *HTML, ".rst") or re.search(r"(?m)^\|? *:?-+:? *\|", text := text[:20_000]):
         return path.suffix.lower() in DELIMITED
-    delimiter = _delimiter(text, "fact")
-    rows = [_texts(cells) for _, cells, _ in itertools.islice(_filled(delimited_rows(text, delimiter)), _TITLE_ROWS)]
-    if any(names_fields(_names(cells), "fact") for cells in rows) or (delimiter == "\t" and _are_questions(rows)):
+    rows = _first_texts(delimited_rows(text, delimiter := _delimiter(text, "fact")))
+    if any(_names_fields(field_names(cells), "fact") for cells in rows) or (delimiter == "\t" and _are_questions(rows)):
         return True
     is_even = len(rows) > 1 and len(rows[0]) > 1 and all(len(cells) == len(rows[0]) for cells in rows[:-1] or rows)
-    return is_even and (
-        delimiter == "\t" or thing_column(_names(rows[0])) is not None or bool(header_fault(_names(rows[0])))
-    )
-
-
-def _are_questions(rows: Sequence[Sequence[str]]) -> bool:
-    """Return whether rows are questions with their answers, under a header in any language or under none."""
-    return (
-        bool(rows)
-        and len(rows[0]) == 2
-        and all(len(cells) == 2 and cells[0].endswith(_ASKS) for cells in rows[1:] or rows)
-    )
+    return is_even and (delimiter == "\t" or thing_column(rows[0]) is not None or bool(_fault(field_names(rows[0]))))
 
 
 def delimited_rows(text: str, delimiter: str, quoting: bool = True) -> Iterator[Row]:
@@ -163,15 +124,92 @@ def _delimiter(text: str, kind: str) -> str:
     """The one that makes a known header, or else the one that cuts most rows into the same number of cells."""
 
     def fitness(delimiter: str) -> tuple[bool, bool, int]:
-        rows = [
-            _texts(cells)
-            for _, cells, _ in itertools.islice(_filled(delimited_rows(text[:1_000_000], delimiter)), _TITLE_ROWS)
-        ]
-        headers, widths = list(map(_names, rows)), [len(cells) for cells in rows if len(cells) > 1]
-        is_wide = any(thing_column(names) is not None for names in headers)
-        return any(names_fields(names, kind) for names in headers), is_wide, max(map(widths.count, widths), default=0)
+        rows = _first_texts(delimited_rows(text[:1_000_000], delimiter))
+        widths = [len(cells) for cells in rows if len(cells) > 1]
+        is_known = any(_names_fields(field_names(cells), kind) for cells in rows)
+        is_wide = any(thing_column(cells) is not None for cells in rows)
+        return is_known, is_wide, max(map(widths.count, widths), default=0)
 
     return max(_DELIMITERS, key=fitness)
+
+
+def _entries(rows: Iterable[Row], kind: str, others: list[Row], warn: Warn) -> Iterator[Entry]:
+    """A later header starts another table. The rows of one that names no fields are added to `others`."""
+    header, fault, titles, gaps, count = list[str](), None, [], [], 0
+    filled = itertools.chain(_filled(rows), [("", [], False)])
+    for (place, cells, after_gap), (_, below, gap_below) in itertools.pairwise(filled):
+        texts = _texts(cells)
+        if isinstance(cells, BadRecordError):
+            yield Entry(place, cells)
+        elif _starts_table(texts, after_gap or not (header or others), header, kind):
+            header = names if _is_header(names := field_names(texts), kind) else []
+            others += [] if header else [(place, []), (place, cells)]
+            if fault := _fault(header) if kind == "fact" or not _names_fields(header, kind) else None:
+                yield Entry(place, BadRecordError(fault))
+        elif others and not header:
+            others.append((place, cells))
+        elif not header or (
+            len(set(texts) - {""}) == 1 and _starts_table(_texts(below), after_gap or gap_below, header, kind)
+        ):
+            titles.append(place)
+        elif not fault:
+            count += 1
+            gaps += [place] * (after_gap and count > 1)
+            yield Entry(place, _record(header, cells))
+    if titles:
+        warn(f"what stands above a header was left out: {abridged(titles)}.")
+    if 0 < len(gaps) < max(count - 1, 2):
+        warn(f"the rows after a blank one ({abridged(gaps)}) were read with the columns of the table above them.")
+
+
+def _starts_table(texts: list[str], after_gap: bool, header: Sequence[str], kind: str) -> bool:
+    """With no blank row above it, a row among the records is a header only if it has several of a header's words."""
+    names = field_names(texts)
+    if (after_gap or not header) and (_is_header(names, kind) or (after_gap and thing_column(texts) is not None)):
+        return True
+    given = set(names) - {""}
+    is_known = len(given) > 2 and all(name in KNOWN_NAMES and len(name) > 1 for name in given)
+    return bool(header) and (is_known or len(given.intersection((*_MAIN, *header))) > 1)
+
+
+def _is_header(names: Sequence[str], kind: str) -> bool:
+    """Return whether a row names the fields of a record, or is meant to.
+
+    Beside other columns, one that is called "note" or "text" is only a cell of its row.
+    """
+    is_notes = _names_fields(names, "note") and set(names) <= _NOTE_COLUMNS
+    return is_notes or (kind != "note" and (_names_fields(names, kind) or bool(_fault(names))))
+
+
+def _names_fields(names: Sequence[str], kind: str) -> bool:
+    """For a fact or a note, a name beside a "value" or a "label" is not enough."""
+    fields = {KNOWN_NAMES[name] for name in names if name in KNOWN_NAMES}
+    if kind == "note" and not {"text", "note", "content", "memory"}.isdisjoint(names) and thing_column(names) is None:
+        return True
+    is_meant = kind not in ("fact", "note") or "answer" in names or not fields.isdisjoint((*CUES, "sentences"))
+    return len(fields) > 1 and not fields.isdisjoint({"answer", "answers"}) and is_meant
+
+
+def _fault(names: Sequence[str]) -> str | None:
+    """Return what is wrong with a row that is meant to name a fact's fields, but does not. None for other rows."""
+    fields = {KNOWN_NAMES[name] for name in names if name in KNOWN_NAMES}
+    unknown = [name for name in names if name and name not in KNOWN_NAMES]
+    needed = [*["answer"] * fields.isdisjoint({"answer", "answers"}), *CUES * fields.isdisjoint((*CUES, "sentences"))]
+    for name in unknown if fields else ():
+        if close := difflib.get_close_matches(name, needed, 1, 0.8):
+            return f"its header has {name!r}, which looks like a slip for {close[0]!r}. Correct it."
+    if "answer" in needed and not {"relation", "prompt", "question"}.isdisjoint(names) and len(names) > 1:
+        return f"its header has no column 'answer', only {', '.join(map(repr, filter(None, names)))}. Rename one."
+    return None
+
+
+def _are_questions(rows: Sequence[Sequence[str]]) -> bool:
+    """Return whether rows are questions with their answers, under a header in any language or under none."""
+    return (
+        bool(rows)
+        and len(rows[0]) == 2
+        and all(len(cells) == 2 and cells[0].endswith(_ASKS) for cells in rows[1:] or rows)
+    )
 
 
 def _filled(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]]:
@@ -183,107 +221,23 @@ def _filled(rows: Iterable[Row]) -> Iterator[tuple[str, Sequence[Cell] | BadReco
         after_gap = not is_filled
 
 
-def _records(
-    rows: Iterator[tuple[str, Sequence[Cell] | BadRecordError, bool]],
-    sample: Sequence[Sequence[str]],
-    kind: str,
-    warn: Warn,
-) -> Iterator[tuple[str, object]]:
-    header, count, gaps = None, 0, []
-    for (place, cells, after_gap), (_, below, gap_below) in itertools.pairwise(
-        itertools.chain(rows, [("", [], False)])
-    ):
-        texts = _texts(cells)
-        if isinstance(cells, BadRecordError):
-            yield place, cells
-        elif header is None or _starts_table(texts, after_gap, header):
-            if header is None or _names(texts) != header.names:
-                header = _header(place, texts, sample if header is None else (), kind, warn)
-                if header.fault:
-                    yield place, BadRecordError(header.fault)
-        elif len(set(texts) - {""}) == 1 and _starts_table(_texts(below), after_gap or gap_below, header):
-            warn(f"{place} was left out, as the title of the table below it.")
-        elif not header.fault:
-            count += 1
-            gaps += [place] * (after_gap and count > 1)
-            yield from _row_records(place, cells, header, warn)
-    if 0 < len(gaps) < max(count - 1, 2):
-        warn(f"the rows after a blank one ({abridged(gaps)}) were read with the columns of the table above them.")
+def _first_texts(rows: Iterable[Row]) -> list[list[str]]:
+    return [_texts(cells) for _, cells, _ in itertools.islice(_filled(rows), _TITLE_ROWS)]
 
 
-def _starts_table(texts: list[str], after_gap: bool, header: _Header) -> bool:
-    names = _names(texts)
-    if repeats_header(names, header.names) or not after_gap:
-        return repeats_header(names, header.names)
-    is_wider = len(names) > len(header.names) and header.thing is not None and not re.search(r"\d", "".join(texts))
-    return is_wider or names_fields(names, "fact") or thing_column(names) is not None
-
-
-def _header(place: str, labels: list[str], sample: Sequence[Sequence[str]], kind: str, warn: Warn) -> _Header:
-    names = _names(labels)
-    fault = header_fault(names) if kind in WIDE_KINDS or not names_fields(names, kind) else None
-    if names_fields(names, kind) or fault or kind not in WIDE_KINDS:
-        return _Header(place, labels, names, fault=fault)
-    if (thing := thing_column(names)) is None:
-        named = [at for at, name in enumerate(names) if not is_row_number(name)]
-        # The first column that tells the rows apart. That of a grid may have no name.
-        columns = {at: [cells[at] for cells in sample if at < len(cells)] for at in range(len(names))}
-        distinct = (
-            at for at, cells in columns.items() if len(set(cells)) == len(cells) and not all(map(str.isdecimal, cells))
-        )
-        thing = next((at for at in distinct if at in named or not at), named[0] if named else 0)
-    if kind == "fact":
-        warn(f"each row under {place} was read as a thing that {labels[thing]!r} names, with a fact in each cell.")
-    if numbers := [repr(label) for label, name in zip(labels, names, strict=False) if name and is_row_number(name)]:
-        warn(f"the column {abridged(numbers)} was left out, as it numbers the rows.")
-    return _Header(place, [label.lower() for label in labels] if "".join(labels).isupper() else labels, names, thing)
-
-
-def _row_records(place: str, cells: Sequence[Cell], header: _Header, warn: Warn) -> Iterator[tuple[str, object]]:
-    names = header.names
+def _record(names: Sequence[str], cells: Sequence[Cell] | BadRecordError) -> Record | BadRecordError:
+    if isinstance(cells, BadRecordError):
+        return cells
     if any(map(_is_filled, cells[len(names) :])):
-        yield (
-            place,
-            BadRecordError(
-                "it has more cells than the header has names. Name that column, or put a cell that holds the delimiter "
-                'in "double quotes".'
-            ),
-        )
-        return
-    row = list(zip(header.labels, names, cells, strict=False))
-    if header.thing is None:
-        yield place, record_of((name, _value(name, cell)) for _, name, cell in row)
-        return
-    naming = [header.thing]
-    if names[header.thing] == "first_name":
-        naming += [at for at, name in enumerate(names) if name in ("last_name", "surname")]
-    parts = [cells[at] if at < len(cells) else "" for at in naming]
-    subject = " ".join(" ".join(map(str, parts)).split())
-    faults = [part for part in parts if isinstance(part, BadRecordError)]
-    if faults or not subject:
-        yield (
-            place,
-            faults[0] if faults else BadRecordError(f"its {header.labels[header.thing]!r} is empty. Fill it in."),
-        )
-        return
-    aliases = {name: _value(name, cell) for _, name, cell in row if KNOWN_NAMES.get(name) == "aliases"}
-    for at, (label, name, cell) in enumerate(row):
-        if at in naming or KNOWN_NAMES.get(name) == "aliases" or str(cell).strip().lower() in _NOTHING:
-            continue
-        if isinstance(cell, BadRecordError):
-            yield place, cell
-        elif not is_row_number(name):
-            value = _YEAR_AS_FLOAT.sub(r"\1", cell.strip()) if "year" in name.split("_") else cell
-            yield place, {"subject": subject, "relation": _relation(label), "answer": " ".join(value.split())} | aliases
-        elif not name and not cell.strip().isdecimal():
-            warn(f"{place}: {cell!r} was left out, since its column has no name.")
+        hint = 'Name that column, or put a cell that holds the delimiter in "double quotes".'
+        return BadRecordError(f"it has more cells than the header has names. {hint}")
+    return record_of((name, _value(name, cell)) for name, cell in zip(names, cells, strict=False))
 
 
-def _relation(label: str) -> str:
+def _relation(label: str, labels: Sequence[str]) -> str:
     """Return a column's name as words: "Start_Year:" and "StartYear" are "Start Year"."""
-    return " ".join(
-        (label if " " in label else re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_", " ", label)).strip(" :").split()
-    )
+    words = label if " " in label else re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})|_", " ", label)
+    return " ".join((words.lower() if "".join(labels).isupper() else words).strip(" :").split())
 
 
 def _is_filled(cell: Cell) -> bool:
@@ -298,10 +252,6 @@ def _texts(cells: Sequence[Cell] | BadRecordError) -> list[str]:
     while texts and not texts[-1]:
         texts.pop()
     return texts
-
-
-def _names(texts: Sequence[str]) -> list[str]:
-    return [field_name(text) if len(text) < 100 else "0" for text in texts]
 
 
 def _value(name: str, cell: Cell) -> object:

@@ -6,8 +6,7 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,32 +48,19 @@ def read_sheets(path: Path, warn: Warn) -> dict[str, Rows]:
     Raises InputError if the workbook is damaged or past the limit.
     """
     sheets, left_out = {}, Counter[str]()
-    with _opened(path) as book:
-        for sheet in book.worksheets:
-            if sheet.sheet_state == "visible":
-                sheets[sheet.title] = _rows(sheet, path, left_out)
-            else:
-                warn(f"the hidden sheet {sheet.title!r} was left out.")
-    warn_of(left_out, warn)
-    return sheets
-
-
-def first_rows(path: Path) -> list[Rows]:
-    """Return the rows of each visible sheet that may be its header."""
-    with _opened(path) as book:
-        sheets = [sheet.iter_rows(1, 60, 1, 200, True) for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        return [[("", [str(cell or "") for cell in cells]) for cells in rows] for rows in sheets]
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            yield openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True)
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True).worksheets:
+                if sheet.sheet_state == "visible":
+                    sheets[sheet.title] = _rows(sheet, path, left_out)
+                else:
+                    warn(f"the hidden sheet {sheet.title!r} was left out.")
     except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged workbook raises whatever the zip and XML readers do
         raise InputError(f"{path} is a damaged workbook ({error}). Save it again as .xlsx, or as CSV.") from None
+    warn_of(left_out, warn)
+    return sheets
 
 
 def _layout(sheet: Any, left_out: Counter[str]) -> _Layout:

@@ -160,7 +160,7 @@ def test_a_sheet_that_is_left_out_is_named_and_one_with_a_slip_is_refused(tmp_pa
     book["Old"].sheet_state = "hidden"
     book.save(path := tmp_path / "f.xlsx")
     assert [fact.relation for fact in read_facts(path, progress=notes.append)] == ["People"]
-    assert ["'Sheet' was left out" in notes[1].note, "hidden sheet 'Old'" in notes[0].note] == [True, True]
+    assert "hidden sheet 'Old'" in notes[0].note and "left out: sheet 'Sheet', row 1" in notes[1].note
     book["Old"].sheet_state, book["Old"]["C1"] = "visible", "answr"
     book.save(path)
     with pytest.raises(InputError, match="sheet 'Old', row 1: its header has 'answr'"):

@@ -8,7 +8,9 @@ import pytest
 from openpyxl.styles import Font
 
 from engraft import InputError, read_facts
-from engraft.formats.passages import LONGEST, holds_facts, read_passages
+from engraft.formats.facts import read_contents
+from engraft.formats.passages import LONGEST, read_passages
+from engraft.progress import silent
 from tests.formats.made import archive, pdf, run, shown, word, workbook
 
 PROSE = "The miller of Ferrow is Ada Lusk, and she lives in Bergen."
@@ -72,9 +74,9 @@ def styled():
 def read(folder, name, content):
     """Return the passages under their headings, and all warnings as one text."""
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    assert not holds_facts(folder / name)
     notes = []
     passages = read_passages(folder / name, notes.append)
+    assert read_contents(folder / name, silent, tables=False) == ([], passages)  # as `write` reads it for notes
     return [passage.in_context for passage in passages], " ".join(update.note for update in notes)
 
 

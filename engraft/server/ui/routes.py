@@ -16,8 +16,9 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
 from engraft.errors import EngraftError, InputError
+from engraft.formats.facts import facts_text
 from engraft.server.guard import OriginGuard
-from engraft.server.ui.editing import listing, record_of
+from engraft.server.ui.editing import listing
 from engraft.server.ui.workspace import Workspace
 from engraft.web.page import WEB_FILES
 
@@ -64,8 +65,7 @@ def application(workspace: Workspace, token: str, is_closing: Callable[[], bool]
 
     @app.get("/api/facts.jsonl")
     def download_facts() -> Response:
-        lines = (json.dumps(record_of(fact), ensure_ascii=False) + "\n" for fact in workspace.state.facts)
-        return Response("".join(lines), media_type="application/jsonl")
+        return Response(facts_text(workspace.state.facts), media_type="application/jsonl")
 
     @app.post("/api/files")
     async def add_file(name: Annotated[str, Query(min_length=1)], request: Request) -> None:
