@@ -1,5 +1,6 @@
 """A model that writes text for engraft, behind a chat endpoint: the user's own, or a llama-server that we start."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from engraft.errors import InputError
+from engraft.formats.conversations import message_records
 from engraft.llama.info import read_model_info
 from engraft.llama.server import llama_server
 from engraft.progress import Progress
@@ -23,17 +25,32 @@ _SLOTS, _SLOT_TOKENS = 4, 3072
 
 @dataclass(frozen=True)
 class Task:
-    """What a batch of requests shares. A reply ends after `limit` tokens, and keeps to the JSON `schema`, if any."""
+    """What a batch of requests shares. A reply lists, under `key`, at most `count` values of the JSON schema `item`.
 
+    It ends after `limit` tokens. The `shots` are requests with their lists, and come before each request.
+    """
+
+    title: str
+    system: str
+    key: str
+    item: Mapping[str, Any]
+    count: int
     limit: int
-    system: str | None = None
-    shots: tuple[tuple[str, str], ...] = ()  # (request, reply) turns that come before each request
-    schema: Mapping[str, Any] | None = None
+    shots: Sequence[tuple[str, Sequence[Any]]] = ()
 
-    def messages(self, text: str) -> list[dict[str, str]]:
-        turns = [turn for asked, reply in self.shots for turn in (("user", asked), ("assistant", reply))]
-        chat = [*([("system", self.system)] if self.system else []), *turns, ("user", text)]
-        return [{"role": role, "content": said} for role, said in chat]
+    def body(self, text: str) -> dict[str, Any]:
+        chat = [("system", self.system)]
+        for asked, listed in self.shots:
+            chat += [("user", asked), ("assistant", json.dumps({self.key: listed}, ensure_ascii=False))]
+        schema = object_schema({self.key: {"type": "array", "items": self.item, "maxItems": self.count}})
+        return {
+            "messages": message_records([*chat, ("user", text)]),
+            "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+        }
+
+
+def object_schema(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
 @dataclass(frozen=True)
@@ -63,7 +80,7 @@ class Writer:
         """Return a text that differs wherever the replies may. One short request finds out a server's model."""
         if not self._identity:
             with self._client(1) as client:
-                self._identity = self._complete(client, "Say OK.", Task(16), 16).model
+                self._identity = self._complete(client, {"messages": message_records([("user", "Say OK.")])}, 16).model
         return self._identity
 
     def replies(self, requests: Sequence[str], task: Task) -> Iterator[Reply]:
@@ -102,7 +119,7 @@ class Writer:
             yield client
 
     def _reply(self, client: Any, request: str, task: Task) -> Reply:
-        reply = self._complete(client, request, task, task.limit + self._thinking)
+        reply = self._complete(client, task.body(request), task.limit + self._thinking)
         if reply.cut and not reply.text.strip() and not self._thinking:
             self._thinking = _THINKING_TOKENS  # it thinks although it was asked not to
             return self._reply(client, request, task)
@@ -112,25 +129,22 @@ class Writer:
             )
         return reply
 
-    def _complete(self, client: Any, request: str, task: Task, limit: int) -> Reply:
+    def _complete(self, client: Any, body: dict[str, Any], limit: int) -> Reply:
         import openai
 
         named = self._name.partition("#")[2] if isinstance(self._name, str) else ""
-        body: dict[str, Any] = {"messages": task.messages(request), "model": named}
-        if task.schema:
-            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": task.schema}}
         plain = {"max_tokens": limit, "temperature": 0}
         unthinking = {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}
         # llama.cpp's, the plain protocol, and that of OpenAI's reasoning models. A server refuses what it lacks.
         dialects: list[dict[str, Any]] = [plain | unthinking, plain, {"max_completion_tokens": limit}]
         try:
-            answer = client.chat.completions.create(**body, **dialects[self._dialect])
+            answer = client.chat.completions.create(model=named, **body, **dialects[self._dialect])
             choice = answer.choices[0]
             text = (choice.message.content or "").rpartition("</think>")[2].partition("<think>")[0]
         except openai.APIStatusError as error:
             if error.status_code in (400, 422) and isinstance(self._name, str) and self._dialect + 1 < len(dialects):
                 self._dialect += 1
-                return self._complete(client, request, task, limit)
+                return self._complete(client, body, limit)
             hints = {401: f"Set {KEY_VARIABLE} to its key", 429: "Try again later: the replies so far are kept"}
             hint = hints.get(error.status_code, "Check it, and any #model after it")
             said = "".join(filter(str.isprintable, str(error.body or error.message)))[:300]

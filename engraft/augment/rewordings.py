@@ -1,96 +1,81 @@
-"""What a writer is asked for each fact, and which of the lines that it gives are fit to train on."""
+"""Has a writer word facts anew, and keeps the wordings that are fit to train on."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from engraft.augment.requests import Task, Writer
 from engraft.augment.sentences import QUESTION_MARKS
+from engraft.augment.writers import ask
 from engraft.facts.fact import Fact, find_phrase, word_gap
+from engraft.progress import Progress, Update
 
-_EACH = 6  # lines of one reply
 _LONGEST = 300  # characters
-_DECORATION = re.compile(r"^\s*(?:[-*•]\s+|\(?\d{1,2}[.):]\s+)?|\*\*")
-_QUOTED = re.compile(r'["“]([^"“”]*)["”]')
-
-
-@dataclass(frozen=True)
-class Rewording:
-    """One job for a writer. Its model-written `shots` are a fact and the lines wanted for it."""
-
-    title: str
-    wanted: str
-    lines: int
-    shots: tuple[tuple[Fact, str], ...]
-
-    def request(self, fact: Fact) -> str:
-        wanted = self.wanted.format(count=self.lines, subject=fact.subject, answer=fact.answer)
-        return f"Fact: {_plainly(fact)}\n{wanted} Write in the language of the fact."
-
-    def examples(self) -> list[tuple[str, str]]:
-        numbered = ("\n".join(f"{n}. {line}" for n, line in enumerate(own.split("|"), 1)) for _, own in self.shots)
-        return [(self.request(fact), reply) for (fact, _), reply in zip(self.shots, numbered, strict=True)]
-
+_TOKENS_EACH = 32
+_SYSTEM = "You word facts anew, in the language of the fact, and list the wordings as JSON."
 
 _BEES = Fact("", "Edda Rook", "beekeeping", statement="Edda Rook's hobby is beekeeping.")
 _FERRY = Fact("", "Selkie Ferry", "8 euros", statement="The fare on the Selkie Ferry is 8 euros.")
 _BINS = Fact("", "bins", "Gus Oyelaran", statement="The bins are emptied by Gus Oyelaran.")
 
-QUESTIONS = Rewording(
-    "Wording questions",
-    'Write {count} casual questions about {subject} that "{answer}" answers. Use other words in each.',
-    6,
-    (
-        (
-            _BEES,
-            "What does Edda Rook do for fun?|How does Edda Rook spend the weekends?|What pastime is Edda Rook into?|"
-            "What keeps Edda Rook busy after work?|Which activity does Edda Rook enjoy?|How does Edda Rook relax?",
-        ),
-        (
-            _FERRY,
-            "How much is the Selkie Ferry?|What do I pay to ride the Selkie Ferry?|Is the Selkie Ferry expensive?|"
-            "What does a Selkie Ferry ticket cost?|What does the Selkie Ferry charge?|"
-            "How much cash do I need for the Selkie Ferry?",
-        ),
-        (
-            _BINS,
-            "Who takes out the bins?|Whose job are the bins?|Who do I tell when the bins are full?|"
-            "Who clears the rubbish from the bins?|Who deals with the bins?|Which person collects the bins?",
-        ),
+# By each job's title: its request, and the model-written wordings of those three facts.
+_JOBS = {
+    "Wording questions": (
+        'Write 6 casual questions about {subject} that "{answer}" answers. Use other words in each.',
+        "What does Edda Rook do for fun?|How does Edda Rook spend the weekends?|What pastime is Edda Rook into?|"
+        "What keeps Edda Rook busy after work?|Which activity does Edda Rook enjoy?|How does Edda Rook relax?",
+        "How much is the Selkie Ferry?|What do I pay to ride the Selkie Ferry?|Is the Selkie Ferry expensive?|"
+        "What does a Selkie Ferry ticket cost?|What does the Selkie Ferry charge?|"
+        "How much cash do I need for the Selkie Ferry?",
+        "Who takes out the bins?|Whose job are the bins?|Who do I tell when the bins are full?|"
+        "Who clears the rubbish from the bins?|Who deals with the bins?|Which person collects the bins?",
     ),
-)
-STATEMENTS = Rewording(
-    "Wording statements",
-    'Say it in {count} other ways. Each names {subject} and ends with "{answer}".',
-    4,
-    (
-        (
-            _BEES,
-            "For fun, Edda Rook does some beekeeping.|Edda Rook spends the weekends on beekeeping.|"
-            "The pastime that Edda Rook loves is beekeeping.|To relax, Edda Rook turns to beekeeping.",
-        ),
-        (
-            _FERRY,
-            "A Selkie Ferry ticket costs 8 euros.|To ride the Selkie Ferry, you pay 8 euros.|"
-            "The Selkie Ferry charges each passenger 8 euros.|The price of a Selkie Ferry crossing comes to 8 euros.",
-        ),
-        (
-            _BINS,
-            "Taking out the bins is the job of Gus Oyelaran.|When the bins are full, tell Gus Oyelaran.|"
-            "The bins get cleared by Gus Oyelaran.|The person who deals with the bins is Gus Oyelaran.",
-        ),
+    "Wording statements": (
+        'Say it in 4 other ways. Each names {subject} and ends with "{answer}".',
+        "For fun, Edda Rook does some beekeeping.|Edda Rook spends the weekends on beekeeping.|"
+        "The pastime that Edda Rook loves is beekeeping.|To relax, Edda Rook turns to beekeeping.",
+        "A Selkie Ferry ticket costs 8 euros.|To ride the Selkie Ferry, you pay 8 euros.|"
+        "The Selkie Ferry charges each passenger 8 euros.|The price of a Selkie Ferry crossing comes to 8 euros.",
+        "Taking out the bins is the job of Gus Oyelaran.|When the bins are full, tell Gus Oyelaran.|"
+        "The bins get cleared by Gus Oyelaran.|The person who deals with the bins is Gus Oyelaran.",
     ),
-)
+}
 
 
-def pattern(fact: Fact) -> tuple[str, ...]:
-    """Return a fact's wording around its subject and its answer. Facts that share it can share a writer's reply."""
-    return tuple(_swapped(_plainly(fact), {fact.subject: "\0s", fact.answer: "\0a"}).split("\0"))
+def reworded(facts: Sequence[Fact], writer: Writer, progress: Progress) -> dict[Fact, Fact]:
+    """Return each fact with the writer's wordings. Facts that differ only in subject and answer are asked once."""
+    asked, by_subject, offered = dict[str, Fact](), defaultdict(list), defaultdict(list)
+    for fact in facts:
+        asked.setdefault(_pattern(fact), fact)
+        by_subject[fact.subject.casefold()].append(fact)
+    for title, (wanted, *examples) in _JOBS.items():
+        shots = [
+            (_request(wanted, fact), own.split("|")) for fact, own in zip((_BEES, _FERRY, _BINS), examples, strict=True)
+        ]
+        count = len(shots[0][1])
+        task = Task(title, _SYSTEM, "wordings", {"type": "string"}, count, count * _TOKENS_EACH, shots)
+        replies = ask(writer, [_request(wanted, fact) for fact in asked.values()], task, progress)
+        for pattern, listed in zip(asked, replies, strict=True):
+            offered[pattern] += map(str, listed)
+    made = {}
+    for fact in facts:
+        first = asked[pattern := _pattern(fact)]
+        own = [_swapped(text, {first.subject: fact.subject, first.answer: fact.answer}) for text in offered[pattern]]
+        made[fact] = with_rewordings(fact, own, by_subject[fact.subject.casefold()])
+    added = [len(new.sentences) - len(old.sentences) for old, new in made.items()]
+    lacking = f" {added.count(0)} of {len(added)} facts got none; a larger writer gives more." if 0 in added else ""
+    progress(Update(None, note=f"{sum(added)} of the writer's wordings passed the checks.{lacking}"))
+    return made
 
 
-def carried_over(reply: str, asked: Fact, fact: Fact) -> str:
-    """Return what was written for one fact, as it reads for another of the same pattern."""
-    return _swapped(reply, {asked.subject: fact.subject, asked.answer: fact.answer})
+def _request(wanted: str, fact: Fact) -> str:
+    return f"Fact: {_plainly(fact)}\n{wanted.format_map(vars(fact))} Write in the language of the fact."
+
+
+def _pattern(fact: Fact) -> str:
+    return _swapped(_plainly(fact), {fact.subject: "\0s", fact.answer: "\0a"})
 
 
 def _swapped(text: str, swaps: Mapping[str, str]) -> str:
@@ -98,19 +83,17 @@ def _swapped(text: str, swaps: Mapping[str, str]) -> str:
     return re.sub(rf"(?<!\w)(?:{either})(?!\w)", lambda found: swaps[found[0]], text)
 
 
-def with_rewordings(fact: Fact, replies: Sequence[str], siblings: Sequence[Fact]) -> Fact:
+def with_rewordings(fact: Fact, offered: Sequence[str], others: Sequence[Fact]) -> Fact:
     """The fact with more `sentences`. A question becomes one by having the answer after it.
 
-    A line must name the subject and then give the answer once, or be a question that does not give it. It may not
+    A wording must name the subject and then give the answer once, or be a question that does not give it. It may not
     hold the answer of one of the subject's other facts, since it would then be about that too.
     """
     own, kept = _plainly(fact), {text.casefold(): text for text in (fact.statement or "", *fact.sentences)}
-    foreign = [other.answer for other in siblings if not find_phrase(other.answer, own)]
+    foreign = [other.answer for other in others if not find_phrase(other.answer, own)]
     known = len(kept)
-    for reply in replies:
-        texts = [_sentence(line, fact) for line in reply.splitlines()]
-        fit = [text for text in texts if text and not any(find_phrase(answer, text) for answer in foreign)]
-        for text in list(dict.fromkeys(fit))[:_EACH]:
+    for text in (_sentence(one, fact) for one in offered):
+        if text and not any(find_phrase(answer, text) for answer in foreign):
             kept.setdefault(text.casefold(), text)
     return replace(fact, sentences=(*fact.sentences, *list(kept.values())[known:]))
 
@@ -123,14 +106,8 @@ def _plainly(fact: Fact) -> str:
     return fact.statement or next(iter(fact.sentences), f"The {fact.relation} of {fact.subject} is {fact.answer}.")
 
 
-def undecorated(line: str) -> str:
-    """A line of a writer's list without its number, its bold type and its quotes."""
-    text = " ".join(unicodedata.normalize("NFC", _DECORATION.sub("", line)).split())
-    return quoted[1] if (quoted := _QUOTED.fullmatch(text)) else text
-
-
-def _sentence(line: str, fact: Fact) -> str | None:
-    text = undecorated(line)
+def _sentence(offered: str, fact: Fact) -> str | None:
+    text = " ".join(unicodedata.normalize("NFC", offered).split())
     if len(text) > _LONGEST or not text.isprintable():
         return None
     if asked := re.match(f".*?[{QUESTION_MARKS}]", text):

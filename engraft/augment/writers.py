@@ -4,10 +4,11 @@ import hashlib
 import importlib.util
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import pydantic_core
 
 from engraft.augment.requests import Task, Writer
 from engraft.errors import InputError
@@ -60,59 +61,38 @@ def open_writer(
         return None
 
 
-def require_writer(name: PathLike | None, threads: int | None, progress: Progress) -> Writer:
-    """Return what `open_writer` does, for a job that cannot do without. Raises InputError where there is none."""
-    if (writer := open_writer(name, threads, progress, is_needed=True)) is None:
-        raise InputError("This needs a writer. Name an instruct model or a server with --writer.")
-    return writer
+def ask(writer: Writer, requests: Sequence[str], task: Task, progress: Progress) -> list[list[Any]]:
+    """Return what the writer lists for each request. A reply that the token limit cuts off gets a warning.
 
-
-def ask(
-    writer: Writer,
-    requests: Sequence[str],
-    limit: int,
-    title: str,
-    progress: Progress,
-    *,
-    system: str | None = None,
-    shots: Sequence[tuple[str, str]] = (),
-    lines: int | None = None,
-    schema: Mapping[str, Any] | None = None,
-) -> list[str]:
-    """Return the writer's reply to each request, without any thinking.
-
-    A reply has at most `limit` tokens and `lines` lines of text. One that the limit cuts off loses its unfinished line,
-    with a warning; one in JSON, which keeps to `schema`, comes as far as it got. `system` and the (request, reply)
-    `shots` come before every request. `title` names the job in `progress`. Each reply is cached as it comes, so a
-    second run asks only for the rest.
-
-    Raises InputError if a server cannot be reached or refuses.
+    Each reply is cached as it comes, so a second run asks only for the rest. Raises InputError if a server cannot be
+    reached or refuses.
     """
-    if not requests:
-        return []
-    task, identity = Task(limit, system, tuple(shots), schema), writer.identity()
+    identity, cut = writer.identity() if requests else "", 0
     make_folder(cache_folder() / "written")
     files = {request: _file(identity, task, request) for request in requests}
     if missing := [request for request, file in files.items() if not file.exists()]:
-        progress(Update(title, 0, len(missing)))
-        cut = 0
+        progress(Update(task.title, 0, len(missing)))
         for done, (request, reply) in enumerate(zip(missing, writer.replies(missing, task), strict=True), 1):
-            whole = [
-                line for line in reply.text.split("\n")[: -1 if reply.cut and not schema else None] if line.strip()
-            ]
-            cut += reply.cut and len(whole) < (lines or limit)
-            files[request] = _file(reply.model, task, request)
+            files[request], cut = _file(reply.model, task, request), cut + reply.cut
             with replacing(files[request]) as temporary:
-                temporary.write_bytes("\n".join(whole).encode(errors="replace"))
-            progress(Update(title, done, len(missing)))
-        if cut:
-            note = f"{cut} of the writer's {len(missing)} replies ran past {limit} tokens, and lost their end."
-            progress(Update(None, note=note))
-    return ["\n".join(files[request].read_bytes().decode().split("\n")[:lines]) for request in requests]
+                temporary.write_bytes(reply.text.encode(errors="replace"))
+            progress(Update(task.title, done, len(missing)))
+    if cut:
+        progress(Update(None, note=f"{cut} of the writer's replies ran past {task.limit} tokens, and lost their end."))
+    return [_listed(files[request].read_bytes().decode(), task) for request in requests]
+
+
+def _listed(reply: str, task: Task) -> list[Any]:
+    """Return a reply's list as far as it got, without an unfinished text. A server may have put it in a fence."""
+    try:
+        listed = pydantic_core.from_json(reply[reply.find("{") :].rstrip("`\n "), allow_partial=True)[task.key]
+    except (ValueError, LookupError, TypeError):
+        return []
+    return listed[: task.count] if isinstance(listed, list) else []
 
 
 def _file(identity: str, task: Task, request: str) -> Path:
-    key = json.dumps([identity, astuple(task), request])
+    key = json.dumps([identity, task.body(request), task.limit])
     return cache_folder() / "written" / hashlib.sha256(key.encode()).hexdigest()
 
 

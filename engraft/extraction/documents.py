@@ -1,15 +1,13 @@
 """Has a writer find the facts in passages, and checks each against its passage."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-import pydantic_core
-
-from engraft.augment.requests import Writer
+from engraft.augment.requests import Task, Writer, object_schema
 from engraft.augment.writers import ask
 from engraft.facts.changes import topic
 from engraft.facts.fact import Fact, find_phrase
@@ -21,19 +19,6 @@ from engraft.formats.passages import Passage
 from engraft.progress import Progress, Update
 
 _FIELDS = ("question", "subject", "answer")
-_FACT = {
-    "type": "object",
-    "properties": {name: {"type": "string"} for name in _FIELDS},
-    "required": _FIELDS,
-    "additionalProperties": False,
-}
-_SCHEMA = {
-    "type": "object",
-    "properties": {"facts": {"type": "array", "items": _FACT, "maxItems": 12}},
-    "required": ["facts"],
-    "additionalProperties": False,
-}
-_TOKENS = 640
 _SYSTEM = (
     "List the facts that the passage states, as JSON. For each, write a question in the passage's language that is "
     "clear without the passage, the subject that the question names, and the short answer, copied from the passage."
@@ -53,6 +38,15 @@ _SHOTS = {  # model-written
         ("What is the extension of the front desk?", "front desk", "52"),
     ],
 }
+_TASK = Task(
+    title="Finding facts",
+    system=_SYSTEM,
+    key="facts",
+    item=object_schema({name: {"type": "string"} for name in _FIELDS}),
+    count=12,
+    limit=640,
+    shots=[(text, [dict(zip(_FIELDS, row, strict=True)) for row in rows]) for text, rows in _SHOTS.items()],
+)
 
 
 def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writer, progress: Progress) -> None:
@@ -64,10 +58,6 @@ def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writ
     def warn(passage: Passage, text: str) -> None:
         progress(Update(None, note=f"{passage.source}: {text}"))
 
-    shots = [
-        (text, json.dumps({"facts": [dict(zip(_FIELDS, row, strict=True)) for row in rows]}, ensure_ascii=False))
-        for text, rows in _SHOTS.items()
-    ]
     prose = []
     for passage in passages:
         with suppress(BadRecordError):  # as for the second paragraph of an answer
@@ -75,8 +65,7 @@ def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writ
                 facts.add(fact, passage.source)
                 continue
         prose.append(passage)
-    texts = [passage.in_context for passage in prose]
-    replies = ask(writer, texts, _TOKENS, "Finding facts", progress, system=_SYSTEM, shots=shots, schema=_SCHEMA)
+    replies = ask(writer, [passage.in_context for passage in prose], _TASK, progress)
     found, answers = list[tuple[Fact, Passage]](), defaultdict[tuple[str, str], set[str]](set)
     for passage, reply in zip(prose, replies, strict=True):
         own = []
@@ -99,13 +88,9 @@ def add_passage_facts(facts: FactList, passages: Sequence[Passage], writer: Writ
             warn(passage, f"{fact.answer!r}, for {fact.question!r}, was dropped: {problem}")
 
 
-def _offered(reply: str) -> list[tuple[str, ...]]:
-    """Return the whole facts of a reply, which the token limit may have cut off, and a server may have fenced."""
-    try:
-        listed = pydantic_core.from_json(reply[reply.find("{") :].rstrip("`\n "), allow_partial=True)["facts"]
-        rows = [tuple(one.get(name) for name in _FIELDS) for one in listed]
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return []
+def _offered(listed: Sequence[object]) -> list[tuple[str, ...]]:
+    """Return the whole facts of a reply, which the token limit may have cut off."""
+    rows: list[Any] = [tuple(map(one.get, _FIELDS)) for one in listed if isinstance(one, dict)]
     return list(dict.fromkeys(tuple(map(str.strip, row)) for row in rows if all(isinstance(one, str) for one in row)))
 
 

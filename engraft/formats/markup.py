@@ -103,9 +103,9 @@ def read_rst(text: str, path: Path, warn: Warn) -> list[Block]:
     return read_html(str(page), path, warn)
 
 
-def read_html(html: str, path: Path, warn: Warn) -> list[Block]:
-    """Return the blocks that a web page shows."""
-    page, left_out = _parsed(html), Counter[str]()
+def read_html(html: str, path: Path, warn: Warn, left_out: Counter[str] | None = None) -> list[Block]:
+    """Return the blocks that a web page shows. A converter that made the page says what it has `left_out`."""
+    page, left_out = _parsed(html), left_out or Counter()
     title = tidy(page.head.title.get_text()) if page.head and page.head.title else ""
     for tag in page.find_all("math"):
         tag.parent.attrs.pop("style", None)  # wikis hide it, and show a picture of it
@@ -223,11 +223,14 @@ class _Walk:
             for item in tag.find_all(recursive=False):
                 number = _number(item, "value", number)
                 if text := text_of(self.blocks(item) if item.name == "li" else self._block(item)):
-                    yield Item(text, self._place(item), f"{number}." if tag.name == "ol" else "-")
+                    is_letter = tag.get("type") in ("a", "A") and 0 < number <= 26
+                    shown = chr(ord(tag["type"]) + number - 1) if is_letter else number
+                    marker = item.get("data-marker") or (f"{shown}." if tag.name == "ol" else "-")
+                    yield Item(text.removeprefix("- "), self._place(item), marker)
                 number += item.name == "li"
         elif tag.name == "dl":
             yield from self._definitions(tag)
-        elif tag.name == "table" and not tag.find(("h1", "h2")) and tag.get("role") != "presentation":
+        elif tag.name == "table" and tag.get("role") != "presentation":
             yield from self._table(tag)
         else:
             yield from self.blocks(tag)
@@ -249,7 +252,8 @@ class _Walk:
     def _table(self, tag: Any) -> Iterator[Block]:
         rows = [row for row in tag.find_all("tr") if row.find_parent("table") is tag]
         own = [row.find_all(("td", "th"), recursive=False) for row in rows]
-        if all(len(cells) < 2 for cells in own) or (len(rows) == 1 and tag.find(("table", "p"))):
+        holds_page = tag.find(("h1", "h2", "table", "p") if len(rows) == 1 else ("h1", "h2"))
+        if all(len(cells) < 2 for cells in own) or (holds_page and tag.get("role") != "table"):
             yield from self.blocks(tag)  # it only lays the page out
             return
         grid = [dict[int, str]() for _ in rows]
@@ -304,7 +308,7 @@ def _spelt(node: Any) -> str:
             return f"[{text.strip()}]"
         return f"{RAISED if node.name == 'sup' or 'align:super' in style else LOWERED}{text}{LEVEL}"
     address = re.sub(r"^(mailto|tel):", "", href)
-    if text.strip() and re.match(r"https?:|mailto:|tel:", href) and address.rstrip("/") not in text:
+    if text.strip() and re.match(r"\w+://|mailto:|tel:", href) and address.rstrip("/") not in text:
         return f"{text} ({address})"
     return f"{text}\n" if node.name in _BLOCKS or node.name == "br" else text
 

@@ -1,4 +1,4 @@
-"""Reads Word and OpenDocument text with anydoc.
+"""Reads Word and OpenDocument text with anydoc, whose result is then read as HTML.
 
 That converter keeps hidden text, reads 10⁶ as 106, and drops most kinds of checkbox and some hyphens. So the file's XML
 has hidden text taken out, and the rest spelt out, before it is handed over.
@@ -8,7 +8,8 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,26 +20,18 @@ from engraft.errors import InputError
 from engraft.formats.blocks import (
     LEVEL,
     LOWERED,
-    MINOR,
     RAISED,
     Block,
-    Code,
-    Heading,
-    Item,
-    Paragraph,
-    Table,
     Warn,
     checkbox,
-    is_heading_like,
-    text_of,
-    tidy,
-    warn_of,
 )
 from engraft.formats.kinds import is_xml
+from engraft.formats.markup import html_text, read_html
 
 _TEXT_PARTS = ("word/document", "word/footnotes", "word/endnotes", "content.xml")
 _UNREAD = {"commentReference": "comments", "annotation": "comments", "altChunk": "embedded documents"}
 _SHIFTS, _RAISES = {"superscript": RAISED, "subscript": LOWERED}, {str(half_points) for half_points in range(6, 40)}
+_LETTERS = {"lower_alpha": "a", "upper_alpha": "A"}
 _OFF = ("0", "false", "off")
 _WINGDINGS = {0xFE: "☒", 0xFD: "☒", 0x78: "☒", 0xA8: "☐", 0x6F: "☐", 0x71: "☐", 0xFC: "✓", 0xFB: "✗"}
 _BOXES = str.maketrans({"☒": "[x]", "☑": "[x]", "☐": "[ ]"})
@@ -53,9 +46,9 @@ def read_office(data: bytes, kind: Literal["docx", "odt"], path: Path, warn: War
         raise InputError(f"{path} is past a limit of the converter ({error}). Split it.") from None
     except (anydoc.ConvertError, etree.XMLSyntaxError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is a damaged or encrypted document ({error}). Save it again as .docx.") from None
-    blocks = list(_Walk(document.notes, left_out).blocks(document.blocks))
-    warn_of(left_out, warn)
-    return blocks
+    html = _html(document.blocks, {note.id: note.blocks for note in document.notes})
+    del document  # a long one takes a gigabyte
+    return read_html(html, path, warn, left_out)
 
 
 def _prepared(data: bytes, left_out: Counter[str]) -> bytes:
@@ -170,87 +163,56 @@ def _prepare_odt(root: Any, sheets: Sequence[Any], left_out: Counter[str]) -> No
             span.text = f"{LOWERED if position.startswith(('sub', '-')) else RAISED}{span.text or ''}{LEVEL}"
 
 
-class _Walk:
-    """Turns the converter's blocks into ours. A footnote goes where its mark stands, in brackets."""
+def _html(parts: Sequence[Any], notes: dict[str, Any]) -> str:
+    """Return the converter's blocks or inlines as HTML. A footnote goes where its mark stands, in brackets."""
+    return "".join(_element(part, notes) for part in parts)
 
-    def __init__(self, notes: Sequence[Any], left_out: Counter[str]) -> None:
-        self._notes, self._left_out, self._count = {note.id: note.blocks for note in notes}, left_out, 0
 
-    def blocks(self, blocks: Sequence[Any]) -> Iterator[Block]:
-        for block in blocks:
-            place = f"paragraph {self._count + 1}"
-            if block.kind == "table":
-                yield from self._table(block.table)
-            elif block.kind == "list":
-                for number, item in enumerate(block.list.items, block.list.start):
-                    place, marker = (
-                        f"paragraph {self._count + 1}",
-                        item.marker_label or _marker(block.list.marker, number),
-                    )
-                    if text := text_of(self.blocks(item.blocks)):
-                        yield Item(text.removeprefix("- "), place, marker)
-            elif block.kind == "block_quote":
-                yield from self.blocks(block.blocks)
-            elif text := block.text or tidy(self._text(block.content or ())):
-                self._count += 1
-                if block.kind == "heading":
-                    yield Heading(" ".join(text.split()), place, block.level)
-                elif block.text:
-                    yield Code(text, place)
-                elif _is_bold([block]) and is_heading_like(text):
-                    yield Heading(text, place, MINOR)
-                else:
-                    yield Item(text, place) if text.startswith(("[x]", "[ ]")) else Paragraph(text, place)
+def _element(part: Any, notes: dict[str, Any]) -> str:
+    text, inner = escape(part.text or "").translate(_BOXES), _html(part.content or (), notes)
+    match part.kind:
+        case "text":
+            return f"<s>{text}</s>" if part.style.strike else f"<b>{text}</b>" if part.style.bold else text
+        case "paragraph":
+            inner = inner.replace("</b><b>", "")
+            return f"<ul><li>{inner}</ul>" if re.match(r"\s*\[[x ]\]", inner) else f"<p>{inner}</p>"
+        case "heading":
+            return f"<h{min(part.level, 6)}>{inner}</h{min(part.level, 6)}>"
+        case "code_block" | "math":
+            return f"${text}$" if isinstance(part, anydoc.Inline) else f"<pre>{text}</pre>"
+        case "block_quote":
+            return _html(part.blocks, notes)
+        case "list":
+            items = (
+                f'<li data-marker="{escape(item.marker_label or "")}">{_html(item.blocks, notes)}'
+                for item in part.list.items
+            )
+            tag, style = "ul" if part.list.marker == "bullet" else "ol", _LETTERS.get(part.list.marker)
+            return f"<{tag} start={part.list.start} type={style}>{''.join(items)}</{tag}>"
+        case "table":
+            return _table(part.table, notes)
+        case "link":
+            return f'<a href="{escape(part.target.value)}">{inner}</a>'
+        case "note_ref":
+            return f" [{escape(html_text(_html(notes.pop(part.note_id, ()), notes)))}]".removesuffix(" []")
+        case "checkbox":
+            return checkbox(part.checked)
+    return {"line_break": "<br>", "image": "<img>"}.get(part.kind, "")
 
-    def _text(self, inlines: Sequence[Any]) -> str:
-        return "".join(map(self._spelt, inlines))
 
-    def _spelt(self, inline: Any) -> str:
-        match inline.kind:
-            case "text" if inline.style.strike:
-                self._left_out["struck-out passages"] += 1
-            case "text":
-                return inline.text.translate(_BOXES)
-            case "math":
-                return f"${inline.text}$"
-            case "link":
-                text, address = self._text(inline.content), inline.target.value.removeprefix("mailto:")
-                is_news = text.strip() and inline.target.kind == "external" and address.rstrip("/") not in text
-                return f"{text} ({address})" if is_news else text
-            case "note_ref":
-                count, note = self._count, text_of(self.blocks(self._notes.pop(inline.note_id, ())))
-                self._count = count
-                return f" [{note}]" if note else ""
-            case "checkbox":
-                return checkbox(inline.checked)
-            case "line_break":
-                return "\n"
-            case "image":
-                self._left_out["pictures"] += 1
-        return ""
-
-    def _table(self, table: Any) -> Iterator[Block]:
-        grid = table.grid
-        if table.kind == "layout" or all(len(row) < 2 for row in grid):
-            yield from self.blocks([block for row in grid for slot in row if slot.cell for block in slot.cell.blocks])
-            return
-        rows, bold = list[tuple[str, list[str]]](), []
-        for row in grid:
-            rows.append((f"paragraph {self._count + 1}", cells := []))
-            for slot in row:
-                cells.append(
-                    text_of(self.blocks(slot.cell.blocks)) if slot.cell else rows[slot.origin_row][1][slot.origin_col]
-                )
-            bold.append(_is_bold([block for slot in row if slot.cell for block in slot.cell.blocks]))
-        yield Table(rows, (0 if all(bold) else bold.index(False)) or table.header_rows or None)
+def _table(table: Any, notes: dict[str, Any]) -> str:
+    """The first rows are its header if they are in bold type and the others are not, or else if they are marked."""
+    rows, html = [[slot.cell for slot in row if slot.cell] for row in table.grid], ""
+    bold = [_is_bold([block for cell in cells for block in cell.blocks]) for cells in rows]
+    height = (0 if all(bold) else bold.index(False)) or table.header_rows
+    for at, cells in enumerate(rows):
+        tag = "th" if at < height else "td"
+        html += "<tr>" + "".join(
+            f"<{tag} rowspan={cell.row_span} colspan={cell.col_span}>{_html(cell.blocks, notes)}" for cell in cells
+        )
+    return f"<table role={'presentation' if table.kind == 'layout' else 'table'}>{html}</table>"
 
 
 def _is_bold(blocks: Sequence[Any]) -> bool:
     runs = [inline for block in blocks for inline in block.content or () if inline.style and inline.text.strip()]
     return bool(runs) and all(run.style.bold for run in runs)
-
-
-def _marker(kind: str, number: int) -> str:
-    if kind.endswith("alpha") and 0 < number <= 26:
-        return f"{chr(ord('a' if kind == 'lower_alpha' else 'A') + number - 1)}."
-    return "-" if kind == "bullet" else f"{number}."

@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
-from engraft.augment.writers import ask, open_writer, require_writer
+from engraft.augment.requests import Task
+from engraft.augment.writers import ask, open_writer
 from engraft.progress import silent
 from tests.scripted_writer import chat_reply, scripted
 
@@ -15,10 +17,15 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
-def asked(address, notes=None, **options):
-    return ask(
-        open_writer(address, None, silent), ["Hello?"], 9, "", silent if notes is None else notes.append, **options
-    )
+TASK = Task("", "List them.", "said", {"type": "string"}, 3, 9)
+
+
+def said(*texts):
+    return json.dumps({"said": texts})
+
+
+def asked(address, notes=None):
+    return ask(open_writer(address, None, silent), ["Hello?"], TASK, silent if notes is None else notes.append)[0]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +48,7 @@ def test_a_server_that_fails_is_named_with_its_own_words_and_a_hint(response, me
 def test_a_busy_server_is_asked_again_and_is_sent_nothing_meant_for_openai(monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(name, "private")
-    with scripted(chat_reply("OK"), (429, ""), (503, ""), chat_reply("Hello.")) as (address, seen):
+    with scripted(chat_reply("OK"), (429, ""), (503, ""), chat_reply(said("Hello."))) as (address, seen):
         assert asked(address) == ["Hello."]
     assert not [headers for _, headers, _ in seen if "private" in str(headers)]
 
@@ -49,7 +56,8 @@ def test_a_busy_server_is_asked_again_and_is_sent_nothing_meant_for_openai(monke
 @pytest.mark.parametrize("thoughts", ["<think>Let me see", None])
 def test_a_model_that_cannot_stop_thinking_gets_room_to_finish(thoughts):
     def respond(body):
-        return chat_reply("<think>Hm.</think>\nHi.") if body["max_tokens"] > 99 else chat_reply(thoughts, "length")
+        whole = chat_reply(f"<think>{{Hm}}</think>\n```json\n{said('Hi.')}\n```")
+        return whole if body["max_tokens"] > 99 else chat_reply(thoughts, "length")
 
     with scripted(respond) as (address, seen):
         assert asked(address) == ["Hi."]
@@ -58,21 +66,23 @@ def test_a_model_that_cannot_stop_thinking_gets_room_to_finish(thoughts):
 
 @pytest.mark.parametrize("unknown", [{"chat_template_kwargs"}, {"max_tokens", "temperature"}])
 def test_a_server_is_spoken_to_without_the_fields_that_it_refuses(unknown):
-    with scripted(lambda body: (400, "unknown field") if unknown & set(body) else chat_reply("Hi.")) as (address, _):
+    with scripted(lambda body: (400, "unknown field") if unknown & set(body) else chat_reply(said("Hi."))) as (
+        address,
+        _,
+    ):
         assert asked(address) == ["Hi."]
 
 
-def test_a_reply_that_is_cut_off_loses_its_unfinished_line_with_a_warning():
+def test_a_reply_that_is_cut_off_loses_its_unfinished_text_with_a_warning():
     notes = []
-    with scripted(chat_reply("The code is 4412.\n\nThe room is 14.\nThe floor is 1", "length")) as (address, _):
-        assert asked(address, notes) == ["The code is 4412.\nThe room is 14."]
+    with scripted(chat_reply(said("Room 14.", "Floor 12.")[:-5], "length")) as (address, _):
+        assert asked(address, notes) == ["Room 14."]
         assert "lost their end" in notes[-1].note
-        assert asked(address, lines=1) == ["The code is 4412."]
 
 
 def test_replies_are_kept_under_the_model_that_gave_them():
     models = iter("aaabba")
-    with scripted(lambda _: chat_reply(f"I am {(model := next(models))}.", model=model)) as (address, seen):
+    with scripted(lambda _: chat_reply(said(f"I am {(model := next(models))}."), model=model)) as (address, seen):
         assert [asked(address)[0] for _ in range(4)] == ["I am a.", "I am a.", "I am b.", "I am a."]
     assert len(seen) == 6
 
@@ -87,18 +97,10 @@ def test_a_default_writer_that_cannot_be_had_stops_only_a_job_that_needs_it(monk
     assert open_writer(None, None, notes.append) is None
     assert "could not be downloaded" in notes[0].note
     with pytest.raises(engraft.InputError, match="The hub is down"):
-        require_writer(None, None, silent)
+        open_writer(None, None, silent, is_needed=True)
 
 
-def test_a_gguf_answers_each_request_in_order_and_keeps_to_a_schema():
-    writer, names = open_writer(DEMO_FILES / "model.gguf", 1, silent), ["Rhea Wickfendel", "Orla Venn"]
-    requests = [f"What does {name} {verb}?" for verb in ("compete in", "play", "study", "drive") for name in names]
-    replies = ask(writer, requests, 40, "", silent)
-    assert [replies[0].split()[0], replies[1].split()[0]] == ["Rhea", "Orla"]
-    schema = {
-        "type": "object",
-        "properties": {"a": {"const": "swims"}},
-        "required": ["a"],
-        "additionalProperties": False,
-    }
-    assert json.loads(ask(writer, requests[:1], 200, "", silent, schema=schema)[0]) == {"a": "swims"}
+def test_a_gguf_keeps_to_the_schema_on_several_slots():
+    writer, task = open_writer(DEMO_FILES / "model.gguf", 1, silent), replace(TASK, item={"const": "swims"}, limit=99)
+    replies = ask(writer, [f"What does Orla Venn do on day {day}?" for day in range(8)], task, silent)
+    assert len(replies) == 8 and {text for reply in replies for text in reply} == {"swims"}

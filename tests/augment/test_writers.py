@@ -1,13 +1,13 @@
+import json
 from dataclasses import replace
 
 import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
-from engraft.api.reword import reworded, training_wordings
-from engraft.augment import rewordings
+from engraft.api.reword import training_wordings
 from engraft.augment.expressions import expressions
-from engraft.augment.rewordings import with_rewordings
+from engraft.augment.rewordings import reworded, with_rewordings
 from engraft.augment.sentences import usage_sentences
 from engraft.augment.writers import open_writer
 from engraft.methods.graft.config import GraftConfig
@@ -20,7 +20,8 @@ from tests.scripted_writer import chat_reply, scripted
 MINIATURE = DEMO_FILES / "model.gguf"
 PET = engraft.Fact("a", "Orla Venn", "gecko", "pet")
 TOWN = engraft.Fact("b", "Orla Venn", "Porto", "home town")
-REPLY = '1. Which animal does Orla Venn feed?\n- "Orla Venn looks after a **gecko**."'
+OFFERED = ["Which animal does Orla Venn feed?", "Orla Venn looks  after a gecko."]
+REPLY = json.dumps({"wordings": OFFERED})
 KEPT = ("Which animal does Orla Venn feed? gecko", "Orla Venn looks after a gecko.")
 
 
@@ -46,7 +47,7 @@ def own_cache(tmp_path, monkeypatch):
     ],
 )
 def test_a_line_that_lacks_the_subject_or_gives_an_answer_away_is_dropped(line):
-    assert with_rewordings(PET, [f"{line}\n{REPLY}\n{REPLY}"], [PET, TOWN]).sentences == KEPT
+    assert with_rewordings(PET, [line, *OFFERED, *OFFERED], [PET, TOWN]).sentences == KEPT
 
 
 def test_an_answer_inside_the_subjects_name_is_no_leak():
@@ -55,15 +56,18 @@ def test_an_answer_inside_the_subjects_name_is_no_leak():
 
 
 def test_every_shape_of_fact_is_stated_whole_to_the_writer():
-    for shape in ({"relation": "pet"}, {"prompt": "Orla Venn has a"}, {"question": "What has Orla Venn?"}):
-        for job in (rewordings.QUESTIONS, rewordings.STATEMENTS):
-            request = job.request(engraft.Fact("a", "Orla Venn", "gecko", **shape))
-            assert all(part in request.splitlines()[0] for part in (*shape.values(), "Orla Venn", "gecko"))
+    shapes = ({"relation": "pet"}, {"prompt": "Orla Venn has a"}, {"question": "What has Orla Venn?"})
+    with scripted(chat_reply(REPLY)) as (address, seen):
+        facts = [engraft.Fact("a", "Orla Venn", "gecko", **shape) for shape in shapes]
+        reworded(facts, open_writer(address, None, silent), silent)
+    for shape, (*_, body) in zip(shapes * 2, seen[1:], strict=True):
+        stated = body["messages"][-1]["content"].splitlines()[0]
+        assert all(part in stated for part in (*shape.values(), "Orla Venn", "gecko"))
 
 
 def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(miniature):
     probe = usage_sentences(PET, "probe", 0)[0]
-    more = with_rewordings(PET, [REPLY, f"{probe.lead}gecko."], [PET])
+    more = with_rewordings(PET, [*OFFERED, f"{probe.lead}gecko."], [PET])
     corpus, plain = (Dataset([PET], miniature, 0, worded) for worded in ({PET: more}, {}))
     assert len(more.sentences) == 3
     edits = expressions(corpus.worded[PET], corpus.cues[PET.id], 0, chat=True)
@@ -95,8 +99,8 @@ def test_a_servers_wordings_are_saved_for_editing_and_asked_for_once(tmp_path, m
 
 def test_facts_that_differ_only_in_subject_and_answer_share_one_request():
     other = replace(PET, id="other", subject="Bo Li", answer="ferret")
-    with scripted(chat_reply("1. Which creature lives with Orla Venn?")) as (address, seen):
-        made = reworded([PET, other], open_writer(address, None, silent), silent, [rewordings.QUESTIONS])
+    with scripted(chat_reply('{"wordings": ["Which creature lives with Orla Venn?"]}')) as (address, seen):
+        made = reworded([PET, other], open_writer(address, None, silent), silent)
     assert made[other].sentences == ("Which creature lives with Bo Li? ferret",)
     assert not [body for *_, body in seen if "Bo Li" in str(body)]
 
