@@ -7,7 +7,7 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import showing_progress
+from engraft.cli.display import with_progress
 from engraft.cli.options import WRITER_HELP, AsJson, FactsFile, Force, Output, Threads, group
 
 app = group("Work with facts files.")
@@ -18,9 +18,7 @@ Writer = Annotated[str | None, typer.Option(help=f"{WRITER_HELP} By default, one
 @app.command()
 def check(facts: FactsFile, writer: Writer = None, threads: Threads = None, as_json: AsJson = False) -> None:
     """Show the facts as they are understood, or every line that is wrong."""
-    with showing_progress() as progress:
-        understood = engraft.read_facts(facts, writer=writer, threads=threads, progress=progress)
-    results.say_facts(understood, as_json)
+    results.say_facts(with_progress(engraft.read_facts, facts, writer=writer, threads=threads), as_json)
 
 
 @app.command()
@@ -28,8 +26,7 @@ def reword(
     facts: FactsFile, output: Output, writer: Writer = None, threads: Threads = None, force: Force = False
 ) -> None:
     """Save the facts with more wordings from a writer, to be read and edited."""
-    with showing_progress() as progress:
-        made = engraft.reword_facts(facts, writer, output, force=force, threads=threads, progress=progress)
+    made = with_progress(engraft.reword_facts, facts, writer, output, force=force, threads=threads)
     results.say_saved_facts(made, output)
 
 
@@ -42,6 +39,5 @@ def extract(
     force: Force = False,
 ) -> None:
     """Save the facts of documents, each with the passage that states it, to be read and edited."""
-    with showing_progress() as progress:
-        found = engraft.extract_facts(documents, writer, output, force=force, threads=threads, progress=progress)
+    found = with_progress(engraft.extract_facts, documents, writer, output, force=force, threads=threads)
     results.say_saved_facts(found, output)

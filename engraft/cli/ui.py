@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from engraft.cli.display import showing_progress, warn
+from engraft.cli.display import warn, with_progress
 from engraft.cli.options import WRITER_HELP, Model, Threads
 
 
@@ -21,10 +21,7 @@ def ui(
     """Drop in a document, check its facts, write them and chat, in the browser."""
     from engraft.server.ui.serving import PageServer
 
-    with showing_progress() as progress:
-        server = PageServer(
-            model, overlay, port=port, memory=memory, method=method, writer=writer, threads=threads, progress=progress
-        )
-    with server:
+    options = {"port": port, "memory": memory, "method": method, "writer": writer, "threads": threads}
+    with with_progress(PageServer, model, overlay, **options) as server:
         warn(f"The page is at {server.address} until you press Ctrl-C.")
         server.run(browser=browser)

@@ -1,16 +1,22 @@
+import json
 from dataclasses import replace
 
 import pytest
 
 from engraft import Fact, InputError, Update
+from engraft.formats.facts import facts_text
 from engraft.methods.notes import passage_fact
 from engraft.server.ui import activity
-from engraft.server.ui.editing import following, listing, record_of, with_file, with_form, without
+from engraft.server.ui.editing import following, listing, with_file, with_form, without
 from engraft.server.ui.routes import FactForm
 from engraft.server.ui.state import Dropped, Ground, Notice, State, Turn, forgetting, load_state, save_state
 
 HARP = Fact("1", "Ida Belval", "harp", "instrument", statement="Ida Belval plays the harp.", source="band.md")
 CRAB = Fact("2", "Ida Belval", "crab", "pet")
+
+
+def record_of(fact):
+    return json.loads(facts_text([fact]))
 
 
 def test_a_corrected_answer_or_subject_reaches_the_wordings_that_were_left_alone():

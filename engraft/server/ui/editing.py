@@ -5,7 +5,7 @@ import secrets
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from engraft.errors import InputError
@@ -20,11 +20,6 @@ MAX_FACTS = 20_000
 
 _DESCRIBED = 160  # characters
 _WORDINGS = ("prompt", "question", "statement", "sentences")
-
-
-def record_of(fact: Fact) -> dict[str, Any]:
-    """Return the fact as a line of a facts file."""
-    return {name: value for name, value in asdict(fact).items() if value}
 
 
 def find(facts: Facts, id: str) -> Fact:
@@ -117,7 +112,7 @@ def listing(facts: Facts, written: Facts, weak: Mapping[str, str]) -> list[dict[
     rows = [(fact, status(fact)) for fact in facts]
     rows += [(fact, "removed") for fact in held.values()]
     return [
-        record_of(fact)
+        {name: value for name, value in vars(fact).items() if value}
         | {"cue": fact.cue, "is_passage": fact.is_passage, "status": status}
         | {"cause": weak[fact.id] if status == "weak" else ""}
         for fact, status in rows
