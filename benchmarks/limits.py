@@ -74,7 +74,8 @@ def measure(path: Path) -> None:
     if path.name.startswith("past"):
         resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     try:
-        result = f"{sum(map(len, read_contents(path, silent, tables=False))):,} read"
+        facts, passages = read_contents(path, silent, tables=False)
+        result = f"{len(facts) + len(passages):,} read"
     except engraft.InputError as error:
         result = str(error).replace(str(path), "it")
     print(json.dumps([peak_megabytes(), result]))
