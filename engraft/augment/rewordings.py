@@ -46,7 +46,7 @@ _JOBS = {
 
 def reworded(facts: Sequence[Fact], writer: Writer, progress: Progress) -> dict[Fact, Fact]:
     """Return each fact with the writer's wordings. Facts that differ only in subject and answer are asked once."""
-    asked, by_subject, offered = dict[str, Fact](), defaultdict(list), defaultdict(list)
+    asked, by_subject, offered = dict[str, Fact](), defaultdict(list), defaultdict[str, list[str]](list)
     for fact in facts:
         asked.setdefault(_pattern(fact), fact)
         by_subject[fact.subject.casefold()].append(fact)

@@ -1,6 +1,6 @@
 """`engraft ui`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,7 +21,7 @@ def ui(
     """Drop in a document, check its facts, write them and chat, in the browser."""
     from engraft.server.ui.serving import PageServer
 
-    options = {"port": port, "memory": memory, "method": method, "writer": writer, "threads": threads}
+    options: dict[str, Any] = {"port": port, "memory": memory, "method": method, "writer": writer, "threads": threads}
     with with_progress(PageServer, model, overlay, **options) as server:
         warn(f"The page is at {server.address} until you press Ctrl-C.")
         server.run(browser=browser)

@@ -1,6 +1,7 @@
 """`engraft ui` in a real browser, on the miniature and on a real chat model."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -20,11 +21,13 @@ from engraft.llama.resolve import resolve_model
 from engraft.memory.embedders import DEFAULT_EMBEDDER
 from engraft.progress import silent
 from engraft.server.ui.routes import MAX_FILE_BYTES
-from tests.browser import ask, browser_page
+from tests.browser import ask, browser, browser_page  # noqa: F401
 from tests.commands import ENGRAFT, assert_refused, engraft, free_port
 from tests.memory.conftest import bert, embedder  # noqa: F401
 from tests.scripted_writer import chat_reply, scripted
 from tests.stand_in_hub import Repository
+
+pytestmark = pytest.mark.usefixtures("browser")
 
 MODEL, CHAT_MODEL = DEMO_FILES / "model.gguf", "hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 STAFF = """subject,relation,answer,statement
@@ -179,14 +182,15 @@ def test_a_sentence_gives_no_twins_and_a_correction_outlives_files_and_restarts(
             drop(page, rooms)
             expect(page.locator(".answer")).to_have_text(["Edda Rook"])
             press(page, "Edit Amber Room, Who runs the Amber Room?")
-            page.keyboard.type("Bo Linde")
+            page.keyboard.type("Bo Linde\n")
+            expect(page.locator(".answer")).to_have_text(["Bo Linde"])
+            press(page, "Edit Amber Room, Who runs the Amber Room?")
+            page.keyboard.type("Cy Holm")
             running.close()
             page.evaluate("sessionStorage.clear()")  # as in the tab that a restart opens
             page.goto(running.enter_context(ui(tmp_path, port, options=options)))
-            press(page, "Save")
-            expect(page.locator(".answer")).to_have_text(["Bo Linde"])
-            running.close()
-            page.goto(running.enter_context(ui(tmp_path, port, options=options)))
+            expect(page.get_by_label("Answer", exact=True)).to_have_value("Cy Holm")
+            page.keyboard.press("Escape")
             drop(page, rooms)
             expect(page.locator(".file.warning")).to_contain_text("Your correction stays")
             expect(page.locator(".answer")).to_have_text(["Bo Linde"])
@@ -289,8 +293,10 @@ def test_mistakes_a_cancel_and_a_kill_lose_nothing(tmp_path):
         expect(page.get_by_role("progressbar")).to_be_visible()
     assert not (tmp_path / "out.ovl").exists()
 
-    with ui(tmp_path, port) as address:
+    with ui(tmp_path, port, options=["--browser"], env=os.environ | {"BROWSER": "true"}) as address:
         (tmp_path / "facts.jsonl").write_bytes(httpx.get(f"{address}api/facts.jsonl", trust_env=False).content)
+        (opener,) = tmp_path.glob(".*/open.html")
+        assert address in opener.read_text() and opener.stat().st_mode & 0o077 == 0
     kept = [(fact.answer, fact.source) for fact in read_facts(tmp_path / "facts.jsonl")]
     assert kept == [("Tromsø", "staff.csv"), ("gecko", "staff.csv"), ("crab", None)]
 

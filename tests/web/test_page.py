@@ -1,10 +1,13 @@
+import pytest
 from playwright.sync_api import expect
 
 from engraft import add_memories
 from engraft.api.demo import DEMO_FILES
 from engraft.web.page import page_arguments
-from tests.browser import ask, browser_page
+from tests.browser import ask, browser, browser_page  # noqa: F401
 from tests.commands import ENGRAFT, server
+
+pytestmark = pytest.mark.usefixtures("browser")
 
 
 def test_the_address_of_engraft_serve_gives_a_chat_even_behind_an_api_key(demo):
