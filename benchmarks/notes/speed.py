@@ -34,6 +34,9 @@ def _ask(server: Server, system: str, question: str, tokens: int, **options: Any
 
 def measure(model: Path, rounds: int, folder: Path) -> dict[str, float]:
     """Return medians of ratios. The first round fills the caches, and is given apart."""
+    thousand, started = crowd(FACTS, 1_000), time.perf_counter()
+    engraft.write(thousand, model, folder / "thousand.ovl", method="notes")
+    found = {"seconds_to_write_1000": time.perf_counter() - started}
     engraft.write(crowd(FACTS, 10_000), model, overlay := folder / "notes.ovl", method="notes")
     pasted, off = "\n".join(fact.statement or "" for fact in FACTS), {"engram_overlays": list[int]()}
     sooner, generating = [], []
@@ -51,7 +54,7 @@ def measure(model: Path, rounds: int, folder: Path) -> dict[str, float]:
             }
             generating.append((speeds["notes"] / speeds["base"], speeds["notes"] / speeds["pasted"]))
     to_base, to_pasted = map(median, zip(*generating, strict=True))
-    found = {"first_token_cold": sooner[0], "first_token": median(sooner[1:])}
+    found |= {"first_token_cold": sooner[0], "first_token": median(sooner[1:])}
     found |= {"generation_to_base": to_base, "generation_to_pasted": to_pasted}
     return {name: round(ratio, 3) for name, ratio in found.items()}
 

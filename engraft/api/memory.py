@@ -10,8 +10,7 @@ from pathlib import Path
 from engraft.errors import InputError
 from engraft.files import PathLike
 from engraft.formats.passages import Passage, cut_text, read_passages
-from engraft.memory.embedder import Embedder
-from engraft.memory.embedders import DEFAULT_EMBEDDER, embedder_name, open_embedder
+from engraft.memory.embedder import DEFAULT_EMBEDDER, Embedder, embedder_name, open_embedder
 from engraft.memory.recall import fill_meanings
 from engraft.memory.store import Item, Store
 from engraft.memory.words import one_line, tidy

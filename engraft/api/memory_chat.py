@@ -10,11 +10,11 @@ from typing import Any, Literal, Self
 
 from engraft.api.memory import erase_items, store_embedder
 from engraft.api.reader import instruct_session
-from engraft.api.serve import model_flags
+from engraft.api.serve import serving
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
 from engraft.files import PathLike
-from engraft.llama.server import Server, llama_server
+from engraft.llama.server import Server
 from engraft.memory.history import History, Message, split_chat
 from engraft.memory.instructions import Instructions
 from engraft.memory.intent import Intents
@@ -24,7 +24,7 @@ from engraft.memory.recall import Recall, fill_meanings
 from engraft.memory.store import Item, Store, oldest_first
 from engraft.overlay.origin import open_together
 from engraft.overlay.overlay import Fingerprint
-from engraft.progress import Progress, Update, silent
+from engraft.progress import Progress, silent
 from engraft.session import Resources
 
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
@@ -142,9 +142,8 @@ class Memory:
             self._stack = stack.pop_all()
         self.mode: Basis = "reader" if adapter else "prompt"
         self.parallel = 1  # replies at a time, each in a context of its own
-        self._arguments = [*model_flags(self._info, arguments), "--temp", "0", *arguments]
-        self._arguments += ["--lora", str(adapter)] if adapter else []
-        self._context, self._threads, self._progress = context, threads, progress
+        self._arguments = ["--temp", "0", *arguments, *(["--lora", str(adapter)] if adapter else [])]
+        self._context, self._resources = context, Resources(progress, threads)
         self._lock, self._history = threading.RLock(), History(self._store)
         self._running: tuple[object, Server] | None = None
         erase = partial(erase_items, self._store)
@@ -167,9 +166,7 @@ class Memory:
                 self._running = None
                 self._serving.close()
                 flags = ["-np", str(self.parallel), "-c", str(self.parallel * self._context), *self._arguments]
-                starting = llama_server(
-                    self._info.path, self._overlays(), threads=self._threads, arguments=flags, progress=self._progress
-                )
+                starting = serving(self._info, self._overlays(), self._resources, flags)
                 self._running = wanted, self._serving.enter_context(starting)
             return self._running[1]
 
@@ -242,7 +239,7 @@ class Memory:
         if (own := self._store.overlay) is None or own in [path.resolve() for path in self._given]:
             return self._given
         try:
-            return [*open_together(own, self._info.path, self._progress)[0], *self._given]
+            return [*open_together(own, self._info.path, self._resources.progress)[0], *self._given]
         except InputError as error:
-            self._progress(Update(None, note=f"{error} The items that were moved to {own} are not in force."))
+            self._resources.warn(f"{error} The items that were moved to {own} are not in force.")
             return self._given

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from engraft.api.serve import model_flags
+from engraft.api.serve import serving
 from engraft.autodiff.gradient import Differentiator
 from engraft.errors import InputError
 from engraft.files import PathLike, cache_folder, make_folder, require_writable, scratch_folder
 from engraft.formats.passages import read_passages
-from engraft.llama.server import llama_server
 from engraft.memory.reader.file import Reader, Scores, load_reader, save_reader, trained_reader_file
 from engraft.memory.reader.training import (
     CELLS,
@@ -66,9 +65,8 @@ def train_reader(
     with instruct_session(model, Resources(progress, threads)) as session, scratch_folder(cache_folder()) as folder:
         info, loaded, draft = session.info, session.model, folder / "reader.gguf"
         reader = Reader(Fingerprint(*loaded.fingerprint()).label, info.name, profiles, seed)
-        path, flags = _free_path(output, reader.model, force), [*model_flags(info), "-c", "4096"]
-        arguments = [*flags, "-np", str(SLOTS)]
-        with llama_server(info.path, threads=threads, arguments=arguments, progress=progress) as server:
+        path, flags = _free_path(output, reader.model, force), ["-c", "4096", "-np", str(SLOTS)]
+        with serving(info, [], session.resources, flags) as server:
             examples = training_examples(server, loaded, profiles, seed, passages, progress)
 
         matrices, rates = initial_matrices(info, seed)
@@ -83,7 +81,7 @@ def train_reader(
 
         halves = {name: values.astype(np.float16) for name, values in matrices.items()}
         save_reader(reader, info.architecture, halves, draft)
-        with llama_server(info.path, threads=threads, arguments=[*flags, "-np", "1", "--lora", str(draft)]) as server:
+        with serving(info, [], session.resources, [*flags, "--lora", str(draft)]) as server:
             progress(Update("Trying the reader on held-out topics"))
             base, scores = (held_out_scores(server, profiles // _PROFILES_FOR_A_HELD_OUT + 1, on) for on in (0, 1))
     save_reader(reader := replace(reader, scores=scores, base=base), info.architecture, halves, path)

@@ -26,7 +26,7 @@ _HIDDEN = "--passed-on"
 
 Store = Annotated[Path, typer.Argument(help="The store, one SQLite file.", readable=False)]
 Mode = Annotated[str, typer.Option(help="reader, or prompt for the model to read the notes without one.")]
-Reader = Annotated[Path | None, typer.Option(help="By default, the one that was trained or is shipped for the model.")]
+Reader = Annotated[Path | None, typer.Option(help="By default, the one that was trained for the model, if it helps.")]
 Embedder = Annotated[str | None, typer.Option(help="A GGUF, a checkpoint, hf:owner/repo, or none.")]
 
 
@@ -119,14 +119,8 @@ def train(
     force: Force = False,
 ) -> None:
     """Train a model's reader, once. The model itself stays as it is."""
-    options: dict[str, Any] = {
-        "texts": text or (),
-        "profiles": profiles,
-        "seed": seed,
-        "threads": threads,
-        "force": force,
-    }
-    trained = with_progress(engraft.train_reader, model, output, **options)
+    options: dict[str, Any] = {"texts": text or (), "profiles": profiles, "seed": seed, "force": force}
+    trained = with_progress(engraft.train_reader, model, output, threads=threads, **options)
     rows = [("with the reader", trained.scores), ("without", trained.base)]
     say_table(
         ("Right replies on held-out topics", "Gives the answer", "With none, takes no other note's"),
@@ -149,15 +143,8 @@ def consolidate(
     force: Force = False,
 ) -> None:
     """Write the store's items into a lasting overlay."""
-    options: dict[str, Any] = {
-        "facts": facts,
-        "writer": writer,
-        "move": move,
-        "seed": seed,
-        "threads": threads,
-        "force": force,
-    }
-    done = with_progress(engraft.consolidate, store, model, output, **options)
+    options: dict[str, Any] = {"facts": facts, "writer": writer, "move": move, "seed": seed, "force": force}
+    done = with_progress(engraft.consolidate, store, model, output, threads=threads, **options)
     results.say_written(done.written)
     if move:
         say(f"Moved {_items(len(done.moved))}. {output} is now in force wherever {store} is used; keep them together.")

@@ -18,7 +18,7 @@ from engraft.api.demo import DEMO_FILES
 from engraft.augment.writers import DEFAULT_WRITER
 from engraft.files import locked
 from engraft.llama.resolve import resolve_model
-from engraft.memory.embedders import DEFAULT_EMBEDDER
+from engraft.memory.embedder import DEFAULT_EMBEDDER
 from engraft.progress import silent
 from engraft.server.ui.routes import MAX_FILE_BYTES
 from tests.browser import ask, browser, browser_page  # noqa: F401

@@ -12,8 +12,6 @@ from engraft.errors import InputError
 from engraft.files import cache_folder, replacing, require_size
 from engraft.llama.header import read_header
 
-SHIPPED = Path(__file__).with_name("shipped")
-
 _KEY = "engraft.reader"
 _LARGEST = 1 << 31
 
@@ -51,8 +49,8 @@ def trained_reader_file(model: str) -> Path:
 
 def find_reader(model: str) -> Path | None:
     """Return the reader that is on by default for the model with that label: one that was measured to help."""
-    paths = filter(Path.is_file, (trained_reader_file(model), SHIPPED / f"{model}.gguf"))
-    return next((path for path in paths if load_reader(path).helps), None)
+    path = trained_reader_file(model)
+    return path if path.is_file() and load_reader(path).helps else None
 
 
 def save_reader(reader: Reader, architecture: str, matrices: Mapping[str, np.ndarray], path: Path) -> None:
