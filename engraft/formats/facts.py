@@ -80,7 +80,7 @@ def read_contents(path: Path, progress: Progress, *, tables: bool) -> tuple[list
     rest = list(_add_rows(rows := FactList(), passages_of(blocks, path), progress))
     if facts and rest:
         places = abridged([passage.source.removeprefix(f"{path}, ") for passage in rest])
-        warning_on(path, progress)(f"what stands under no header was left out: {places}.")
+        warning_on(path, progress)(f"rows with no header, no subject or a second answer were left out: {places}.")
     return (merged([(path, facts), (path, rows.facts)]), [] if facts else rest)
 
 
