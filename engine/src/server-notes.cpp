@@ -12,7 +12,7 @@ constexpr size_t MOST_NOTES = 1024;
 // after them. Further on they go before the message that opens them, and all that is cached stays good.
 constexpr size_t NEAR_THE_START = 2000;
 
-// Without a heading, small models more often say that they cannot know. Notes that a request brings can have their own.
+// Without a heading, small models more often say that they cannot know.
 constexpr const char * HEADING = "Facts you know:\n";
 constexpr const char * GAP     = "\n\n";
 constexpr int32_t      BROUGHT = INT32_MAX; // such a note's overlay and hops, which puts it last
@@ -22,10 +22,6 @@ constexpr const char * REPORTS = "engram_notes_reports";
 constexpr const char * START   = "engram_notes_start";
 
 using notes = std::vector<llama_engram_note>;
-
-bool any_opened(const notes & some) {
-    return std::any_of(some.begin(), some.end(), [](const llama_engram_note & note) { return note.overlay != BROUGHT; });
-}
 
 std::string text_of(const common_chat_msg & message) {
     std::string text = message.content;
@@ -350,7 +346,7 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
                 used.insert(places[note.message]);
             }
             // Facts are read better as the system prompt than after a template's own, but that may say how to call tools.
-            return frame(templates, inputs, plain, used, !inputs.tools.empty() || !any_opened(found.wanted));
+            return frame(templates, inputs, plain, used, !inputs.tools.empty());
         };
         const frame framed = [&] {
             try {
@@ -364,7 +360,7 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
             for (const int place : used) {
                 notes here;
                 std::copy_if(some.begin(), some.end(), std::back_inserter(here), [&](const auto & note) { return places[note.message] == place; });
-                texts[place] = (any_opened(here) ? HEADING : "") + found.text(here, markup_of(session));
+                texts[place] = (here.empty() ? "" : HEADING) + found.text(here, markup_of(session));
             }
             return framed.fill(texts, start);
         });

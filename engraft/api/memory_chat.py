@@ -30,7 +30,6 @@ from engraft.session import Resources
 Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 
 _REPLY_TOKENS = 256
-_HEADING = "Facts you know:"  # as over an overlay's notes. Without it or a reader, a small model says it cannot know.
 _FOR_A_FOLLOW_UP = 2  # items
 
 
@@ -229,8 +228,7 @@ class Memory:
 
         instructing = [m for one in earlier if one not in kept for m in one.messages if m["role"] == "system"]
         chat = [*opening, *instructing, *(message for one in (*kept, last) for message in one.messages)]
-        heading = [_HEADING] if sources and self.mode == "prompt" else []
-        notes = [*heading, *(item.text for item in oldest_first(sources)), *brought]
+        notes = [*(item.text for item in oldest_first(sources)), *brought]
         answer = Answer(None, tuple(sources), found.considered, basis=self.mode if sources else "model")
         return Prepared(answer, {**request, "messages": chat, "engram_notes": notes}, record)
 

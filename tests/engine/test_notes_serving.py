@@ -52,7 +52,7 @@ def server(overlay):
 
 def test_notes_are_the_system_prompt_or_come_before_the_users_and_the_models_own_stays_for_tools(server):
     assert rendered(server, chat("Ledgerly?")) == f"[system\n{HEADING}{PORT}][user\nLedgerly?]"
-    assert rendered(server, chat("Hi") | {"engram_notes": ["Brought."]}) == "[system\nBe kind.\n\nBrought.][user\nHi]"
+    assert rendered(server, chat("Hi") | {"engram_notes": ["Brought."]}) == f"[system\n{HEADING}Brought.][user\nHi]"
     assert (
         rendered(server, chat("Ledgerly?") | {"tools": [TOOL]})
         == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"

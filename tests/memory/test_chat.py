@@ -44,9 +44,9 @@ def changes(store):
 
 def test_the_model_reads_the_notes_that_bear_oldest_first_and_else_replies_as_it_would_alone(memory, store):
     engraft.add_memories(store, texts="The garage code is now 5512.")
-    assert talk(memory, CODE).request["engram_notes"][1:] == [NOTES[2], "The garage code is now 5512."]
+    assert talk(memory, CODE).request["engram_notes"] == [NOTES[2], "The garage code is now 5512."]
     engraft.add_memories(store, texts=NOTES[2])
-    assert talk(memory, CODE).request["engram_notes"][1:] == ["The garage code is now 5512.", NOTES[2]]
+    assert talk(memory, CODE).request["engram_notes"] == ["The garage code is now 5512.", NOTES[2]]
 
     def alone(question):
         request = {"messages": [{"role": "user", "content": question}], "max_tokens": 8}

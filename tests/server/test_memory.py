@@ -32,7 +32,7 @@ def create(served, key="k", **options):
 def test_a_request_and_its_reply_pass_through_with_the_notes(served):
     reply, chunks = create(served), list(create(served, stream=True, stream_options={"include_usage": True}))
     assert (reply.basis, reply.sources[0]["id"], reply.ignored, reply.model) == ("prompt", 2, [], "mini")
-    assert [note["text"] for note in reply.engram_notes[1:]] == [item["text"] for item in reply.sources]
+    assert [note["text"] for note in reply.engram_notes] == [item["text"] for item in reply.sources]
     assert "".join(c.choices[0].delta.content or "" for c in chunks[:-1]) == reply.choices[0].message.content
     assert (chunks[0].sources, chunks[-1].usage.prompt_tokens) == (reply.sources, reply.usage.prompt_tokens)
 
