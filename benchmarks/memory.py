@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import engraft
+from engraft.formats.conversations import message_records
 
-SIDES = ("reader", "store", "prompt", "base")
+SIDES = ("reader", "store", "prompt", "instructed", "base")
 
 _REPLY_TOKENS, _AT_ONCE = 48, 4
+_ORDER = "Answer from the notes. If they do not say, reply: I don't know."
 _ABSTAINS = re.compile(
     r"not in the notes|(n't|not) (know|have|say|mention|specif|provide|includ)|unable to"
     r"|no (information|mention|record)",
@@ -33,19 +35,25 @@ def abstains(reply: str) -> bool:
 def asking(
     side: str, store: Path, given: argparse.Namespace, pasted: Callable[[engraft.Memory, str], Sequence[str]]
 ) -> Iterator[Callable[[Sequence[str]], list[str]]]:
-    """Yield a function from questions to one side's replies. `pasted` chooses the notes for the side "prompt"."""
+    """Yield a function from questions to one side's replies.
+
+    The notes that `pasted` chooses are the system prompt's, as in `eval`, on the side "prompt". On "instructed"
+    they stand before the question, with an order to abstain where they do not answer it.
+    """
     mode = "reader" if side == "reader" else "prompt"
     with engraft.Memory(store, given.model, mode=mode, reader=given.reader, context=1024) as memory:
         assert memory.mode == mode, "this model has no reader"
         memory.parallel = _AT_ONCE
 
         def reply(question: str) -> str:
+            messages: Sequence[tuple[str, str]] = [("user", question)]
             if side == "prompt":
+                notes = "\n".join(pasted(memory, question))
+                messages = [("system", f"You are a helpful assistant.\n\nFacts you know:\n{notes}"), *messages]
+            elif side == "instructed":
                 notes = "".join(f"- {note}\n" for note in pasted(memory, question))
-                question = (
-                    f"Notes:\n{notes}\nAnswer from the notes. If they do not say, reply: I don't know.\n{question}"
-                )
-            request: Any = {"messages": [{"role": "user", "content": question}], "max_tokens": _REPLY_TOKENS}
+                messages = [("user", f"Notes:\n{notes}\n{_ORDER}\n{question}")]
+            request: Any = {"messages": message_records(messages), "max_tokens": _REPLY_TOKENS}
             if side in ("reader", "store"):
                 request = memory.prepare(request, obey=False).request
             return str(memory.server.post("/v1/chat/completions", request)["choices"][0]["message"]["content"])

@@ -42,7 +42,7 @@ def marks(reply: str, answer: str | None) -> dict[str, float]:
 
 
 def trials(given: argparse.Namespace, folder: Path) -> Iterator[tuple[str, str, dict[str, float]]]:
-    """Yield each reply's kind, side and marks. The side "prompt" has the eight nearest items pasted in."""
+    """Yield each reply's kind, side and marks. The sides that paste notes have the eight nearest."""
     for number in given.conversations:
         conversation = conversations(given.archive)[number]
         engraft.add_memories(store := folder / str(number), texts=observations(conversation))
