@@ -43,17 +43,17 @@ def test_a_note_is_stored_once_and_its_id_is_never_used_again(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("n.txt", b"My cat is Zo\xc3\xab.\n\n  Rent is 5. \n"),
-        ("n.txt", "My cat is Zoe\u0308.\r\nRent is 5.".encode("utf-16")),
-        ("n", b"My cat is Zo\xeb.\rRent is 5."),
-        ("n.jsonl", b'\xef\xbb\xbf{"text": "My cat is Zo\\u00eb.", "x": 1}\r\n\r\n{"Note": "Rent is 5."}'),
-        ("n.json", b'[{"statement": "My cat is Zo\\u00eb."}, {"prompt": "Rent is", "answer": "5."}]'),
+        ("n.txt", b"My cat is Zo\xc3\xa9.\n\n  Rent is 5. \n"),
+        ("n.txt", "My cat is Zoe\u0301.\r\nRent is 5.".encode("utf-16")),
+        ("n", b"My cat is Zo\xe9.\rRent is 5."),
+        ("n.jsonl", b'\xef\xbb\xbf{"text": "My cat is Zo\\u00e9.", "x": 1}\r\n\r\n{"Note": "Rent is 5."}'),
+        ("n.json", b'[{"statement": "My cat is Zo\\u00e9."}, {"prompt": "Rent is", "answer": "5."}]'),
     ],
 )
 def test_files_as_people_save_them_give_the_same_notes(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     engraft.add_memories(tmp_path / "s", tmp_path / name, embedder="none")
-    assert texts(tmp_path / "s") == ["My cat is Zoë.", "Rent is 5."]
+    assert texts(tmp_path / "s") == ["My cat is Zoé.", "Rent is 5."]
 
 
 def test_a_folder_gives_its_notes_with_their_lines_and_a_long_one_is_cut_whole(tmp_path):
