@@ -7,6 +7,7 @@ import pytest
 import engraft
 from engraft.api.demo import DEMO_FILES
 from engraft.llama.model import Model
+from engraft.overlay.format import load_overlay
 from engraft.session import Resources
 from tests import commands
 from tests.overlays import save_facts
@@ -87,3 +88,9 @@ def test_write_prints_json(overlay, tmp_path):
     printed = json.loads(commands.engraft(*command, "--max-time", "0.01").stdout)
     assert (printed["path"], printed["facts"], printed["weak"]) == (str(tmp_path / "o.ovl"), 1, ["a"])
     assert (list(printed["causes"]), printed["held_out_success"] < 0.5) == (["a"], True)
+
+
+def test_another_seed_trains_other_values(tmp_path):
+    brief = {"settings": {"max_epochs": 1, "retries": 0}, "force": True}
+    first, second = (load_overlay(engraft.write([PET], MODEL, tmp_path / "o", seed=n, **brief).path) for n in (0, 1))
+    assert first.row_deltas.tobytes() != second.row_deltas.tobytes()

@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from engraft.errors import InputError
-from engraft.files import PathLike, cache_folder, replacing, require_room, require_writable, scratch_folder
+from engraft.files import (
+    PathLike,
+    cache_folder,
+    locked,
+    make_folder,
+    replacing,
+    require_room,
+    require_writable,
+    scratch_folder,
+)
 from engraft.llama.build import engine_source
 from engraft.llama.convert import convert, require_converter
 from engraft.llama.hub import commit_of, download, download_overlay, downloaded_gguf
@@ -109,8 +116,8 @@ def resolve_model(model: PathLike, progress: Progress = silent) -> Path:
     converted = cache_folder() / "models" / f"{repository}-{quant}.gguf".replace("/", "--")
     if not converted.exists() and (found := downloaded_gguf(repository, quant)):
         return found
-    converted.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(converted.parent / "lock"):
+    make_folder(converted.parent)
+    with locked(converted, progress):
         if not converted.exists():
             progress(Update(f"Downloading {repository}"))
             source = _download(repository, quant, converted, progress)

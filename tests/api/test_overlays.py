@@ -111,24 +111,17 @@ def test_merging_reconciles_a_shared_subject_and_removing_erases_a_fact_and_at_l
     assert engraft.diff_overlays(keyed[0], path).entries_changed == 0
 
 
-def test_a_conflict_is_named_by_fact_and_settled_only_by_a_preference(demo, corrected, tmp_path):
-    ((old, new),) = corrected.changes.changed
-    both = (demo.written.path, corrected.path)
-    refused = commands.engraft("overlay", "merge", *both, "-o", tmp_path / "m.ovl")
-    commands.assert_refused(refused, old.id, old.subject, old.answer, new.answer, "--prefer")
-    merged = engraft.merge_overlays(both, tmp_path / "m.ovl", prefer="last")
-    assert set(merged.facts) == set(corrected.facts)
-    assert recalled(recall(merged.path), new.id)
+def test_a_later_fact_replaces_an_earlier_and_merging_the_two_needs_a_preference(demo, keyed, tmp_path):
+    new = replace(ORLA[0], id="z", answer="parrot")
+    later = engraft.write([new], demo.model, tmp_path / "o.ovl", onto=keyed[0]).path
+    assert [(fact.id, fact.answer) for fact in engraft.overlay_facts(later)] == [("m", "Welsh"), ("z", "parrot")]
+    assert recall(later).completion_exact > 0.8
 
-
-def test_facts_are_added_onto_an_overlay_and_a_later_one_replaces_an_earlier(demo, keyed, tmp_path):
-    later = save_facts(tmp_path / "f.jsonl", [replace(ORLA[0], id="z", answer="parrot")])
-    engraft.write(later, demo.model, tmp_path / "o.ovl", onto=keyed[0])
-    assert [(fact.id, fact.answer) for fact in engraft.overlay_facts(tmp_path / "o.ovl")] == [
-        ("m", "Welsh"),
-        ("z", "parrot"),
-    ]
-    assert recall(tmp_path / "o.ovl").completion_exact > 0.8
+    refused = commands.engraft("overlay", "merge", keyed[0], later, "-o", tmp_path / "m.ovl")
+    commands.assert_refused(refused, "Orla Venn", "'gecko' (a)", "'parrot' (z)", "--prefer")
+    merged = engraft.merge_overlays([keyed[0], later], tmp_path / "m.ovl", prefer="last")
+    assert set(merged.facts) == set(engraft.overlay_facts(later))
+    assert recalled(recall(merged.path), "z")
 
 
 def test_diff_counts_facts_and_entries(demo, corrected):

@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 import pytest
 
+import engraft as api
 from engraft.files import cache_folder
 from engraft.llama.build import engine_tool
 from tests.commands import assert_refused, engraft, free_port, run
@@ -62,14 +63,15 @@ def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(fo
     def write(*flags):
         return engraft("write", "facts.jsonl", "--model", "x.gguf", "--effort", "quick", *flags, cwd=folder)
 
-    write()
-    first = (folder / "out.ovl").read_bytes()
-    assert_refused(write("--seed", 1), "out.ovl exists", "--force")
+    # Here and in the command's process, sets of strings have different orders.
+    first = api.write(folder / "facts.jsonl", folder / "x.gguf", folder / "out.ovl", effort="quick", seed=1).path
+    kept = first.read_bytes()
+    assert_refused(write(), "out.ovl exists", "--force")
     assert_refused(write("-o", "x.gguf", "--force"), "never replaced")
-    assert write("--seed", 1, "--force").returncode == 0
-    assert (folder / "out.ovl").read_bytes() != first
-    assert write("--force").returncode == 0
-    assert (folder / "out.ovl").read_bytes() == first
+    assert write("--force", "--method", "notes").returncode == 0
+    assert first.read_bytes() != kept
+    assert write("--force", "--seed", 1).returncode == 0
+    assert first.read_bytes() == kept
 
 
 def test_eval_finds_the_model_after_the_overlay_has_moved_and_says_so_when_it_cannot(demo, tmp_path):

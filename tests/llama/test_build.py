@@ -50,22 +50,22 @@ def test_a_checkout_is_patched_in_a_copy_and_one_that_does_not_fit_is_refused(tm
     assert not (tmp_path / "unfit").exists()
 
 
-def test_an_engine_from_other_patches_is_never_used_and_a_damaged_one_is_named(demo, tmp_path):
-    def evaluate():
+def test_an_engine_from_other_patches_is_never_used_and_a_damaged_one_is_named(tmp_path):
+    def doctor():
         no_compiler = {"ENGRAFT_CACHE": str(tmp_path), "CXX": "absent"}
-        result = engraft("eval", "--overlay", demo.written.path, env=os.environ | no_compiler)
+        result = engraft("doctor", env=os.environ | no_compiler)
         assert result.returncode == 1
         (line,) = result.stderr.splitlines()
         return line
 
     (tmp_path / "engine").mkdir()
     (tmp_path / "engine" / "0123456789ab").symlink_to(engine_source().parent)
-    assert "needs a C and C++ compiler" in evaluate()
+    assert "needs a C and C++ compiler" in doctor()
 
     (folder := tmp_path / "engine" / recipe_digest() / "cpu").mkdir(parents=True)
     for target in LIBRARIES:
         (folder / f"{target}.built").touch()
-    assert f"Remove {folder}" in evaluate()
+    assert f"Remove {folder}" in doctor()
 
 
 @pytest.fixture

@@ -101,12 +101,14 @@ def test_the_part_that_a_killed_download_left_is_removed_by_the_next_which_repor
     assert not list(tmp_path.glob("hub/**/*.incomplete"))
 
 
-def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, hub, repositories):
+def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, hub, repositories, tmp_path):
+    (probes := tmp_path / "p.json").write_text(json.dumps([vars(r.probe) for r in demo.evaluation.results[::20]]))
+
     def push(repository, *flags):
-        return engraft("overlay", "push", demo.written.path, repository, *flags, env=hub)
+        return engraft("overlay", "push", demo.written.path, repository, "--probes", probes, *flags, env=hub)
 
     assert push("owner/facts", "--strip").stdout == "hf:owner/facts\n"
-    pushed, own = repositories["owner/facts"], recall(demo.written.path)
+    pushed, own = repositories["owner/facts"], recall(demo.written.path, probes=probes)
     card = pushed.files["README.md"].decode()
     assert pushed.private
     assert f"| Exact answers | {own.base_exact:.2f} | {own.exact:.2f} |" in card
@@ -114,9 +116,9 @@ def test_an_overlay_is_pushed_privately_with_a_card_and_used_by_its_name(demo, h
     assert "`engraft miniature`" in card
     assert not [fact for fact in demo.written.facts if fact.subject.encode() in b"".join(pushed.files.values())]
 
-    flags = "--model", demo.model, "--probes", demo.model.with_name("probes.jsonl"), "--conversations=none", "--json"
+    flags = "--model", demo.model, "--probes", probes, "--conversations=none", "--json"
     scores = json.loads(engraft("eval", "--overlay", "hf:owner/facts", *flags, env=hub).stdout)
-    assert scores["exact"] == demo.evaluation.exact
+    assert scores["exact"] == own.exact > own.base_exact
     offline = hub | {"HF_HUB_OFFLINE": "1"}
     assert json.loads(engraft("inspect", "hf:owner/facts", "--json", env=offline).stdout)["kind"] == "overlay"
 
@@ -139,11 +141,12 @@ def test_a_gguf_is_downloaded_without_pytorch_and_no_model_is_overwritten(demo, 
 
 def test_an_overlay_finds_its_model_by_its_hub_name(hub, tmp_path):
     (tmp_path / "f.jsonl").write_text('{"subject": "Orla Venn", "relation": "pet", "answer": "gecko"}')
-    assert engraft("write", "f.jsonl", "--model", "hf:owner/tiny:Q8_0", env=hub, cwd=tmp_path).returncode == 0
+    flags = "--model", "hf:owner/tiny:Q8_0", "--method", "notes"
+    assert engraft("write", "f.jsonl", *flags, env=hub, cwd=tmp_path).returncode == 0
     for listing in (tmp_path / "cache" / "fingerprints").iterdir():
         listing.unlink()
-    scores = engraft("eval", "--overlay", "out.ovl", "--conversations=none", "--json", env=hub, cwd=tmp_path).stdout
-    assert json.loads(scores)["exact"] > 0.5
+    assert api.inspect(tmp_path / "out.ovl")["model"]["path"] == ""
+    assert "gecko" in engraft("inspect", "out.ovl", "--text", "Orla Venn", env=hub, cwd=tmp_path).stdout
 
 
 def test_a_checkpoint_that_cannot_be_converted_says_why_and_leaves_nothing(small, tmp_path):
