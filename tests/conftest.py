@@ -71,8 +71,8 @@ def corrected(demo, tmp_path_factory):
 
 
 @pytest.fixture
-def repositories(demo):
-    return {"owner/tiny": Repository({"tiny-Q8_0.gguf": demo.model.read_bytes()})}
+def repositories():
+    return {"owner/tiny": Repository({"tiny-Q8_0.gguf": (DEMO_FILES / "model.gguf").read_bytes()})}
 
 
 @pytest.fixture
