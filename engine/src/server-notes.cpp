@@ -345,8 +345,8 @@ void server_notes::add_to_chat(json & request, const common_chat_templates * tem
             for (const llama_engram_note & note : found.wanted) {
                 used.insert(places[note.message]);
             }
-            // Facts are read better as the system prompt than after a template's own, but that may say how to call tools.
-            return frame(templates, inputs, plain, used, !inputs.tools.empty());
+            // Facts are read better as the system prompt than after a template's own, but that may say how to think or call tools.
+            return frame(templates, inputs, plain, used, inputs.enable_thinking || !inputs.tools.empty());
         };
         const frame framed = [&] {
             try {

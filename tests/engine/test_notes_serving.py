@@ -50,13 +50,13 @@ def server(overlay):
         yield started
 
 
-def test_notes_are_the_system_prompt_or_come_before_the_users_and_the_models_own_stays_for_tools(server):
+def test_notes_lead_the_system_prompt_and_the_templates_own_stays_for_tools_and_thinking(server):
     assert rendered(server, chat("Ledgerly?")) == f"[system\n{HEADING}{PORT}][user\nLedgerly?]"
     assert rendered(server, chat("Hi") | {"engram_notes": ["Brought."]}) == f"[system\n{HEADING}Brought.][user\nHi]"
-    assert (
-        rendered(server, chat("Ledgerly?") | {"tools": [TOOL]})
-        == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"
-    )
+    for options in ({"tools": [TOOL]}, {"chat_template_kwargs": {"enable_thinking": True}}):
+        assert (
+            rendered(server, chat("Ledgerly?") | options) == f"[system\nBe kind.\n\n{HEADING}{PORT}][user\nLedgerly?]"
+        )
     assert (
         rendered(server, chat("Ledgerly?", system="Shout.")) == f"[system\n{HEADING}{PORT}\n\nShout.][user\nLedgerly?]"
     )
