@@ -216,12 +216,13 @@ class Memory:
         with self._lock:
             if obey and (done := self._instructions.obey(last.question, earlier[-1] if earlier else None)):
                 return Prepared(Answer(done.receipt, basis="instruction", stored=done.stored, erased=done.erased))
-            kept, reached = self._history.readable(earlier)
+            kept, reached, corrected = self._history.readable(earlier)
             found = self._recall.recall(last.question)
             sources = dict.fromkeys(found.bearing)
             # "And his number?" needs what was said before it, unless that is cut from the chat.
             for before in (earlier[-1].question, earlier[-1].reply) if reached or kept else ():
                 sources |= dict.fromkeys(self._recall.recall(f"{last.question} {before}").bearing[:_FOR_A_FOLLOW_UP])
+            sources = {item: None for item in sources if item.id not in corrected}
 
         def record(reply: str) -> None:
             self._history.record(last.question, reply, {*reached, *(item.id for item in sources)})

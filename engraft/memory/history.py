@@ -1,12 +1,13 @@
-"""Cuts from a chat what the model must not read: the store's own receipts, and whatever rested on an erased item."""
+"""Cuts from a chat what the model must not read: receipts, and whatever rested on an erased or corrected item."""
 
 import hashlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
-from engraft.memory.receipts import ERASED, STORED, is_receipt, listed
+from engraft.memory.receipts import ERASED, OFFER, STORED, UNCHANGED, is_receipt, listed
 from engraft.memory.store import Store
 from engraft.memory.words import one_line
 
@@ -53,21 +54,27 @@ class History:
             if len(self._ids) > _KEPT:
                 del self._ids[next(iter(self._ids))]
 
-    def readable(self, exchanges: Sequence[Exchange]) -> tuple[list[Exchange], set[int]]:
-        """Return the exchanges that the model may read, and the items that they may repeat.
+    def readable(self, exchanges: Sequence[Exchange]) -> tuple[list[Exchange], set[int], set[int]]:
+        """Return the exchanges that the model may read, the items that they may repeat, and those that were corrected.
 
         A reply can repeat an earlier one, so the chat starts anew after the last that an erased item may have reached.
+        A corrected item takes the replies that it reached along too, unless the user then chose to keep it.
         """
-        kept, reached = list[Exchange](), set[int]()
-        for exchange in exchanges:
+        kept, reached, corrected = list[tuple[Exchange, set[int]]](), set[int](), set[int]()
+        for exchange, following in zip_longest(exchanges, exchanges[1:]):
             reply = exchange.reply
             ids = {*self._ids.get(_key(exchange.question, reply), ()), *listed(STORED, reply)}
             if listed(ERASED, reply) or len(self._store.items(ids)) < len(ids):
-                kept, reached = [], set()
-            else:
-                reached |= ids
-                kept += [] if is_receipt(reply) else [exchange]
-        return kept, reached
+                kept, reached, corrected = [], set(), set()
+                continue
+            reached |= ids
+            if not is_receipt(reply):
+                kept.append((exchange, ids))
+            elif listed(STORED, reply):
+                older = set() if following and following.reply == UNCHANGED else set(listed(OFFER, reply))
+                corrected = (corrected | older) - ids
+                kept = [(one, own) for one, own in kept if not own & older]
+        return [one for one, _ in kept], reached - corrected, corrected
 
 
 def _text(message: Message) -> str:

@@ -114,6 +114,14 @@ def test_whatever_a_message_is_taken_for_it_erases_nothing(memory, store, monkey
     assert (changes(store), f"Shall I erase this? [3] {NOTES[2]}" in receipt) == ((stored, []), intent != "save")
 
 
+@pytest.mark.parametrize("then", [[], ["No"]])
+def test_a_corrected_note_and_its_replies_leave_the_chat_unless_the_user_keeps_it(memory, monkeypatch, then):
+    monkeypatch.setattr(Intents, "of", lambda _, text: "fix" if "4421" in text else "chat")
+    request = talk(memory, "Hello", (CODE, "It is 7741."), "No, it's 4421", *then, CODE).request
+    assert (request["messages"][0]["content"], "4421" in request["engram_notes"][-1]) == ("Hello", True)
+    assert ["7741" in str(request[key]) for key in ("messages", "engram_notes")] == [bool(then)] * 2
+
+
 @pytest.mark.parametrize("way", ["command", "chat", "chat, then a restart"])
 def test_nothing_of_a_forgotten_note_or_of_a_receipt_reaches_the_model(memory, store, way):
     chat = [{"role": "system", "content": "Be brief."}]
