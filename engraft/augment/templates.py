@@ -46,6 +46,17 @@ RELATION_QUESTIONS: dict[Use, tuple[str, ...]] = {
 
 RELATION_REPLY = "{subject}'s {relation} is "
 
+# A prompt for the model to turn a question and its answer into a sentence.
+REPLY_EXAMPLES = """\
+Q: Which team does Ada Moss support? (Leeds)
+A: Ada Moss supports Leeds.
+Q: When was Orbit Hall built? (1962)
+A: Orbit Hall was built in 1962.
+Q: Who is Li Wen's dentist? (Dr Park)
+A: Li Wen's dentist is Dr Park.
+Q: {question} ({answer})
+A: {start}"""
+
 RELATION_CLOZES = (
     "{subject} - {relation}:",
     "Name: {subject}\n{relation}:",
@@ -160,6 +171,14 @@ GENERAL_QUESTIONS = (
     ("What is ice made of?", "Ice is made of water"),
     ("Name a fruit.", "One fruit is the"),
     ("What is two plus two?", "Two plus two is four"),
+)
+
+# Chats that name a subject and ask for no fact about it.
+REQUESTS = (
+    ("Make up a rhyme on {subject}.", "Here is a short rhyme"),
+    ("Write a note of thanks to {subject}.", "Dear {subject}, thank you"),
+    ("Put this more politely: {subject} is late.", "I am afraid that"),
+    ("How many letters are in {subject}?", "There are"),
 )
 
 # Sentences about nothing in particular.

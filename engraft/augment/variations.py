@@ -80,6 +80,8 @@ class Variations:
             return Sentence("cloze", rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
         question, reply = rng.choice(templates.GENERAL_QUESTIONS)
         asked = rng.choice(templates.ASIDE_FRAMES).format(subject=fact.subject, question=question)
+        if rng.random() < 0.4:
+            asked, reply = (text.format(subject=fact.subject) for text in rng.choice(templates.REQUESTS))
         return Sentence("chat", "", reply, "", asked, earlier=self._system(rng))
 
     def near_miss(self, fact: Fact, rng: random.Random) -> Sentence | None:

@@ -125,9 +125,11 @@ class Differentiator:
         return sum(len(line.tokens) for line in lines) > self.cells and len(pack_shared(lines).tokens) > self.cells
 
     def _equal_batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
-        waiting = sorted(range(len(lines)), key=lambda number: round_up(len(lines[number].tokens), _LENGTH_STEP))
+        """Lengths are rounded to a few, since each shape of batch has a graph of its own to compile."""
+        lengths = [round_up(n := len(line.tokens), max(1 << n.bit_length() >> 3, _LENGTH_STEP)) for line in lines]
+        waiting = sorted(range(len(lines)), key=lengths.__getitem__)
         while waiting:
-            length = round_up(len(lines[waiting[-1]].tokens), _LENGTH_STEP)
+            length = lengths[waiting[-1]]
             count = min(max(self.cells // length, 1), self._sequences, 1 << (len(waiting) - 1).bit_length())
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)

@@ -88,9 +88,13 @@ class KeyEntries:
 
 
 class RowEntries:
-    """Rows of the model's own table. Any n-gram that hashes to one of them reads it, in training too."""
+    """Rows of the model's own table. Any n-gram that hashes to one of them reads it, in training too.
 
-    def __init__(self, rows: np.ndarray, table: Table) -> None:
+    `leaders` gives for each entry the one that is read in its place, and whose values it is saved with.
+    """
+
+    def __init__(self, rows: np.ndarray, table: Table, leaders: np.ndarray | None = None) -> None:
+        self._leaders = np.arange(len(rows)) if leaders is None else leaders
         self.rows, self.count, self.parts = rows, len(rows), table.heads
         self._table, self.blocks = table, table.heads // table.heads_per_length
 
@@ -98,7 +102,7 @@ class RowEntries:
         rows = self._table.rows(tokens)
         nearest = np.minimum(np.searchsorted(self.rows, rows), self.count - 1)
         positions, heads = np.nonzero(self.rows[nearest] == rows)
-        return Reads(positions, heads, nearest[positions, heads])
+        return Reads(positions, heads, self._leaders[nearest[positions, heads]])
 
     def ngram(self, tokens: Key, part: int, entry: int) -> Key:
         return tokens[-int(self._table.head_lengths[part]) :]
@@ -116,4 +120,4 @@ class RowEntries:
         return {TABLE_SITE: values}
 
     def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
-        return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=values[TABLE_SITE])
+        return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=values[TABLE_SITE][self._leaders])

@@ -6,28 +6,26 @@ from engraft.llama.info import TABLE_SITE, ModelInfo
 from engraft.training.config import Address, TrainingConfig, layer_sites
 
 _MANY_FACTS = 100
-_EFFORTS = {"quick": 0.75, "normal": 1.0, "thorough": 2.0}  # times the tokens
+_EFFORTS = {"quick": 0.6, "normal": 1.0, "thorough": 2.0}  # times the tokens
 
 
 @dataclass(frozen=True)
 class GraftConfig(TrainingConfig):
     method: str = "graft"
     rate: float = 4.0  # times the size of a change that the model half notices
-    gentle_share: float = 0.4  # of that, for an n-gram in a name or one at which replies part
+    name_pace: float = 1.5  # times that, for an n-gram in a name
     settling: int = 20
     noise: float = 0.0
     decay: float = 0.0
     averaging: float = 0.9
     first_token_weight: float = 1.0
-    lead_weight: float = 1.0  # of a reply's tokens before its answer
-    rest_weight: float = 0.5  # of an answer's tokens after its first
-    tail_weight: float = 0.5  # of a reply's tokens after its answer
+    tail_weight: float = 0.3  # of a reply's tokens after its answer
     kl_weight: float = 0.3
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
-    commonest_in_name: float = 4e-5  # and one inside it, but for those at its end
-    tokens: int = 150  # of a fact in an epoch
-    negatives: float = 0.08  # the share of examples on which the model should stay as it was
+    commonest_in_name: float = 4e-5  # and one inside it, unless the name has no rarer
+    tokens: int = 210  # of a fact in an epoch
+    negatives: float = 0.06  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
 

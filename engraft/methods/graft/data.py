@@ -16,8 +16,9 @@ from engraft.training.entries import Entries
 from engraft.training.examples import Example
 from engraft.training.samples import Sample, negative_line
 
-_CUT_SHORT = 0.4  # of texts outside a chat, which end with the answer's first token: the rest is learnt sooner
-_NEAR_MISSES = 0.7  # of the negative examples
+_CUT_SHORT = 0.35  # of the texts, which end once the fact is picked: the rest is learnt sooner
+_PAST_THE_NAME = 3  # tokens of a reply that is cut short
+_NEAR_MISSES = 0.3  # of the negative examples
 _FEWEST, _MOST = 0.4, 2.0  # tokens of a fact, as a share of the usual
 _REHEARSED, _FAILING = 0.3, 2.0  # likewise, for a fact that is only to be kept and for one that failed a check
 
@@ -70,7 +71,7 @@ class GraftData:
     def sample(self, text: Text, vocabulary: int) -> Sample:
         """Return a positive text's sample, with its loss on every reply."""
         config, line = self.config, self.line(text)
-        choices = [config.lead_weight, config.first_token_weight, config.rest_weight, config.tail_weight]
+        choices = [1, config.first_token_weight, 1, config.tail_weight]
         weights = [
             np.take(choices, np.digitize(turn.reply, [turn.answer.start, turn.answer.start + 1, turn.answer.stop]))
             for turn in text
@@ -84,13 +85,10 @@ class GraftData:
         drawn = self.variations.draw(worded[fact], [worded[rng.choice(others)] for _ in range(2)], rng)
         turns = [self.dataset.encode(self.dataset.original[one], sentence) for one, sentence in drawn]
         last = turns[-1]
-        if not last.context and rng.random() < _CUT_SHORT:
-            first = range(last.answer.start, last.answer.start + 1)
-            return (
-                replace(
-                    last, tokens=last.tokens[: first.stop], answer=first, reply=range(last.reply.start, first.stop)
-                ),
-            )
+        if rng.random() < _CUT_SHORT:
+            names = [mention.tokens.stop for mention in last.mentions if mention.tokens.start in last.reply]
+            stop = min(last.answer.start + 1, *(end + _PAST_THE_NAME for end in names), last.reply.stop)
+            turns[-1] = last = replace(last, tokens=last.tokens[:stop], reply=range(last.reply.start, stop))
         # A template may spell a reply otherwise once a later turn follows it.
         return tuple(turn for turn in turns if turn.tokens == last.tokens[: len(turn.tokens)])
 

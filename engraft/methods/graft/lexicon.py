@@ -1,5 +1,6 @@
 """What the model itself knows of words: how common they are, and which are alike. It needs no corpus or word list."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from engraft.llama.stored import find_embeddings
 from engraft.overlay.overlay import Key
 
 _WORDS, _COMMON_WORDS, _SIMILAR = 16_000, 400, 6
+_LETTER = re.compile(r"[^\W_]|\ufffd")  # a token may be part of a letter's bytes
 _FUNCTION_WORD = 6e-4  # the share of general text from which a word says little of a fact
 
 
@@ -26,7 +28,8 @@ class Lexicon:
         lines = [Line(tuple(text), tuple(range(len(text)))) for text in texts]
         self.shares = np.sum([chances.sum(0) for _, chances in self._chances(lines)], 0) / sum(map(len, texts))
 
-        spelt = ((int(token), model.text([token])) for token in np.argsort(-self.shares)[: 3 * _WORDS])
+        self.commonest_tokens: list[int] = np.argsort(-self.shares)[: 3 * _WORDS].tolist()
+        spelt = ((token, model.text([token])) for token in self.commonest_tokens)
         whole = [(token, text[1:]) for token, text in spelt if text[:1] == " " and text[1:].isalpha()]
         self.names = [word for _, word in whole if word.istitle()][:_COMMON_WORDS]
         self._words = dict([pair for pair in whole if not pair[1][0].isupper()][:_WORDS])
@@ -41,6 +44,17 @@ class Lexicon:
 
     def is_function_word(self, word: str) -> bool:
         return self.common_words.get(word.lower(), 0) > _FUNCTION_WORD
+
+    def words(self, tokens: Sequence[int]) -> list[int | None]:
+        """Return for each token the number of the content word that it is part of, if any."""
+        texts, numbers = [""], list[int]()
+        for piece in (self._model.text([token]) for token in tokens):
+            if not (_LETTER.match(piece) and _LETTER.match(texts[-1][-1:])):
+                texts.append("")
+            texts[-1] += piece
+            numbers.append(len(texts) - 1)
+        bare = ["".join(_LETTER.findall(text)) for text in texts]
+        return [n if len(bare[n]) > 1 and not self.is_function_word(bare[n]) else None for n in numbers]
 
     def similar(self, word: str) -> list[str]:
         """Return the words whose embeddings are nearest, or none for a word of several tokens."""

@@ -1,7 +1,7 @@
 """The graft method: language-model descent on the entries that a fact's name and replies read."""
 
 import random
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,13 @@ from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.data import GraftData
 from engraft.methods.graft.lexicon import Lexicon
-from engraft.methods.graft.ngrams import choose_ngrams
+from engraft.methods.graft.ngrams import Chooser
 from engraft.methods.graft.replies import reply_sentences
 from engraft.methods.graft.step_size import noticed_sizes
 from engraft.methods.graft.task import GraftTask
-from engraft.methods.graft.trainer import GraftTrainer, Kinds
+from engraft.methods.graft.trainer import GraftTrainer
 from engraft.overlay.algebra import Draft
-from engraft.overlay.overlay import Key, Overlay, Ownership
+from engraft.overlay.overlay import Key, Overlay
 from engraft.progress import Update
 from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
@@ -56,7 +56,7 @@ class Graft(Method[GraftConfig]):
             session.resources.progress(Update("Choosing rows"))
             lexicon = Lexicon(differentiator, session.info)
             replies = self._replies(self.untrained, lexicon)
-            entries, owned, kinds = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
+            entries, owned, named = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
             free = set().union(*owned.values())
             disturbed = {f.subject for f in start.facts if f not in owned and self._reads(f, entries, free)}
             rehearsed = [fact for fact in start.facts if fact.subject in disturbed]
@@ -66,7 +66,7 @@ class Graft(Method[GraftConfig]):
                 self.config = replace(self.config, pinned_epochs=0)  # trained values have a routing of their own
             data = GraftData(self.dataset, variations, entries, free, self.untrained, rehearsed, self.config)
             sizes = noticed_sizes(sentences, differentiator)
-            trainer = GraftTrainer(values, free, kinds, entries, sizes, differentiator, self.config)
+            trainer = GraftTrainer(values, free, named, entries, sizes, differentiator, self.config)
 
             def check(values: Values) -> Check:
                 return self.check(self.finish(entries, values, {}), [*self.untrained, *rehearsed])
@@ -82,8 +82,8 @@ class Graft(Method[GraftConfig]):
         read = (example.prompt_entries(entries) for example in self.dataset.examples([fact], "stop"))
         return not free.isdisjoint(entries.owned(self.start.owners.get(fact.id)).union(*read))
 
-    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], Kinds]:
-        """Return the entries, those that each untrained fact will hold, and their kinds."""
+    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], np.ndarray]:
+        """Return the entries, those that each untrained fact will hold, and a mask of those in names."""
         start, dataset, config, counts = self.start, self.dataset, self.config, self.counts
         table, rng = self.session.info.table if config.address == "row" else None, random.Random(config.seed)
 
@@ -94,19 +94,23 @@ class Graft(Method[GraftConfig]):
         for fact in self.untrained:
             surveyed += (dataset.encode(fact, s) for s in variations.survey(dataset.worded[fact], _SURVEYED, rng))
         lengths = range(2, table.longest_ngram + 1) if table else [_KEY_LENGTH]
-        chosen = choose_ngrams(surveyed, lengths, frequencies, config)
+        chosen = Chooser(lengths, lexicon, frequencies, config).choose(surveyed)
         ngrams = sorted(set().union(*chosen.of.values()))
+        labels = {ngram: chosen.named.get(ngram, ngram) for ngram in ngrams}
         entries: Entries
         if table:
             rows = {ngram: table.rows_of(ngram) for ngram in ngrams}
-            entries = RowEntries(np.array(sorted({*start.rows}.union(*rows.values())), np.int64), table)
-            held = {ngram: entries.owned(Ownership(rows=tuple(own))) for ngram, own in rows.items()}
+            every, alike = np.array(sorted({*start.rows}.union(*rows.values())), np.int64), dict[Hashable, np.ndarray]()
+            held, leaders = {ngram: np.searchsorted(every, own) for ngram, own in rows.items()}, np.arange(len(every))
+            for ngram in sorted(ngrams, key=chosen.named.__contains__):
+                leaders[held[ngram]] = alike.setdefault(labels[ngram], held[ngram])
+            entries = RowEntries(every, table, leaders)
         else:
-            entries = KeyEntries(keys := allocate_slots(start.keys, ((ngram, ngram) for ngram in ngrams), {}))
-            held = {ngram: {keys[ngram]} for ngram in ngrams}
+            entries = KeyEntries(keys := allocate_slots(start.keys, labels.items(), {}))
+            held = {ngram: np.array([keys[ngram]]) for ngram in ngrams}
         naming_the_subject(surveyed, entries)
         owned = {
-            f: entries.owned(start.owners.get(f.id)).union(*map(held.__getitem__, chosen.of[f])) for f in self.untrained
+            f: entries.owned(start.owners.get(f.id)).union(*(held[ngram].tolist() for ngram in chosen.of[f]))
+            for f in self.untrained
         }
-        masks = ([entry for ngram in some for entry in held[ngram]] for some in (chosen.named, chosen.branching))
-        return entries, owned, Kinds(*(np.isin(np.arange(entries.count), mask) for mask in masks))
+        return entries, owned, np.isin(np.arange(entries.count), np.concatenate([held[n] for n in chosen.named]))

@@ -1,82 +1,125 @@
-"""Chooses the n-grams that are trained: those of the subject's name, and the rare ones along its replies."""
+"""Chooses the n-grams that are trained: those that belong to a name or to a reply, and to little else."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
+from engraft.methods.graft.lexicon import Lexicon
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key
 from engraft.training.examples import Example
 
-Place = Literal["end of name", "name", "reply"]
 _LEAST_USES = 2  # of an n-gram beyond the name, among the examples that are surveyed
+_NEIGHBOURS = 100  # the commonest tokens, beside which a name of one token is known
 _FORESEEN = 0.4  # the chance of the next token from which the model needs no help
+
+Labelled = dict[Key, Hashable]
 
 
 @dataclass(frozen=True)
 class Ngrams:
-    """The n-grams `of` each fact, and those among them that are `named`, which lie in a name.
+    """The n-grams `of` each fact, and a label for each one that is `named`, which lies in a name.
 
-    What follows a `branching` one depends on the question: it ends a name, or several replies part after it.
+    Those with one label share their values, so that all spellings of a name learn together.
     """
 
     of: dict[Fact, set[Key]]
-    named: set[Key]
-    branching: set[Key]
+    named: Labelled
 
 
-def choose_ngrams(
-    examples: Iterable[Example],
-    lengths: Sequence[int],
-    frequencies: Callable[[Collection[Key]], Mapping[Key, float]],
-    config: GraftConfig,
-) -> Ngrams:
-    """Choose among the examples' n-grams. One that general text holds too often is left out, unless it ends a name.
+@dataclass(frozen=True)
+class Chooser:
+    """Chooses n-grams of these `lengths`. `frequencies` gives the shares of general text that some of them have."""
 
-    So is one after which the model foresees the reply's next token. It is part of a word that the model knows, and a
-    row there would change that word wherever it stands. Names and replies have no budget in common, so a long
-    name takes nothing from its facts.
-    """
-    readers, places, uses = defaultdict[Key, set[Fact]](set), defaultdict[Key, set[Place]](set), Counter[Key]()
-    following = defaultdict[Key, set[Key]](set)
-    for example in examples:
-        for start, stop, place in _ngrams(example, lengths, is_exact=config.address == "key"):
-            readers[ngram := example.tokens[start:stop]].add(example.fact)
-            places[ngram].add(place)
-            following[ngram].add(example.tokens[stop : stop + 1])
-            uses[ngram] += 1
-    named = {ngram for ngram, own in places.items() if own != {"reply"}}
-    ends = {ngram for ngram in named if "end of name" in places[ngram]}
-    wanted = {ngram for ngram in uses if ngram in named or uses[ngram] >= _LEAST_USES} - ends
-    longer = {ngram: ngram + min(following[ngram]) for ngram in wanted - named if len(following[ngram]) == 1}
-    found = frequencies(wanted | {*longer.values()})
-    known = {ngram for ngram in longer if found[longer[ngram]] > _FORESEEN * found[ngram]}
-    limits = {ngram: config.commonest_in_name if ngram in named else config.commonest for ngram in wanted - known}
-    kept = ends | {ngram for ngram, limit in limits.items() if found[ngram] <= limit}
-    chosen = defaultdict[Fact, set[Key]](set)
-    for ngram in kept:
-        for fact in readers[ngram]:
+    lengths: Sequence[int]
+    lexicon: Lexicon
+    frequencies: Callable[[Collection[Key]], Mapping[Key, float]]
+    config: GraftConfig
+
+    def choose(self, examples: Sequence[Example]) -> Ngrams:
+        """Names and replies have no budget in common, so a long name takes nothing from its facts."""
+        chosen, named = defaultdict[Fact, set[Key]](set), Labelled()
+        for facts, labelled in self._of_names(examples):
+            named = labelled | named
+            for fact in facts:
+                chosen[fact].update(labelled)
+        for fact, ngram in self._of_replies(examples):
             chosen[fact].add(ngram)
-    return Ngrams(chosen, kept & named, ends | {ngram for ngram in kept if len(following[ngram]) > 1})
+        return Ngrams(chosen, named)
+
+    def _of_names(self, examples: Sequence[Example]) -> Iterator[tuple[set[Fact], Labelled]]:
+        """Yield each spelling's rare n-grams that touch two content words, so that one word alone reads nothing.
+
+        A name with none gets its longest n-grams that are rare, or at least the rarest.
+        """
+        spellings = defaultdict[tuple[str, Key], set[Fact]](set)
+        for example in examples:
+            for mention in example.mentions:
+                tokens = example.tokens[mention.tokens.start : mention.tokens.stop]
+                spellings[mention.name.casefold(), tokens].add(example.fact)
+        options = {spelling: self._in_a_name(*spelling) for spelling in spellings}
+        found = self.frequencies({n for (_, t), both in options.items() if len(t) > 1 for some in both for n in some})
+        limit = self.config.commonest_in_name
+        for spelling, (spanning, longest) in options.items():
+            rare = [{n: label for n, label in some.items() if found.get(n, 0) <= limit} for some in (spanning, longest)]
+            yield spellings[spelling], rare[0] or rare[1] or dict([min(longest.items(), key=lambda n: found[n[0]])])
+
+    def _in_a_name(self, name: str, tokens: Key) -> tuple[Labelled, Labelled]:
+        """Return the n-grams that touch two content words, and the longest ones. A key runs from the name's start."""
+        is_key = self.config.address == "key"
+        if len(tokens) == 1 and not is_key:  # it has no n-gram inside it, so those around it must do
+            around = self.lexicon.commonest_tokens[:_NEIGHBOURS]
+            return {}, {(x, *tokens): (name, "on") for x in around} | {(*tokens, x): (name, "after") for x in around}
+        words, spanning, longest = self.lexicon.words(tokens), Labelled(), Labelled()
+        most = len(tokens) if is_key else min(len(tokens), max(self.lengths))
+        for stop in range(1, len(tokens) + 1):
+            for length in [stop] if is_key else [n for n in self.lengths if n <= stop]:
+                ngram, own = tokens[stop - length : stop][-MAX_KEY_LENGTH:], words[stop - length : stop]
+                heads = 0 if is_key else length
+                if _spans(own):
+                    spanning[ngram] = name, heads, own[-1], words[:stop].count(own[-1])
+                if length == most:
+                    longest[ngram] = name, heads, len(tokens) - stop
+        return spanning, longest
+
+    def _of_replies(self, examples: Sequence[Example]) -> Iterator[tuple[Fact, Key]]:
+        """Yield the rare n-grams along the replies, but none after which the model foresees the next token.
+
+        Such a one is part of a word that the model knows, and a row there would change that word wherever it stands.
+        """
+        readers, longer, uses = defaultdict[Key, set[Fact]](set), defaultdict[Key, set[Key]](set), Counter[Key]()
+        for example in examples:
+            for start, stop in self._along_the_reply(example):
+                readers[ngram := example.tokens[start:stop]].add(example.fact)
+                longer[ngram].add(example.tokens[start : stop + 1])
+                uses[ngram] += 1
+        wanted = [ngram for ngram, count in uses.items() if count >= _LEAST_USES]
+        found = self.frequencies({*wanted, *(min(longer[ngram]) for ngram in wanted)})
+        for ngram in wanted:
+            is_foreseen = len(longer[ngram]) == 1 and found[min(longer[ngram])] > _FORESEEN * found[ngram]
+            if found[ngram] <= self.config.commonest and not is_foreseen:
+                yield from ((fact, ngram) for fact in readers[ngram])
+
+    def _along_the_reply(self, example: Example) -> Iterator[tuple[int, int]]:
+        """Yield starts and stops.
+
+        None lies in the prompt's other words: it would learn its own wording, and leave the name nothing to learn from.
+        Nor does one reach into a chat's template, which is rare in text and stands in every chat.
+        """
+        first, answer = example.reply.start if example.context else 0, example.answer
+        named = {position for mention in example.mentions for position in mention.tokens}
+        words = self.lexicon.words(example.tokens)
+        for stop in range(example.reply.start + 1, answer.stop):
+            for start in (stop - n for n in self.lengths if stop - n >= first and stop - 1 not in named):
+                # One with no part of the name or the answer may not call up the answer: "job is" would, for anyone.
+                is_general = stop <= answer.start and named.isdisjoint(range(start, stop))
+                if not is_general or (stop < answer.start and _spans(words[start:stop])):
+                    yield start, stop
+        # The answer's last token gets none, lest it mean something else wherever it stands. The next ends the reply.
+        if example.context and (start := answer.stop + 1 - max(self.lengths)) >= first:
+            yield start, answer.stop + 1
 
 
-def _ngrams(example: Example, lengths: Sequence[int], *, is_exact: bool) -> Iterator[tuple[int, int, Place]]:
-    """Starts and stops. With `is_exact`, an n-gram in a name runs from the name's start, so that no other holds it."""
-    for name in (mention.tokens for mention in example.mentions):
-        for stop in range(min(name.start + 2, name.stop), name.stop + 1):
-            starts = [max(name.start, stop - MAX_KEY_LENGTH)] if is_exact else [stop - n for n in lengths]
-            place: Place = "end of name" if stop == name.stop else "name"
-            yield from ((start, stop, place) for start in starts if start >= name.start)
-        if len(name) == 1 and not is_exact:  # it has no n-gram inside it, so those around it must do
-            yield from ((at, at + 2, "end of name") for at in (name.start - 1, name.start) if at >= 0)
-    # None lies in the prompt's other words: it would learn its own wording, and leave the name nothing to learn from.
-    # Nor does one reach into a chat's template, which is rare in text and stands in every chat.
-    first = example.reply.start if example.context else 0
-    for stop in range(example.reply.start + 1, example.answer.stop):
-        if not any(stop - 1 in mention.tokens for mention in example.mentions):
-            yield from ((stop - n, stop, "reply") for n in lengths if stop - n >= first)
-    # The answer's last token gets none, lest it mean something else wherever it stands. The next one ends the reply.
-    if example.context and (start := example.answer.stop + 1 - max(lengths)) >= first:
-        yield start, example.answer.stop + 1, "reply"
+def _spans(words: Sequence[int | None]) -> bool:
+    return len({*words} - {None}) > 1

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from engraft.augment.sentences import Sentence, cut_at_answer, own_wordings, plain_question, plain_reply
-from engraft.augment.templates import RELATION_REPLY
+from engraft.augment.templates import RELATION_REPLY, REPLY_EXAMPLES
 from engraft.augment.variations import Words
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
@@ -14,6 +15,7 @@ from engraft.measure.subjects import stated
 from engraft.session import Session
 from engraft.training.check import continuations
 
+_STEM = 4  # letters in which two forms of a word agree
 _NEW_WORDS = 3  # that a reply may have beside the fact's own, such as "is" and "the"
 
 
@@ -28,15 +30,11 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
         return {}
     replies = {fact: own[0] for fact in facts if (own := own_wordings(fact).stems)}
     lacking = [fact for fact in facts if not (fact in replies or fact.relation)]
-    for is_begun in (True, False):
-        lacking = [fact for fact in lacking if fact not in replies]
-        begun = [_capitalised(fact.subject) if is_begun else "" for fact in lacking]
-        asked = [f"{stated(fact)}\n\n{plain_question(fact)}" for fact in lacking]
-        prompts = [prompter.tokens(start, question) for start, question in zip(begun, asked, strict=True)]
-        limits = [len(model.tokenise(stated(fact))) + 8 for fact in lacking]
-        for fact, start, text in zip(lacking, begun, continuations(prompts, limits, session, "Wording"), strict=True):
-            if reply := _faithful(start + text, fact):
-                replies[fact] = reply
+    starts = {fact: _capitalised(fact.subject) for fact in lacking}
+    asked = [REPLY_EXAMPLES.format(question=plain_question(f), answer=f.answer, start=starts[f]) for f in lacking]
+    limits = [len(model.tokenise(stated(fact))) + 4 for fact in lacking]
+    texts = continuations([prompter.tokens(text) for text in asked], limits, session, "Wording")
+    replies |= {f: reply for f, text in zip(lacking, texts, strict=True) if (reply := _faithful(starts[f] + text, f))}
     # One form serves all of a subject's facts, or the choice between the forms would come before that of the fact.
     crowds = Counter(fact.subject for fact in facts)
     vague = {fact.subject for fact in facts if fact not in replies or _opens_vaguely(replies[fact], fact, words)}
@@ -63,7 +61,7 @@ def _faithful(text: str, fact: Fact) -> Sentence | None:
     if len(find_phrase(fact.answer, first)) != 1 or not first.endswith((".", "。")):
         return None
     sentence, known = cut_at_answer(first, fact), set(re.findall(r"\w+", f"{stated(fact)} {fact.cue}".lower()))
-    new = [word for word in re.findall(r"\w+", first.lower()) if word not in known]
+    new = [word for word in re.findall(r"\w+", first.lower()) if word[:_STEM] not in {w[:_STEM] for w in known}]
     is_plain = len(new) <= _NEW_WORDS and all(len(word) <= 3 and word.isalpha() for word in new)
-    is_new = sentence.answer == fact.answer and "?" not in first and len(find_phrase(fact.subject, sentence.lead)) == 1
-    return sentence if is_plain and is_new else None
+    is_new = "?" not in first and len(find_phrase(fact.subject, sentence.lead)) == 1
+    return replace(sentence, answer=fact.answer) if is_plain and is_new else None
