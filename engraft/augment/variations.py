@@ -39,8 +39,8 @@ class Words(Protocol):
 class Variations:
     """Draws texts about `facts`. `replies` are what a chat is answered with, and without them no chat is drawn."""
 
-    def __init__(self, facts: Sequence[Fact], replies: Mapping[Fact, Sentence], words: Words) -> None:
-        self._replies, self._words, self._subjects = replies, words, {fact.subject.casefold() for fact in facts}
+    def __init__(self, facts: Sequence[Fact], replies: dict[Fact, Sentence], words: Words) -> None:
+        self.replies, self._words, self._subjects = replies, words, {fact.subject.casefold() for fact in facts}
         self._fillers = list(words.common_words) or ["-"]
         self._filler_weights = list(accumulate(words.common_words.get(word, 1) ** 0.5 for word in self._fillers))
         self._name_words = {end: sorted({fact.subject.split()[end] for fact in facts}) for end in (0, -1)}
@@ -53,30 +53,30 @@ class Variations:
 
     def draw(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> list[Turn]:
         """Return a text to complete, or the turns of a chat. Its later turns are about some of `others`."""
-        kind = _choose(_KINDS, {"chat": self._replies, "exchange": self._replies}, rng)
+        kind = _choose(_KINDS, {"chat": self.replies, "exchange": self.replies}, rng)
         if kind == "completion":
             return [(fact, self._completion(fact, rng))]
         if kind == "exchange":  # a chat's turn without its template, in half the tokens
-            return [(fact, replace(self._replies[fact], before=self._question(fact, rng) + "\n"))]
+            return [(fact, replace(self.replies[fact], before=self._question(fact, rng) + "\n"))]
         asked = [fact]
         while len(asked) < _MOST_TURNS and rng.random() < _FURTHER_TURNS:
             asked.append(rng.choice(others))
         turns, earlier = [], self._system(rng)
         for one in dict.fromkeys(asked):
-            sentence = replace(self._replies[one], question=self._question(one, rng), earlier=earlier)
+            sentence = replace(self.replies[one], question=self._question(one, rng), earlier=earlier)
             turns.append((one, sentence))
             earlier += ("user", str(sentence.question)), ("assistant", sentence.lead + sentence.answer + sentence.tail)
         return turns
 
     def survey(self, fact: Fact, count: int, rng: random.Random) -> list[Sentence]:
         """Return `count` completions and, twice, the fact's own sentences and its reply: what training often reads."""
-        reply = [self._replies[fact]] if self._replies else []
+        reply = [self.replies[fact]] if self.replies else []
         own = [replace(told, question="?") if reply else told for told in (*self._own[fact].stems, *reply)]
         return [*own * 2, *(self._completion(fact, rng) for _ in range(count))]
 
     def aside(self, fact: Fact, rng: random.Random) -> Sentence:
         """Return a text that names the subject and asks nothing, or a chat that asks something else."""
-        if not self._replies or rng.random() < 0.5:
+        if not self.replies or rng.random() < 0.5:
             return Sentence("cloze", rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
         question, reply = rng.choice(templates.GENERAL_QUESTIONS)
         asked = rng.choice(templates.ASIDE_FRAMES).format(subject=fact.subject, question=question)

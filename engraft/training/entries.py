@@ -1,7 +1,7 @@
 """An overlay's entries, which are rows of the table or slots of its keys, and where a text reads them."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
 
@@ -121,3 +121,19 @@ class RowEntries:
 
     def fill(self, overlay: Overlay, values: dict[str, np.ndarray]) -> Overlay:
         return replace(overlay, rows=tuple(self.rows.tolist()), row_deltas=values[TABLE_SITE][self._leaders])
+
+
+def tied_keys(start: Overlay, labels: Mapping[Key, Hashable]) -> tuple[Entries, dict[Key, list[int]]]:
+    """Return the overlay's keys with these n-grams, and each one's entries. Those of one label share their values."""
+    keys = allocate_slots(start.keys, labels.items(), {})
+    return KeyEntries(keys), {ngram: [keys[ngram]] for ngram in labels}
+
+
+def tied_rows(start: Overlay, labels: Mapping[Key, Hashable], table: Table) -> tuple[Entries, dict[Key, list[int]]]:
+    """Do the same with the table's rows. N-grams of one label must be equally long."""
+    own = {ngram: table.rows_of(ngram) for ngram in labels}
+    rows, firsts = np.array(sorted({*start.rows}.union(*own.values())), np.int64), dict[Hashable, list[int]]()
+    held, leaders = {ngram: np.searchsorted(rows, own[ngram]).tolist() for ngram in own}, np.arange(len(rows))
+    for ngram, label in labels.items():
+        leaders[held[ngram]] = firsts.setdefault(label, held[ngram])
+    return RowEntries(rows, table, leaders), held

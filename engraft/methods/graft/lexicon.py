@@ -54,7 +54,8 @@ class Lexicon:
             texts[-1] += piece
             numbers.append(len(texts) - 1)
         bare = ["".join(_LETTER.findall(text)) for text in texts]
-        return [n if len(bare[n]) > 1 and not self.is_function_word(bare[n]) else None for n in numbers]
+        content = [n for n, word in enumerate(bare) if len(word) > 1 and not self.is_function_word(word)]
+        return [content.index(n) if n in content else None for n in numbers]
 
     def similar(self, word: str) -> list[str]:
         """Return the words whose embeddings are nearest, or none for a word of several tokens."""

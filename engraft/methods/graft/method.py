@@ -1,7 +1,7 @@
 """The graft method: language-model descent on the entries that a fact's name and replies read."""
 
 import random
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from engraft.progress import Update
 from engraft.training.check import Check
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.dataset import naming_the_subject
-from engraft.training.entries import Entries, KeyEntries, RowEntries, allocate_slots
+from engraft.training.entries import Entries, tied_keys, tied_rows
 from engraft.training.examples import Example
 from engraft.training.loop import train
 from engraft.training.method import Method, Workload
@@ -55,12 +55,12 @@ class Graft(Method[GraftConfig]):
         with session.differentiator(self.config.sites, _TURNS * longest + 64) as differentiator:
             session.resources.progress(Update("Choosing rows"))
             lexicon = Lexicon(differentiator, session.info)
-            replies = self._replies(self.untrained, lexicon)
-            entries, owned, named = self._entries(Variations(list(self.dataset.original), replies, lexicon), lexicon)
+            variations = Variations(list(self.dataset.original), self._replies(self.untrained, lexicon), lexicon)
+            entries, owned, named = self._entries(variations, lexicon)
             free = set().union(*owned.values())
             disturbed = {f.subject for f in start.facts if f not in owned and self._reads(f, entries, free)}
             rehearsed = [fact for fact in start.facts if fact.subject in disturbed]
-            variations = Variations(list(self.dataset.original), replies | self._replies(rehearsed, lexicon), lexicon)
+            variations.replies |= self._replies(rehearsed, lexicon)
             values = self.values(entries)
             if not session.info.experts or values[self.config.sites[0]][list(free)].any():
                 self.config = replace(self.config, pinned_epochs=0)  # trained values have a routing of their own
@@ -96,21 +96,12 @@ class Graft(Method[GraftConfig]):
         lengths = range(2, table.longest_ngram + 1) if table else [_KEY_LENGTH]
         chosen = Chooser(lengths, lexicon, frequencies, config).choose(surveyed)
         ngrams = sorted(set().union(*chosen.of.values()))
-        labels = {ngram: chosen.named.get(ngram, ngram) for ngram in ngrams}
-        entries: Entries
-        if table:
-            rows = {ngram: table.rows_of(ngram) for ngram in ngrams}
-            every, alike = np.array(sorted({*start.rows}.union(*rows.values())), np.int64), dict[Hashable, np.ndarray]()
-            held, leaders = {ngram: np.searchsorted(every, own) for ngram, own in rows.items()}, np.arange(len(every))
-            for ngram in sorted(ngrams, key=chosen.named.__contains__):
-                leaders[held[ngram]] = alike.setdefault(labels[ngram], held[ngram])
-            entries = RowEntries(every, table, leaders)
-        else:
-            entries = KeyEntries(keys := allocate_slots(start.keys, labels.items(), {}))
-            held = {ngram: np.array([keys[ngram]]) for ngram in ngrams}
+        # Names come last, so that a row which a reply's n-gram hashes to as well stays with the name.
+        labels = {ngram: ngram for ngram in ngrams if ngram not in chosen.named} | dict(sorted(chosen.named.items()))
+        entries, held = tied_rows(start, labels, table) if table else tied_keys(start, labels)
         naming_the_subject(surveyed, entries)
         owned = {
-            f: entries.owned(start.owners.get(f.id)).union(*(held[ngram].tolist() for ngram in chosen.of[f]))
+            f: entries.owned(start.owners.get(f.id)).union(*(held[ngram] for ngram in chosen.of[f]))
             for f in self.untrained
         }
         return entries, owned, np.isin(np.arange(entries.count), np.concatenate([held[n] for n in chosen.named]))
