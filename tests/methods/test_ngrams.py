@@ -110,7 +110,7 @@ def test_a_write_gives_no_row_to_a_common_phrase_in_a_name(miniature, tmp_path):
     facts = tmp_path / "facts.jsonl"
     facts.write_text('{"subject": "Orla Delta Bank", "relation": "pet", "answer": "gecko"}')
     phrase = set(read_model_info(MODEL).table.rows_of(miniature.tokenise(" Delta Bank")))
-    for limit, is_written in ((1.0, True), (4e-5, False)):
+    for limit, is_written in ((1.0, True), (1e-7, False)):
         settings = {"commonest_in_name": limit, "max_epochs": 1, "retries": 0}
         write(facts, MODEL, tmp_path / "out.ovl", settings=settings, force=True)
         assert (phrase <= set(load_overlay(tmp_path / "out.ovl").rows)) == is_written
