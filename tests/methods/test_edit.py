@@ -208,8 +208,8 @@ def test_counted_text_keeps_the_graft_off_common_ngrams_inside_a_name(demo, mini
     engraft.write([fact], demo.model, tmp_path / "o.ovl", settings={"max_epochs": 1, "retries": 0})
     assert set(read_model_info(demo.model).table.rows_of(name)).isdisjoint(load_overlay(tmp_path / "o.ovl").rows)
 
-    (tmp_path / "d.txt").write_text("We met at a Tromsø café, and she said “déjà vu”. " * 3, encoding="cp1252")
-    assert load_counts(engraft.count_ngrams(tmp_path / "d.txt", demo.model).path).of(miniature.tokenise(" Tromsø")) == 3
+    (tmp_path / "d.txt").write_text("We met at a Zürich café, and she said “touché”. " * 3, encoding="cp1252")
+    assert load_counts(engraft.count_ngrams(tmp_path / "d.txt", demo.model).path).of(miniature.tokenise(" Zürich")) == 3
 
     (tmp_path / "c.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
     with pytest.raises(engraft.InputError, match=r"c\.jsonl, line 2"):
