@@ -101,7 +101,11 @@ def scoring_server(
     info: ModelInfo, overlays: Sequence[Path], resources: Resources, arguments: Sequence[str] = (), room: int = _CONTEXT
 ) -> AbstractContextManager[Server]:
     """Return llama-server as scoring runs it, with `room` for that many tokens in each request that is sent at once."""
-    trained = read_header(info.path).metadata.get(f"{info.architecture}.context_length", _CONTEXT)
+    metadata = read_header(info.path).metadata
+    trained = metadata.get(f"{info.architecture}.context_length", _CONTEXT)
+    if f"{info.architecture}.ssm.state_size" in metadata:
+        # The server keeps a recurrent state one batch before a prompt's end, and each question goes on from there.
+        arguments = ["--ubatch-size", "64", *arguments]
     flags = ["--parallel", str(AT_ONCE), "--ctx-size", str(AT_ONCE * min(trained, room, _CONTEXT)), *arguments]
     return serving(info, overlays, resources, flags)
 
