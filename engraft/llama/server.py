@@ -21,7 +21,7 @@ from engraft.llama.devices import ANY, Hardware
 from engraft.progress import Progress, Update, silent
 
 # Its input closes when this process ends, even by a kill, and it then takes the server along.
-_WATCHDOG = ["sh", "-c", 'read line; kill -9 "$0"']
+_WATCHDOG = ["/bin/sh", "-c", 'read line; kill -9 "$0"']
 
 
 @dataclass(frozen=True)
