@@ -36,7 +36,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "tools": {"tools": [{"type": "function", "function": _WEATHER}]},
     "schema": {"response_format": {"type": "json_schema", "json_schema": {"schema": _TEXT}}},
 }
-THINKING = {"chat_template_kwargs": {"enable_thinking": True}, "reasoning_budget_tokens": 96, "max_tokens": 144}
+THINKING = {"chat_template_kwargs": {"enable_thinking": True}, "max_tokens": 512}
 
 
 @dataclass(frozen=True)
