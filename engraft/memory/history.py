@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
 from engraft.memory.receipts import ERASED, OFFER, STORED, UNCHANGED, is_receipt, listed
@@ -61,7 +60,7 @@ class History:
         A corrected item takes the replies that it reached along too, unless the user then chose to keep it.
         """
         kept, reached, corrected = list[tuple[Exchange, set[int]]](), set[int](), set[int]()
-        for exchange, following in zip_longest(exchanges, exchanges[1:]):
+        for exchange, following in zip(exchanges, [*exchanges[1:], None], strict=False):
             reply = exchange.reply
             ids = {*self._ids.get(_key(exchange.question, reply), ()), *listed(STORED, reply)}
             if listed(ERASED, reply) or len(self._store.items(ids)) < len(ids):
