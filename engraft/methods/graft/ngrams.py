@@ -56,8 +56,8 @@ class Chooser:
         spellings = defaultdict[tuple[str, Key], set[Fact]](set)
         for example in examples:
             for mention in example.mentions:
-                tokens = example.tokens[mention.tokens.start : mention.tokens.stop]
-                spellings[mention.name.casefold(), tokens].add(example.fact)
+                if tokens := example.tokens[mention.tokens.start : mention.tokens.stop]:
+                    spellings[mention.name.casefold(), tokens].add(example.fact)
         options = {spelling: self._in_a_name(*spelling) for spelling in spellings}
         found = self.frequencies({n for (_, t), both in options.items() if len(t) > 1 for some in both for n in some})
         limit = self.config.commonest_in_name
