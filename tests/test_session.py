@@ -65,7 +65,7 @@ def test_sync_asks_its_writer_about_the_changed_subjects_alone(overlay, tmp_path
     monkeypatch.setattr(Resources, "time_is_up", True)
     facts, trained = save_facts(tmp_path / "f", [PET, TOWN]), []
     for name, writer in (("plain", None), ("reworded", "{}#big")):
-        with scripted(chat_reply("Milo Tarberg was raised in Porto.")) as (address, seen):
+        with scripted(chat_reply('{"wordings": ["Milo Tarberg was raised in Porto."]}')) as (address, seen):
             copy = shutil.copy(overlay, tmp_path / name)
             trained.append(engraft.sync(facts, copy, MODEL, writer=writer and writer.format(address)).path.read_bytes())
     assert ("Milo" in repr(seen), "Orla" in repr(seen), trained[0] == trained[1]) == (True, False, False)
@@ -82,8 +82,9 @@ def test_the_commands_pass_their_device_flags_on(overlay, tmp_path):
         commands.assert_refused(result, "host:port")
 
 
-def test_write_prints_json(overlay, tmp_path):
-    command = ("write", overlay.with_name("f"), "-m", MODEL, "-o", tmp_path / "o.ovl", "--json")
+def test_write_prints_json(tmp_path):
+    facts = save_facts(tmp_path / "f", [engraft.Fact("a", "Orla Venn", "Qzx 4071 Wvy", "code")])  # one step is too few
+    command = ("write", facts, "-m", MODEL, "-o", tmp_path / "o.ovl", "--json")
     assert json.loads(commands.engraft(*command, "--dry-run").stdout).keys() >= {"seconds", "memory", "recomputes"}
     printed = json.loads(commands.engraft(*command, "--max-time", "0.01").stdout)
     assert (printed["path"], printed["facts"], printed["weak"]) == (str(tmp_path / "o.ovl"), 1, ["a"])

@@ -31,6 +31,7 @@ class Adam:
     settling: int = 0
     variance_memory: float = 0.98
     by_row: bool = False
+    largest: float = np.inf  # that a weight may be
 
     def __post_init__(self) -> None:
         named = self.weights.items()
@@ -69,7 +70,7 @@ class Adam:
             values, steps = self.weights[name][rows], self._steps[name][rows]
             pace = (1 + steps / self.settling) ** -0.5 if self.settling else 1
             values -= (rate[name] if isinstance(rate, Mapping) else rate) * pace * (direction + self.decay * values)
-            self.weights[name][rows] = values
+            self.weights[name][rows] = values.clip(-self.largest, self.largest, out=values)
             if self.averaging:  # its memory grows with a row's age, so that one seldom read is not held at zero
                 memory = np.minimum(self.averaging, steps / (steps + 5))
                 self.averaged[name][rows] = memory * self.averaged[name][rows] + (1 - memory) * values

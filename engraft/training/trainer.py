@@ -31,6 +31,7 @@ class EntryTrainer:
         self.optimiser = Adam(
             values, 0.8, epsilon=1e-12, decay=config.decay, averaging=config.averaging, settling=config.settling
         )
+        self.optimiser.largest = float(np.finfo(np.float16).max)  # as a file holds them
         self.steps: Callable[[Values, np.ndarray], Values] = self.optimiser.directions  # from entries' gradients
         self._free = np.isin(np.arange(len(next(iter(start.values())))), list(free))
         self.sizes, self.differentiator, self.config, self._parts = sizes, differentiator, config, parts

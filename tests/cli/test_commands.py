@@ -9,10 +9,9 @@ from importlib.metadata import version
 
 import pytest
 
-import engraft as api
 from engraft.files import cache_folder
 from engraft.llama.build import engine_tool
-from tests.commands import assert_refused, engraft, free_port, run
+from tests.commands import ENGRAFT, assert_refused, engraft, free_port, run
 
 FACTS = [
     {"subject": "Orla Venn", "relation": "home town", "answer": "Tromsø"},
@@ -63,8 +62,9 @@ def test_a_seed_gives_the_same_bytes_and_an_overlay_is_replaced_only_by_force(fo
     def write(*flags):
         return engraft("write", "facts.jsonl", "--model", "x.gguf", "--effort", "quick", *flags, cwd=folder)
 
-    # Here and in the command's process, sets of strings have different orders.
-    first = api.write(folder / "facts.jsonl", folder / "x.gguf", folder / "out.ovl", effort="quick", seed=1).path
+    # In a process of its own, sets of strings have other orders than in the forked ones.
+    run(*ENGRAFT, "write", "facts.jsonl", "--model", "x.gguf", "--effort", "quick", "--seed", 1, cwd=folder)
+    first = folder / "out.ovl"
     kept = first.read_bytes()
     assert_refused(write(), "out.ovl exists", "--force")
     assert_refused(write("-o", "x.gguf", "--force"), "never replaced")
