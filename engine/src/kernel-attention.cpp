@@ -11,7 +11,8 @@
 
 namespace {
 
-void add_scaled(int64_t n, float * __restrict to, float factor, const float * __restrict from) {
+__attribute__((always_inline)) inline void add_scaled(int64_t n, float * __restrict to, float factor, const float * __restrict from) {
+#pragma omp simd
     for (int64_t i = 0; i < n; ++i) {
         to[i] += factor*from[i];
     }
@@ -22,90 +23,126 @@ float * row(const ggml_tensor * x, int64_t i1, int64_t i2) {
 }
 
 // Sources 0 to 4 of both kernels: q [D, tokens, heads], k and v [D, cells, key heads], the mask [cells, tokens], and
-// the scale of the scores.
+// the scale of the scores. WIDTH is that of all heads, or 0 if the compiler is not to know it.
+template <int WIDTH>
 class attention {
 public:
     explicit attention(const ggml_tensor * node) :
-        q(node->src[0]), k(node->src[1]), v(node->src[2]), mask(node->src[3]), scale(*row(node->src[4], 0, 0)),
-        group(q->ne[2]/k->ne[2]) {}
+        node(node), q(node->src[0]), k(node->src[1]), v(node->src[2]), mask(node->src[3]), scale(*row(node->src[4], 0, 0)),
+        group(q->ne[2]/k->ne[2]), starts{0}, weights(k->ne[1] + PADDING), d_weights(k->ne[1]) {
+        for (int64_t token = 0; token < q->ne[1]; ++token) {
+            const float * bias = row(mask, token, 0);
+            for (int32_t c = 0, count = k->ne[1]; c < count; ++c) {
+                if (bias[c] != -INFINITY) {
+                    open.push_back(c);
+                }
+            }
+            starts.push_back(open.size());
+        }
+    }
 
-    void open_cells(int64_t token) {
-        bias = row(mask, token, 0);
-        cells.clear();
-        for (int64_t c = 0; c < k->ne[1]; ++c) {
-            if (bias[c] != -INFINITY) {
-                cells.push_back(c);
+    // Result: [v's D, tokens, heads].
+    void forwards(int ith, int nth) {
+        for (int64_t head = 0; head < q->ne[2]; ++head) {
+            for (int64_t token = q->ne[1]*ith/nth; token < q->ne[1]*(ith + 1)/nth; ++token) {
+                weigh(token, head);
+                mix(row(node, token, head), weights.data(), v, head);
             }
         }
-        weights.resize(cells.size());
+    }
+
+    // Source 5 is the result's gradient. Result: [dq | dk | dv, cells, heads]; dq fills the first `tokens` rows.
+    void backwards(int ith, int nth) {
+        const int64_t D = width(q), Dv = width(v);
+        for (int64_t head = q->ne[2]*ith/nth; head < q->ne[2]*(ith + 1)/nth; ++head) {
+            std::fill(row(node, 0, head), row(node, 0, head + 1), 0.0f);
+            for (int64_t token = 0; token < q->ne[1]; ++token) {
+                weigh(token, head);
+                const float * d_out = row(node->src[5], token, head), * query = row(q, token, head);
+                compare(d_weights.data(), d_out, v, head);
+                const float mean = dot(count, weights.data(), d_weights.data());
+                for (int64_t i = 0; i < count; ++i) {
+                    d_weights[i] = scale*weights[i]*(d_weights[i] - mean);
+                    add_scaled(D,  row(node, cells[i], head) + D,   d_weights[i], query);
+                    add_scaled(Dv, row(node, cells[i], head) + 2*D, weights[i],   d_out);
+                }
+                mix(row(node, token, head), d_weights.data(), k, head);
+            }
+        }
+    }
+
+private:
+    static constexpr int64_t PADDING = 16; // the exponentials are taken in whole vectors
+
+    static int64_t width(const ggml_tensor * x) { return WIDTH ? WIDTH : x->ne[0]; }
+
+    // The products of a vector with the open cells' keys or values.
+    void compare(float * products, const float * x, const ggml_tensor * of, int64_t head) const {
+        const char * first = reinterpret_cast<const char *>(row(of, 0, head/group));
+        for (int64_t i = 0; i < count; ++i) {
+            products[i] = dot(width(of), x, reinterpret_cast<const float *>(first + cells[i]*of->nb[1]));
+        }
+    }
+
+    // The weighted sum of the open cells' keys or values.
+    void mix(float * __restrict out, const float * factors, const ggml_tensor * of, int64_t head) const {
+        const char * first = reinterpret_cast<const char *>(row(of, 0, head/group));
+        std::fill_n(out, width(of), 0.0f);
+        for (int64_t i = 0; i < count; ++i) {
+            add_scaled(width(of), out, factors[i], reinterpret_cast<const float *>(first + cells[i]*of->nb[1]));
+        }
     }
 
     void weigh(int64_t token, int64_t head) {
-        float top = -INFINITY, total = 0;
-        for (size_t i = 0; i < cells.size(); ++i) {
-            weights[i] = scale*dot(q->ne[0], row(q, token, head), row(k, cells[i], head/group)) + bias[cells[i]];
-            top = std::max(top, weights[i]);
+        cells = open.data() + starts[token];
+        count = starts[token + 1] - starts[token];
+        float * w = weights.data(), top = -INFINITY, total = 0;
+        compare(w, row(q, token, head), k, head);
+        const float * bias = row(mask, token, 0);
+        for (int64_t i = 0; i < count; ++i) {
+            top = std::max(top, w[i] = scale*w[i] + bias[cells[i]]);
         }
-        for (float & weight : weights) {
-            weight = exponential(weight - top);
+        for (int64_t first = 0; first < count; first += PADDING) {
+#pragma omp simd
+            for (int64_t i = 0; i < PADDING; ++i) {
+                w[first + i] = first + i < count ? exponential(w[first + i] - top) : 0;
+            }
         }
-        for (const float weight : weights) {
-            total += weight;
+        for (int64_t i = 0; i < count; ++i) {
+            total += w[i];
         }
-        for (float & weight : weights) {
-            weight /= total;
+        const float share = 1/total;
+        for (int64_t i = 0; i < count; ++i) {
+            w[i] *= share;
         }
     }
 
-    const ggml_tensor * q, * k, * v, * mask;
-    const float   scale;
-    const int64_t group;
-    const float * bias = nullptr;
-    std::vector<int64_t> cells;
-    std::vector<float>   weights;
+    const ggml_tensor * node, * q, * k, * v, * mask;
+    const float          scale;
+    const int64_t        group;
+    std::vector<int32_t> open;   // each token's open cells, one token after another
+    std::vector<size_t>  starts; // of the tokens in those
+    std::vector<float>   weights, d_weights;
+    const int32_t *      cells = nullptr; // of the token that was last weighed
+    int64_t              count = 0;
 };
 
-} // namespace
-
-// Result: [v's D, tokens, heads].
-extern "C" void engraft_attention(ggml_tensor * node, int ith, int nth, void *) {
-    attention a(node);
-    for (int64_t token = ith; token < a.q->ne[1]; token += nth) {
-        a.open_cells(token);
-        for (int64_t head = 0; head < a.q->ne[2]; ++head) {
-            a.weigh(token, head);
-            float * out = row(node, token, head);
-            std::fill_n(out, node->ne[0], 0.0f);
-            for (size_t i = 0; i < a.cells.size(); ++i) {
-                add_scaled(node->ne[0], out, a.weights[i], row(a.v, a.cells[i], head/a.group));
-            }
-        }
+template <typename Run>
+void with_attention(const ggml_tensor * node, const Run & run) {
+    switch (node->src[0]->ne[0] == node->src[2]->ne[0] ? node->src[0]->ne[0] : 0) {
+        case 64:  return run(attention<64>(node));
+        case 128: return run(attention<128>(node));
+        case 256: return run(attention<256>(node));
+        default:  return run(attention<0>(node));
     }
 }
 
-// Source 5 is the result's gradient. Result: [dq | dk | dv, cells, heads]; dq fills the first `tokens` rows.
+} // namespace
+
+extern "C" void engraft_attention(ggml_tensor * node, int ith, int nth, void *) {
+    with_attention(node, [&](auto && a) { a.forwards(ith, nth); });
+}
+
 extern "C" void engraft_attention_back(ggml_tensor * node, int ith, int nth, void *) {
-    attention a(node);
-    const int64_t D = a.q->ne[0], Dv = a.v->ne[0], first = node->ne[2]*ith/nth, last = node->ne[2]*(ith + 1)/nth;
-    std::fill(row(node, 0, first), row(node, 0, last), 0.0f);
-    std::vector<float> d_weights;
-    for (int64_t token = 0; token < a.q->ne[1] && first < last; ++token) {
-        a.open_cells(token);
-        d_weights.resize(a.cells.size());
-        for (int64_t head = first; head < last; ++head) {
-            a.weigh(token, head);
-            const float * d_out = row(node->src[5], token, head);
-            for (size_t i = 0; i < a.cells.size(); ++i) {
-                d_weights[i] = dot(Dv, d_out, row(a.v, a.cells[i], head/a.group));
-            }
-            const float mean = dot(a.cells.size(), a.weights.data(), d_weights.data());
-            for (size_t i = 0; i < a.cells.size(); ++i) {
-                const float d_score = a.scale*a.weights[i]*(d_weights[i] - mean);
-                float * d_cell = row(node, a.cells[i], head);
-                add_scaled(D,  row(node, token, head), d_score, row(a.k, a.cells[i], head/a.group));
-                add_scaled(D,  d_cell + D,   d_score, row(a.q, token, head));
-                add_scaled(Dv, d_cell + 2*D, a.weights[i], d_out);
-            }
-        }
-    }
+    with_attention(node, [&](auto && a) { a.backwards(ith, nth); });
 }

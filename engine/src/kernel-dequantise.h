@@ -243,6 +243,32 @@ void unpack_all(const char * __restrict source, float * __restrict out, int64_t 
     }
 }
 
+#if defined(__AVX512F__)
+// The commonest type. A run's 16 possible values fill one register, in which each nibble is looked up.
+template <>
+inline void unpack_all<block_q4_K>(const char * __restrict source, float * __restrict out, int64_t count) {
+    const __m512 levels = _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    for (const float * end = out + count; out < end; source += sizeof(block_q4_K), out += QK_K) {
+        const block_q4_K & b = *reinterpret_cast<const block_q4_K *>(source);
+        const auto     word = [&](int i) { return number_at<uint32_t>(b.scales + 4*i); };
+        const auto     last = [&](int i) { return (word(2) >> 4*i & 0x0f0f0f0f) | (word(i) >> 2 & 0x30303030); };
+        const __m128i  six  = _mm_setr_epi32(word(0) & 0x3f3f3f3f, last(0), word(1) & 0x3f3f3f3f, last(1));
+        const __m512   both = _mm512_mask_blend_ps(0xff00, _mm512_set1_ps(half_at(source)), _mm512_set1_ps(-half_at(source + 2)));
+        alignas(64) float factors[16]; // the runs' scales, and then their offsets
+        _mm512_store_ps(factors, _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(six))*both);
+        asm("" : "+m"(factors)); // so that they are broadcast from memory, which costs no shuffle
+#pragma GCC unroll 8
+        for (int half = 0; half < 8; ++half) {
+            const int     run   = half/2*2;
+            const __m512i bytes = _mm512_cvtepu8_epi32(number_at<__m128i>(b.qs + 16*half));
+            float * to = out + 32*run + half % 2*16;
+            _mm512_storeu_ps(to,      _mm512_permutexvar_ps(bytes, levels*factors[run] + factors[8 + run]));
+            _mm512_storeu_ps(to + 32, _mm512_permutexvar_ps(_mm512_srli_epi32(bytes, 4), levels*factors[run + 1] + factors[9 + run]));
+        }
+    }
+}
+#endif
+
 inline void dequantise(ggml_type type, const char * source, float * out, int64_t count) {
     switch (type) {
         case GGML_TYPE_Q4_0:    return unpack_all<block_q4_0, 1>  (source, out, count);

@@ -34,32 +34,52 @@ __mmask16 first_lanes(int64_t count) {
     return (1u << std::clamp<int64_t>(count, 0, LANES)) - 1;
 }
 
-// Rounds `count` floats to numbers of 32/PER_WORD bits, followed by zeros up to a multiple of 16. Gives their scale.
+// The larger magnitude. Compared as integers a NaN is the largest, so it reaches the result, where it is noticed.
+ENGRAFT_INLINE __m512 larger(__m512 top, __m512 x) {
+    return _mm512_castsi512_ps(_mm512_max_epu32(_mm512_castps_si512(top), _mm512_castps_si512(_mm512_abs_ps(x))));
+}
+
+// x * factor + offset, rounded, in the low 23 bits, if it is positive: from 2^23 on, a float has no bits for fractions.
+ENGRAFT_INLINE __m512i rounded(__m512 x, __m512 factor, float offset = 1 << 16) {
+    return _mm512_castps_si512(_mm512_fmadd_ps(x, factor, _mm512_set1_ps((1 << 23) + offset)));
+}
+
+// Rounds `count` floats to numbers of 32/PER_WORD bits, followed by zeros. Gives their scale.
+// With 16 bits, numbers that are LANES apart share a word. That serves, since weights and rows are packed alike.
 template <int PER_WORD>
-float narrow(const float * values, int64_t count, float limit, int32_t * words) {
-    __m512    top = _mm512_set1_ps(1e-30f);
-    __mmask16 nan = 0;
-    for (int64_t i = 0; i < count; i += LANES) {
-        const __m512 x = _mm512_maskz_loadu_ps(first_lanes(count - i), values + i);
-        top  = _mm512_max_ps(top, _mm512_abs_ps(x));
-        nan |= _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
+ENGRAFT_INLINE float narrow_some(const float * values, int64_t count, float limit, int32_t * words) {
+    __m512 x[PANEL_DEPTH/LANES], tops[2] = { _mm512_set1_ps(1e-30f), _mm512_setzero_ps() };
+#pragma GCC unroll 16
+    for (int i = 0; i < PANEL_DEPTH/LANES; ++i) {
+        x[i]        = _mm512_maskz_loadu_ps(first_lanes(count - i*LANES), values + i*LANES);
+        tops[i % 2] = larger(tops[i % 2], x[i]);
     }
-    const float scale = nan ? NAN : _mm512_reduce_max_ps(top)/limit; // a NaN must reach the result, where it is noticed
-    const float inverse = 1/scale;
+    const uint32_t top    = _mm512_reduce_max_epu32(_mm512_castps_si512(larger(tops[0], tops[1])));
+    const __m512   factor = _mm512_set1_ps(limit/number_at<float>(&top));
     __m512i total = _mm512_setzero_si512();
-    for (int64_t i = 0; i < count; i += LANES) {
-        const __m512i x = _mm512_cvtps_epi32(_mm512_maskz_loadu_ps(first_lanes(count - i), values + i)*inverse);
+#pragma GCC unroll 8
+    for (int i = 0; i < PANEL_DEPTH/LANES; i += PER_WORD) {
+        __m512i packed;
         if constexpr (PER_WORD == 2) {
-            _mm256_storeu_si256(reinterpret_cast<__m256i *>(words + i/2), _mm512_cvtepi32_epi16(x));
+            packed = _mm512_mask_blend_epi16(0xaaaaaaaa, rounded(x[i], factor), _mm512_slli_epi32(rounded(x[i + 1], factor), 16));
         } else {
-            _mm_storeu_si128(reinterpret_cast<__m128i *>(words + i/4), _mm512_cvtepi32_epi8(x));
-            total = _mm512_add_epi32(total, x);
+            const auto pair = [&](int j) { return _mm512_packs_epi32(_mm512_cvtps_epi32(x[j]*factor), _mm512_cvtps_epi32(x[j + 1]*factor)); };
+            const __m512i in_order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            packed = _mm512_permutexvar_epi32(in_order, _mm512_packs_epi16(pair(i), pair(i + 2)));
+            total  = _mm512_dpbusd_epi32(total, _mm512_set1_epi8(-128), packed);
         }
+        _mm512_storeu_si512(words + i*LANES/PER_WORD, packed);
     }
     if constexpr (PER_WORD == 4) {
-        words[WORDS/2] = -128u*_mm512_reduce_add_epi32(total);
+        words[WORDS/2] = -_mm512_reduce_add_epi32(total);
     }
-    return scale;
+    return number_at<float>(&top)*(1/limit);
+}
+
+// A whole block needs no masks.
+template <int PER_WORD>
+ENGRAFT_INLINE float narrow(const float * values, int64_t count, float limit, int32_t * words) {
+    return count == PANEL_DEPTH ? narrow_some<PER_WORD>(values, PANEL_DEPTH, limit, words) : narrow_some<PER_WORD>(values, count, limit, words);
 }
 
 // Each round interleaves the first eight rows with the last eight; after four, rows have become columns.
@@ -85,20 +105,20 @@ void transpose(__m512i (& rows)[LANES]) {
 void pack_along(const ggml_tensor * w, const task & job, int64_t first, int64_t depth, float * values, strip * strips) {
     const char * source = job.matrix + job.column*w->nb[1] + ggml_row_size(w->type, first);
     const size_t size   = ggml_row_size(w->type, depth);
-    alignas(64) int32_t rounded[LANES][WORDS];
+    alignas(64) int32_t words[LANES][WORDS];
     for (int64_t c = 0; c < job.columns; c += LANES, ++strips) {
         alignas(64) float scales[LANES] = {};
         for (int64_t lane = 0; lane < std::min(LANES, job.columns - c); ++lane, source += w->nb[1]) {
-            prefetch(source + 6*w->nb[1], size);
+            prefetch(source + LANES*w->nb[1], size);
             dequantise(w->type, source, values, depth);
-            scales[lane] = narrow<2>(values, depth, 2047, rounded[lane]);
+            scales[lane] = narrow<2>(values, depth, 2047, words[lane]);
         }
         strips->scales = _mm512_load_ps(scales);
         for (int64_t word = 0; word < depth/2; word += LANES) {
             __m512i square[LANES];
 #pragma GCC unroll 16
             for (int lane = 0; lane < LANES; ++lane) {
-                square[lane] = _mm512_load_si512(rounded[lane] + word);
+                square[lane] = _mm512_load_si512(words[lane] + word);
             }
             transpose(square);
 #pragma GCC unroll 16
@@ -117,26 +137,29 @@ void pack_across(const ggml_tensor * w, const task & job, int64_t first, int64_t
     for (int64_t s = 0; s < n_strips; ++s) {
         strips[s].scales = _mm512_set1_ps(1e-30f);
     }
-    for (int64_t n = 0; n < depth; ++n, source += w->nb[1]) {
-        prefetch(source + 12*w->nb[1], size);
-        dequantise(w->type, source, values + n*stride, stride);
+    const auto at = [&](int64_t n, int64_t s) { return _mm512_load_ps(values + n*stride + s*LANES); };
+    std::fill_n(values + depth*stride, (-depth & 3)*stride, 0.0f);
+    for (int64_t n = 0; n < depth; n += 4) {
+        for (int64_t i = n; i < std::min(n + 4, depth); ++i, source += w->nb[1]) {
+            prefetch(source + LANES*w->nb[1], size);
+            dequantise(w->type, source, values + i*stride, stride);
+        }
         for (int64_t s = 0; s < n_strips; ++s) {
-            strips[s].scales = _mm512_max_ps(strips[s].scales, _mm512_abs_ps(_mm512_load_ps(values + n*stride + s*LANES)));
+            strips[s].scales = larger(larger(larger(larger(strips[s].scales, at(n, s)), at(n + 1, s)), at(n + 2, s)), at(n + 3, s));
         }
     }
-    std::fill_n(values + depth*stride, (-depth & 3)*stride, 0.0f);
-    // Adding 2^23 + 128 to a small float leaves it, rounded and made unsigned, in the lowest byte.
-    const __m512 magic = _mm512_set1_ps(8388608 + 128);
     for (int64_t s = 0; s < n_strips; ++s) {
-        const __m512 factor = 127/strips[s].scales;
-        strips[s].scales /= 127;
-        for (int64_t n = 0; n < depth; n += 4) {
-            const auto byte = [&](int i) {
-                return _mm512_castps_si512(_mm512_fmadd_ps(_mm512_load_ps(values + (n + i)*stride + s*LANES), factor, magic));
-            };
+        strips[s].scales = 127/strips[s].scales;
+    }
+    for (int64_t n = 0; n < depth; n += 4) {
+        for (int64_t s = 0; s < n_strips; ++s) {
+            const auto byte = [&](int i) { return rounded(at(n + i, s), strips[s].scales, 128); };
             strips[s].words[n/4] = (byte(0) & _mm512_set1_epi32(255)) | _mm512_slli_epi32(byte(1), 8) |
                                    _mm512_slli_epi32(byte(2), 16) | _mm512_slli_epi32(byte(3), 24);
         }
+    }
+    for (int64_t s = 0; s < n_strips; ++s) {
+        strips[s].scales = 1/strips[s].scales;
     }
 }
 
@@ -210,7 +233,7 @@ void multiply(const ggml_tensor * node, decltype(pack_along) pack, int64_t lengt
                 span = (n_strips - s) % 3 ? std::min<int64_t>(4, n_strips - s) : 3;
                 for (int64_t r = 0; r < job.n_rows; r += ROWS) {
                     tiles[span - 1](job.rows + r, job.n_rows - r, first/PANEL_DEPTH, strips + s,
-                                    (depth + PER_WORD - 1)/PER_WORD, job.column + s*LANES, job.columns - s*LANES);
+                                    GGML_PAD(depth, PER_WORD == 2 ? 2*LANES : 4)/PER_WORD, job.column + s*LANES, job.columns - s*LANES);
                 }
             }
         }

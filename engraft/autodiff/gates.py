@@ -18,6 +18,10 @@ def between(dy: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return dy * (high - x).apply("step") if math.isfinite(high) else dy
 
 
+def sigmoid(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return dy * y * (1.0 - y) if dy.graph.accelerated else dy.graph.kernel("sigmoid_back", dy.shape, dy, y)
+
+
 def gelu(dy: Tensor, x: Tensor) -> Tensor:
     """ggml's GELU is the tanh form, which is x · sigmoid(slope · (x + cube · x³))."""
     square = x * x

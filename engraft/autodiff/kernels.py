@@ -46,6 +46,8 @@ def faster(node: Tensor) -> Tensor:
         return (in_stock_ops if node.graph.accelerated else short_form)(node) or node
     if node.op == "MUL" and _weights_rows(node.source(0), node.source(1)):
         return weighted(node.source(0), node.source(1))
+    if node.op == "SIGMOID" and node.type == "f32" and not node.graph.accelerated:
+        return node.graph.kernel("sigmoid", node.shape, node.source(0).contiguous())
     if node.op not in ("MUL_MAT", "MUL_MAT_ID"):
         return node
     w, x, ids = (*node.sources, None)[:3]

@@ -8,7 +8,7 @@ was broadcast, a rule returns the unsummed gradient and the walker sums it.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from engraft.autodiff.gates import GATED_UNITS, between, gelu
+from engraft.autodiff.gates import GATED_UNITS, between, gelu, sigmoid
 from engraft.autodiff.kernels import transposed_product, weighted, weights_gradient
 from engraft.llama.tensor import Shape, Tensor
 
@@ -174,7 +174,7 @@ RULES: dict[str, dict[int, Rule]] = {
     "EXP": {0: lambda dy, y, x: dy * y},
     "TANH": {0: lambda dy, y, x: dy * (1.0 - y * y)},
     "RELU": {0: lambda dy, y, x: dy * x.apply("step")},
-    "SIGMOID": {0: lambda dy, y, x: dy * y * (1.0 - y)},
+    "SIGMOID": {0: sigmoid},
     "SOFTPLUS": {0: lambda dy, y, x: dy * x.apply("sigmoid")},
     "SILU": {0: lambda dy, y, x: dy.apply("silu_back", x.contiguous())},
     "GELU": {0: lambda dy, y, x: gelu(dy, x.contiguous())},

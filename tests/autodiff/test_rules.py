@@ -133,6 +133,7 @@ CASES = {
     "sub": (lambda a, b: a - b, CUBE, (1, 3, 1)),
     "mul": (lambda a, b: a * b, CUBE, (1, 3, 2)),
     "mul of one shape": (lambda a, b: a * b, CUBE, CUBE),
+    "sigmoid's kernel": (lambda x: faster(x.apply("sigmoid")), CUBE),
     "weighted rows": (lambda a, b: faster(a * b), CUBE, (1, 3, 2)),
     "div": (lambda a, b: a / (b * b + 1.0), CUBE, (1, 3, 2)),
     "scale": (lambda x: x * -1.5 + 2.0, MATRIX),
@@ -286,13 +287,18 @@ def test_a_choice_passes_no_gradient_and_needs_no_rule(scheduler):
     assert worst_error(scheduler, sorted_by_value, (4,)) < 2e-3
 
 
-def test_fused_attention_gives_the_stock_ops_values(scheduler):
-    anchor = Graph(64).zeros((1,))
-    stock = attention(noise(anchor, 5, 3, 4), noise(anchor, 5, 4, 2), noise(anchor, 3, 4, 2))
-    fused = faster(stock)
-    scheduler.run(Program(anchor.graph, [stock, fused]))
+@pytest.mark.parametrize(("keys", "values"), [(5, 3), (64, 64), (128, 128), (256, 256)])
+def test_fused_attention_gives_the_stock_ops_values_and_gradients(scheduler, keys, values):
+    """The kernel is compiled apart for the usual widths."""
+    anchor = Graph(256).zeros((1,))
+    sources = [noise(anchor, keys, 3, 4) * keys**-0.5, noise(anchor, keys, 4, 2), noise(anchor, values, 4, 2)]
+    stock = attention(*sources)
+    fused, seed = faster(stock), noise(anchor, *stock.shape)
+    results = [[y, *backward(y, seed, sources)] for y in (stock, fused)]
+    scheduler.run(Program(anchor.graph, [*results[0], *results[1]]))
     assert fused.op == "ATTENTION"
-    np.testing.assert_allclose(fused.read(), stock.read(), atol=1e-5)
+    for theirs, ours in zip(*results, strict=True):
+        np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-4)
 
 
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_1", "Q4_K", "Q6_K", "IQ4_XS", "MXFP4"]
