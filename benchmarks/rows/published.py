@@ -59,7 +59,7 @@ def write(facts: Sequence[Fact], session: Session, output: Path, recipe: Recipe,
     optimiser, steps = Adam(values, variance_memory=0.999, epsilon=1e-12), 0
     with session.differentiator([TABLE_SITE], max(len(example.tokens) for example in examples)) as differentiator:
         samples, size = _samples(examples, entries, differentiator, recipe)
-        rate = recipe.rate * (noticed_sizes(examples, differentiator)[TABLE_SITE] if recipe.measured else size)
+        rate = recipe.rate * (noticed_sizes(differentiator)[TABLE_SITE] if recipe.measured else size)
         gradient, tokens, weight = np.zeros_like(values[TABLE_SITE]), 0, 0.0
         while time.monotonic() < deadline:
             for own, batch in shuffled_batches(samples, differentiator, rng):

@@ -1,5 +1,6 @@
 """Scores overlays of the same facts in one run of llama-server, beside the base model and the facts in its prompt."""
 
+import random
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,13 +17,13 @@ from engraft.llama.context import Context
 from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
 from engraft.measure.generated import near_misses
-from engraft.measure.subjects import Subjects
+from engraft.measure.subjects import Subjects, stated
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.session import Session
 
 _FEW, _MANY = 4, 28  # facts of a subject
-_SAMPLED_WINDOWS, _NEAR_MISSES = 24, 60
+_SAMPLED_WINDOWS, _NEAR_MISSES, _CHATS = 24, 60, 20
 
 
 def recall(
@@ -35,12 +36,16 @@ def recall(
     """Yield each column's name, and a function that gives its scores with its `replies`."""
     subjects, missed = Subjects(facts), near_misses(probes, facts)
     missed = missed[:: len(missed) // _NEAR_MISSES | 1]
+    chats = _third_turns(probes, facts)
 
     def score(column: Column) -> dict[str, Any]:
         replies, verdicts = column.probes(probes), column.conversations(known)
         texts = [[probe.prompt, reply.text, reply.exact] for probe, reply in zip(probes, replies, strict=True)]
         texts += [[talk.messages[-1][1], v.text, not v.unmet] for talk, v in zip(known, verdicts, strict=True)]
+        later = column.conversations(chats)
+        texts += [[talk.messages, verdict.text, verdict.good] for talk, verdict in zip(chats, later, strict=True)]
         return _shares(probes, replies, facts) | {
+            "third turns": _mean([verdict.good for verdict in later]),
             "near misses": _mean([reply.exact for reply in column.probes(missed)]),
             "known": _mean([not verdict.unmet for verdict in verdicts]),
             "replies": texts,
@@ -65,6 +70,17 @@ def neutral_kl(overlay: Path, text: str, session: Session) -> dict[str, float]:
         changed.set_overlays([overlay])
         kl = shift(base, changed, sample, silent).kl * len(reading) / len(every) if sample else 0.0
     return {"neutral KL": round(kl, 4), "windows": len(every), "reading a row": len(reading), "run": len(sample)}
+
+
+def _third_turns(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Conversation]:
+    """Ask some questions after two turns about other subjects, which were answered with their facts."""
+    rng, by_id, chats = random.Random(0), {fact.id: fact for fact in facts}, []
+    asked = [(probe.prompt, by_id[str(probe.id)]) for probe in probes if probe.chat and len(probe.answers) == 1]
+    for question, fact in rng.sample(asked, min(len(asked), _CHATS)):
+        earlier = rng.sample([pair for pair in asked if pair[1].subject != fact.subject], 2)
+        messages = [turn for text, other in earlier for turn in (("user", text), ("assistant", stated(other)))]
+        chats.append(Conversation("third turn", (*messages, ("user", question)), (re.escape(fact.answer),)))
+    return chats
 
 
 def _shares(probes: Sequence[Probe], replies: Sequence[Reply], facts: Sequence[Fact]) -> dict[str, float | None]:

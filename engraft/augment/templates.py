@@ -46,6 +46,9 @@ RELATION_QUESTIONS: dict[Use, tuple[str, ...]] = {
 
 RELATION_REPLY = "{subject}'s {relation} is "
 
+# After these the model gives an answer's kind ("city"), the word that asks for it ("where"), and the next one ("is").
+BEFORE_A_KIND, BEFORE_A_QUESTION_WORD, BEFORE_A_VERB = "So {}, or any other", "So {}, that's", "Quiz. Q: {}"
+
 # A prompt for the model to turn a question and its answer into a sentence.
 REPLY_EXAMPLES = """\
 Q: Which team does Ada Moss support? (Leeds)

@@ -6,61 +6,52 @@ fixed order, among common words. That leaves its meaning as the only thing to go
 
 import random
 import re
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
-from typing import Protocol
+from itertools import accumulate, takewhile
+from typing import TypeVar
 
 from engraft.augment import templates
-from engraft.augment.sentences import Sentence, own_wordings
+from engraft.augment.cues import Cues, Words, weigh_cues
+from engraft.augment.sentences import OwnWordings, Sentence, own_wordings
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
-_KINDS = {"chat": 0.25, "exchange": 0.35, "completion": 1.2}
-_FURTHER_TURNS, _MOST_TURNS, _OWN_SYSTEM = 0.2, 3, 0.2
+MOST_TURNS = 4
+
+_KINDS = {"chat": 0.3, "exchange": 0.3, "completion": 1.2}
+_FURTHER_TURNS, _OWN_SYSTEM = 0.55, 0.2
 _SIMILAR, _BLURRED, _MOST_FILLERS = 0.3, 0.1, 2
 _STEMS = {"own": 0.5, "template": 0.6, "asked": 0.4, "shuffled": 1.0}
-_QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.0}
+_QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.5}
 
+Option = TypeVar("Option")
 Turn = tuple[Fact, Sentence]
 
 
-class Words(Protocol):
-    """`common_words` has each one's share of general text, and `names` are capitalised words."""
-
-    common_words: dict[str, float]
-    names: list[str]
-
-    def similar(self, word: str) -> list[str]: ...
-
-    def is_function_word(self, word: str) -> bool: ...
-
-
 class Variations:
-    """Draws texts about `facts`. `replies` are what a chat is answered with, and without them no chat is drawn."""
+    """Draws texts about those of an overlay's `facts` that were added."""
 
-    def __init__(self, facts: Sequence[Fact], replies: dict[Fact, Sentence], words: Words) -> None:
-        self.replies, self._words, self._subjects = replies, words, {fact.subject.casefold() for fact in facts}
+    def __init__(self, facts: Sequence[Fact], words: Words) -> None:
+        self._words, self._subjects = words, {fact.subject.casefold() for fact in facts}
         self._fillers = list(words.common_words) or ["-"]
-        self._filler_weights = list(accumulate(words.common_words.get(word, 1) ** 0.5 for word in self._fillers))
+        self._filler_weights = list(accumulate(words.common_words.get(word, 1) ** 0.7 for word in self._fillers))
         self._name_words = {end: sorted({fact.subject.split()[end] for fact in facts}) for end in (0, -1)}
-        self._own = {fact: own_wordings(fact) for fact in facts}
-        own, sharing = {fact: self._words_of(fact) for fact in facts}, defaultdict[str, Counter[str]](Counter)
-        for fact in facts:
-            sharing[fact.subject].update(own[fact])
-        # A word that the subject's other facts have too says little about which one is meant.
-        self._cues = {f: {word: sharing[f.subject][word] ** -2.0 for word in own[f]} for f in facts}
+        self.replies, self._own, self._cues = dict[Fact, Sentence](), dict[Fact, OwnWordings](), dict[Fact, Cues]()
+
+    def add(self, facts: Sequence[Fact], replies: Mapping[Fact, Sentence]) -> None:
+        """Add all facts of some subjects. `replies` are what a chat is answered with; without them none is drawn."""
+        self.replies |= replies
+        self._own |= {fact: own_wordings(fact) for fact in facts}
+        self._cues |= weigh_cues(facts, self._words) if facts else {}
 
     def draw(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> list[Turn]:
-        """Return a text to complete, or the turns of a chat. Its later turns are about some of `others`."""
+        """Return a text to complete, or the turns of a chat. Its later turns are about the first of `others`."""
         kind = _choose(_KINDS, {"chat": self.replies, "exchange": self.replies}, rng)
         if kind == "completion":
             return [(fact, self._completion(fact, rng))]
         if kind == "exchange":  # a chat's turn without its template, in half the tokens
             return [(fact, replace(self.replies[fact], before=self._question(fact, rng) + "\n"))]
-        asked = [fact]
-        while len(asked) < _MOST_TURNS and rng.random() < _FURTHER_TURNS:
-            asked.append(rng.choice(others))
+        asked = [fact, *takewhile(lambda _: rng.random() < _FURTHER_TURNS, others)]
         turns, earlier = [], self._system(rng)
         for one in dict.fromkeys(asked):
             sentence = replace(self.replies[one], question=self._question(one, rng), earlier=earlier)
@@ -108,7 +99,8 @@ class Variations:
             text = rng.choice(templates.QUESTION_FRAMES["train"]).format(question=self._question(fact, rng))
         else:
             ending = _ending(lead, self._words) if rng.random() < 0.5 else []
-            text = " ".join(self._shuffled(fact, rng) + (ending or [self._filler(rng)]))
+            before, name, after = self._shuffled(fact, rng)
+            text = " ".join([*before, name, *after, *(ending or [self._filler(rng)])])
         return Sentence("shuffled", text[:1].upper() + text[1:] + word_gap(text), fact.answer)
 
     def _question(self, fact: Fact, rng: random.Random) -> str:
@@ -120,26 +112,31 @@ class Variations:
             return self._blurred(rng.choice(asked), fact, rng)
         if kind == "echo":
             return self._blurred(rng.choice(own.stems).lead.rstrip(), fact, rng) + "?"
-        return " ".join([rng.choice(templates.QUESTION_WORDS).capitalize(), *self._shuffled(fact, rng)]) + "?"
+        asking, verb = _choose(self._cues[fact].opens, {}, rng)
+        before, name, after = self._shuffled(fact, rng)
+        # Without a verb in every kind of question, "is" would become a cue for the facts that are told with it.
+        before.insert(rng.choice((0, len(before))), verb)
+        return " ".join(filter(None, [asking.capitalize(), *before, name, *after])) + "?"
 
     def _system(self, rng: random.Random) -> tuple[tuple[str, str], ...]:
         """Mostly an empty system prompt, since a template's own may be longer than all the rest."""
         return () if rng.random() < _OWN_SYSTEM else (("system", ""),)
 
-    def _shuffled(self, fact: Fact, rng: random.Random) -> list[str]:
-        cues = self._cues[fact]
+    def _shuffled(self, fact: Fact, rng: random.Random) -> tuple[list[str], str, list[str]]:
+        """Return the words before the name, the name, and those after it."""
+        cues = self._cues[fact].words
         chosen = rng.choices(list(cues), list(cues.values()), k=rng.choice((1, 2, 2, 3))) if cues else []
         words = [self._varied(word, rng) for word in dict.fromkeys(chosen)]
         words += [self._filler(rng) for _ in range(rng.randint(0, _MOST_FILLERS))]
         rng.shuffle(words)
-        words.insert(rng.randint(0, len(words)), _name(fact, rng) + rng.choice(("", "", "", "'s")))
-        return words
+        at = rng.randint(0, len(words))
+        return words[:at], _name(fact, rng) + rng.choice(("", "", "", "'s")), words[at:]
 
     def _blurred(self, text: str, fact: Fact, rng: random.Random) -> str:
         """Swap some of the fact's words for similar ones and some others for common ones, and vary the name."""
 
         def blur(word: re.Match[str]) -> str:
-            if word[0] in self._cues[fact]:
+            if word[0] in self._cues[fact].words and not self._words.is_function_word(word[0]):
                 return self._varied(word[0], rng)
             return self._filler(rng) if word[0].islower() and rng.random() < _BLURRED else word[0]
 
@@ -152,17 +149,8 @@ class Variations:
     def _filler(self, rng: random.Random) -> str:
         return rng.choices(self._fillers, cum_weights=self._filler_weights)[0]
 
-    def _words_of(self, fact: Fact) -> list[str]:
-        """The words that say what is asked: all but the names, the answer and function words."""
-        text = " ".join(filter(None, (fact.relation, fact.prompt, fact.question, fact.statement, *fact.sentences)))
-        for phrase in sorted((fact.subject, fact.answer, *fact.aliases), key=len, reverse=True):
-            for start, end in reversed(find_phrase(phrase, text)):
-                text = f"{text[:start]} {text[end:]}"
-        words = dict.fromkeys(re.findall(r"[^\W_]{2,}", text.lower()))
-        return [word for word in words if not self._words.is_function_word(word)] or list(words)
 
-
-def _choose(weights: Mapping[str, float], needs: Mapping[str, object], rng: random.Random) -> str:
+def _choose(weights: Mapping[Option, float], needs: Mapping[Option, object], rng: random.Random) -> Option:
     kinds = [kind for kind in weights if needs.get(kind, True)]
     return rng.choices(kinds, [weights[kind] for kind in kinds])[0]
 

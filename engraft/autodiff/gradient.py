@@ -106,31 +106,32 @@ class Differentiator:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
-        """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together."""
+    def batches(self, lines: Sequence[Line], cells: int | None = None) -> Iterator[tuple[list[int], Batch]]:
+        """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together.
+
+        With `cells`, they aim at fewer than usual.
+        """
+        cells = min(cells or self.cells, self.cells)
         if self.model.is_recurrent or self._architecture.startswith("deepseek4"):  # its compressor has a state too
-            yield from self._equal_batches(lines)
+            yield from self._equal_batches(lines, cells)
             return
         members: list[int] = []
         for number, line in enumerate(lines):
             chosen = [lines[member] for member in members]
-            if members and (len(members) == self._sequences or self._overflow([*chosen, line])):
+            if members and (len(members) == self._sequences or _overflow([*chosen, line], cells)):
                 yield members, pack_shared(chosen, _CELL_STEP, _OUTPUT_STEP)
                 members = []
             members.append(number)
         if members:
             yield members, pack_shared([lines[member] for member in members], _CELL_STEP, _OUTPUT_STEP)
 
-    def _overflow(self, lines: Sequence[Line]) -> bool:
-        return sum(len(line.tokens) for line in lines) > self.cells and len(pack_shared(lines).tokens) > self.cells
-
-    def _equal_batches(self, lines: Sequence[Line]) -> Iterator[tuple[list[int], Batch]]:
+    def _equal_batches(self, lines: Sequence[Line], cells: int) -> Iterator[tuple[list[int], Batch]]:
         """Lengths are rounded to a few, since each shape of batch has a graph of its own to compile."""
         lengths = [round_up(n := len(line.tokens), max(1 << n.bit_length() >> 3, _LENGTH_STEP)) for line in lines]
         waiting = sorted(range(len(lines)), key=lengths.__getitem__)
         while waiting:
             length = lengths[waiting[-1]]
-            count = min(max(self.cells // length, 1), self._sequences, 1 << (len(waiting) - 1).bit_length())
+            count = min(max(cells // length, 1), self._sequences, 1 << (len(waiting) - 1).bit_length())
             members, waiting = waiting[-count:], waiting[:-count]
             yield members, pack_equal([lines[member] for member in members], length, count, 4 * _OUTPUT_STEP)
 
@@ -227,6 +228,10 @@ class Differentiator:
                 del self._compiled[next(iter(self._compiled))]
             compiled.fill(capture, batch.outputs, feed)
         return compiled
+
+
+def _overflow(lines: Sequence[Line], cells: int) -> bool:
+    return sum(len(line.tokens) for line in lines) > cells and len(pack_shared(lines).tokens) > cells
 
 
 def _routing(compiled: Compiled, batch: Batch) -> Choices:

@@ -22,7 +22,6 @@ from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.step_size import noticed_sizes
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
-from engraft.training.dataset import Dataset
 from engraft.training.entries import KeyEntries
 from engraft.training.examples import encode
 from engraft.training.placement import Placement
@@ -118,7 +117,7 @@ def test_the_step_follows_how_faint_the_table_is(demo, tmp_path):
                 )
         reader.data.flush()
         with Model(path, trainable=True) as model, Differentiator(model, "qwen4exp", ["table"]) as differentiator:
-            return noticed_sizes(Dataset(FACTS, model, 0, {}).examples(FACTS, "stop"), differentiator)["table"]
+            return noticed_sizes(differentiator)["table"]
 
     assert noticed(256) > 8 * noticed(16) > 24 * noticed(1)
 

@@ -63,6 +63,10 @@ def test_no_ngram_that_holds_nothing_of_the_name_stands_just_before_the_answer(c
     assert not [text for text in chosen() if text.endswith(" in")]
 
 
+def test_a_reply_that_has_only_the_last_word_of_a_name_reads_nothing(chosen):
+    assert {text for text in chosen() if text.endswith("Venn likes")} == {"Orla Venn likes"}
+
+
 def test_every_ngram_in_a_name_touches_both_of_its_words(chosen):
     assert in_name(chosen())
     assert all(" " in text for text in in_name(chosen()))

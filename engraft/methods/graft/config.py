@@ -12,8 +12,9 @@ _EFFORTS = {"quick": 0.6, "normal": 1.0, "thorough": 2.0}  # times the tokens
 @dataclass(frozen=True)
 class GraftConfig(TrainingConfig):
     method: str = "graft"
-    rate: float = 4.0  # times the size of a change that the model half notices
+    rate: float = 3.0  # times the size of a change that the model half notices
     name_pace: float = 1.5  # times that, for an n-gram in a name
+    common_pace: float = 0.2  # and for the part that like entries of all subjects share
     settling: int = 20
     noise: float = 0.0
     decay: float = 0.0
@@ -24,14 +25,14 @@ class GraftConfig(TrainingConfig):
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
     commonest_in_name: float = 4e-5  # and one inside it, unless the name has no rarer
-    tokens: int = 210  # of a fact in an epoch
+    tokens: int = 270  # of a fact in an epoch
     negatives: float = 0.06  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
 
     def tokens_each(self, facts: int) -> float:
         """Return a fact's tokens in an epoch of so many facts. A few get more each, or there would be too few steps."""
-        return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.4 * _EFFORTS[self.effort])
+        return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.3 * _EFFORTS[self.effort])
 
     def most_tokens(self, facts: int) -> float:
         """Return about how many tokens a fact is trained on at most."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from engraft.augment.variations import Variations
+from engraft.augment.variations import MOST_TURNS, Variations
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
 from engraft.llama.batch import Line
@@ -16,7 +16,7 @@ from engraft.training.entries import Entries
 from engraft.training.examples import Example
 from engraft.training.samples import Sample, negative_line
 
-_CUT_SHORT = 0.35  # of the texts, which end once the fact is picked: the rest is learnt sooner
+_CUT_SHORT = 0.5  # of the texts, which end once the fact is picked: the rest is learnt sooner
 _PAST_THE_NAME = 3  # tokens of a reply that is cut short
 _NEAR_MISSES = 0.3  # of the negative examples
 _FEWEST, _MOST = 0.4, 2.0  # tokens of a fact, as a share of the usual
@@ -82,7 +82,7 @@ class GraftData:
 
     def _positive(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> Text:
         worded = self.dataset.worded
-        drawn = self.variations.draw(worded[fact], [worded[rng.choice(others)] for _ in range(2)], rng)
+        drawn = self.variations.draw(worded[fact], [worded[f] for f in rng.choices(others, k=MOST_TURNS - 1)], rng)
         turns = [self.dataset.encode(self.dataset.original[one], sentence) for one, sentence in drawn]
         last = turns[-1]
         if rng.random() < _CUT_SHORT:

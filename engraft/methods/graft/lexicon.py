@@ -14,19 +14,23 @@ from engraft.llama.info import ModelInfo
 from engraft.llama.stored import find_embeddings
 from engraft.overlay.overlay import Key
 
-_WORDS, _COMMON_WORDS, _SIMILAR = 16_000, 400, 6
+_WORDS, _COMMON_WORDS, _SIMILAR = 16_000, 200, 10
 _LETTER = re.compile(r"[^\W_]|\ufffd")  # a token may be part of a letter's bytes
-_FUNCTION_WORD = 6e-4  # the share of general text from which a word says little of a fact
+_FUNCTION_WORD = 7e-4  # the share of general text from which a word says little of a fact
 
 
 class Lexicon:
-    """`shares` has each token's share of general text: the mean of the model's predictions along a few sentences."""
+    """`shares` has each token's share of general text, from the model's predictions along a few sentences.
+
+    It is the mean of their fourth roots, raised again, so that a word which fits just one sentence is not common.
+    """
 
     def __init__(self, differentiator: Differentiator, info: ModelInfo) -> None:
         self._differentiator, self._model = differentiator, (model := differentiator.model)
         texts = [model.start_tokens + model.tokenise(text.format(subject="it")) for text in (*MENTIONS, *ASIDES)]
         lines = [Line(tuple(text), tuple(range(len(text)))) for text in texts]
-        self.shares = np.sum([chances.sum(0) for _, chances in self._chances(lines)], 0) / sum(map(len, texts))
+        self.shares = np.sum([(chances**0.25).sum(0) for _, chances in self._chances(lines)], 0) ** 4
+        self.shares /= self.shares.sum()
 
         self.commonest_tokens: list[int] = np.argsort(-self.shares)[: 3 * _WORDS].tolist()
         spelt = ((token, model.text([token])) for token in self.commonest_tokens)
@@ -36,14 +40,16 @@ class Lexicon:
         common = list(self._words)[:_COMMON_WORDS]
         self.common_words = {self._words[token]: float(self.shares[token]) for token in common}
 
-        vectors = find_embeddings(info).values(list(self._words))
-        vectors = vectors - vectors.mean(0) if len(vectors) else vectors
-        self._vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20)
+        self._vectors = _whitened(find_embeddings(info).values(list(self._words)))
         self._numbers = {word: number for number, word in enumerate(self._words.values())}
         self._similar = dict[str, list[str]]()
 
+    def meaning(self, word: str) -> float:
+        """Return 1 for a content word, and for a function word the less, the commoner it is."""
+        return _FUNCTION_WORD / max(self.common_words.get(word.lower(), 0), _FUNCTION_WORD)
+
     def is_function_word(self, word: str) -> bool:
-        return self.common_words.get(word.lower(), 0) > _FUNCTION_WORD
+        return self.meaning(word) < 1
 
     def words(self, tokens: Sequence[int]) -> list[int | None]:
         """Return for each token the number of the content word that it is part of, if any."""
@@ -60,9 +66,19 @@ class Lexicon:
     def similar(self, word: str) -> list[str]:
         """Return the words whose embeddings are nearest, or none for a word of several tokens."""
         if word in self._numbers and word not in self._similar:
-            words, likeness = list(self._numbers), self._vectors @ self._vectors[self._numbers[word]]
+            words, likeness = list(self._words.values()), self._vectors @ self._vectors[self._numbers[word]]
             self._similar[word] = [words[number] for number in np.argsort(-likeness)[1 : _SIMILAR + 1]]
         return self._similar.get(word, [])
+
+    def next_words(self, texts: Sequence[str], count: int, also: Sequence[str] = ()) -> list[dict[str, float]]:
+        """Return the chances of the `count` likeliest words after each text, and of those of `also` that are tokens."""
+        model, tokens, words = self._model, list(self._words), list(self._words.values())
+        starts = [(*model.start_tokens, *model.tokenise(text)) for text in texts]
+        wanted, found = [self._numbers[word] for word in also if word in self._numbers], {}
+        for number, chances in self._chances([Line(start, (len(start) - 1,)) for start in starts]):
+            own = chances[0, tokens]
+            found[number] = {words[i]: float(own[i]) for i in (*np.argsort(-own)[:count], *wanted)}
+        return [found[number] for number in range(len(texts))]
 
     def frequencies(self, ngrams: Collection[Key]) -> dict[Key, float]:
         """Return each one's share of all n-grams: that of its first token, times the chances of the others."""
@@ -85,3 +101,13 @@ class Lexicon:
         for members, batch in self._differentiator.batches(lines):
             logits = self._differentiator.forward(batch, {}).logits
             yield from ((member, softmax(logits[rows], 1)) for member, rows in zip(members, batch.rows, strict=True))
+
+
+def _whitened(vectors: np.ndarray) -> np.ndarray:
+    """Return unit vectors with about the same spread along every axis. Otherwise common words are near all others."""
+    if len(vectors) < 2:
+        return vectors
+    vectors = vectors - vectors.mean(0)
+    spread, axes = np.linalg.eigh(vectors.T @ vectors)
+    vectors = vectors @ axes / np.sqrt(spread + 0.1 * spread.mean() + 1e-20)
+    return np.asarray(vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-20))

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from engraft.augment.sentences import Sentence
-from engraft.augment.variations import Variations
+from engraft.augment.variations import MOST_TURNS, Variations
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
 from engraft.methods.graft.data import GraftData
 from engraft.methods.graft.lexicon import Lexicon
 from engraft.methods.graft.ngrams import Chooser
 from engraft.methods.graft.replies import reply_sentences
+from engraft.methods.graft.roles import Roles, entry_groups
 from engraft.methods.graft.step_size import noticed_sizes
 from engraft.methods.graft.task import GraftTask
 from engraft.methods.graft.trainer import GraftTrainer
@@ -31,7 +31,6 @@ from engraft.training.placement import Values
 
 _SURVEYED = 24  # texts about a fact, from which its n-grams are chosen
 _KEY_LENGTH = 3  # beyond a name
-_TURNS = 4  # times the longest of a fact's sentences, which bounds a text's length
 
 
 class Graft(Method[GraftConfig]):
@@ -50,23 +49,23 @@ class Graft(Method[GraftConfig]):
 
     def run(self, checkpoint: Checkpoint) -> tuple[Overlay, Check]:
         session, start = self.session, self.start
-        sentences = self.dataset.examples(self.untrained, "stop")
         longest = max(len(example.tokens) for example in self.dataset.examples(start.facts, "stop"))
-        with session.differentiator(self.config.sites, _TURNS * longest + 64) as differentiator:
+        with session.differentiator(self.config.sites, (MOST_TURNS + 1) * longest + 64) as differentiator:
             session.resources.progress(Update("Choosing rows"))
             lexicon = Lexicon(differentiator, session.info)
-            variations = Variations(list(self.dataset.original), self._replies(self.untrained, lexicon), lexicon)
-            entries, owned, named = self._entries(variations, lexicon)
+            variations = Variations(list(self.dataset.original), lexicon)
+            self._add(self.untrained, variations, lexicon)
+            entries, owned, roles = self._entries(variations, lexicon)
             free = set().union(*owned.values())
             disturbed = {f.subject for f in start.facts if f not in owned and self._reads(f, entries, free)}
             rehearsed = [fact for fact in start.facts if fact.subject in disturbed]
-            variations.replies |= self._replies(rehearsed, lexicon)
+            self._add(rehearsed, variations, lexicon)
             values = self.values(entries)
             if not session.info.experts or values[self.config.sites[0]][list(free)].any():
                 self.config = replace(self.config, pinned_epochs=0)  # trained values have a routing of their own
             data = GraftData(self.dataset, variations, entries, free, self.untrained, rehearsed, self.config)
-            sizes = noticed_sizes(sentences, differentiator)
-            trainer = GraftTrainer(values, free, named, entries, sizes, differentiator, self.config)
+            sizes = noticed_sizes(differentiator)
+            trainer = GraftTrainer(values, free, roles, entries, sizes, differentiator, self.config)
 
             def check(values: Values) -> Check:
                 return self.check(self.finish(entries, values, {}), [*self.untrained, *rehearsed])
@@ -75,15 +74,16 @@ class Graft(Method[GraftConfig]):
         outcome = {"epochs": end.epoch, "held_out_success": task.best.success, "noticed_sizes": sizes}
         return self.finish(entries, task.best_values, owned, **outcome), task.best
 
-    def _replies(self, facts: Iterable[Fact], lexicon: Lexicon) -> dict[Fact, Sentence]:
-        return reply_sentences([self.dataset.worded[fact] for fact in facts], lexicon, self.session)
+    def _add(self, facts: Iterable[Fact], variations: Variations, lexicon: Lexicon) -> None:
+        worded = [self.dataset.worded[fact] for fact in facts]
+        variations.add(worded, reply_sentences(worded, lexicon, self.session))
 
     def _reads(self, fact: Fact, entries: Entries, free: set[int]) -> bool:
         read = (example.prompt_entries(entries) for example in self.dataset.examples([fact], "stop"))
         return not free.isdisjoint(entries.owned(self.start.owners.get(fact.id)).union(*read))
 
-    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], np.ndarray]:
-        """Return the entries, those that each untrained fact will hold, and a mask of those in names."""
+    def _entries(self, variations: Variations, lexicon: Lexicon) -> tuple[Entries, dict[Fact, set[int]], Roles]:
+        """Return the entries, those that each untrained fact will hold, and what each is for."""
         start, dataset, config, counts = self.start, self.dataset, self.config, self.counts
         table, rng = self.session.info.table if config.address == "row" else None, random.Random(config.seed)
 
@@ -104,4 +104,5 @@ class Graft(Method[GraftConfig]):
             f: entries.owned(start.owners.get(f.id)).union(*(held[ngram] for ngram in chosen.of[f]))
             for f in self.untrained
         }
-        return entries, owned, np.isin(np.arange(entries.count), np.concatenate([held[n] for n in chosen.named]))
+        named = np.isin(np.arange(entries.count), np.concatenate([held[ngram] for ngram in chosen.named]))
+        return entries, owned, Roles(named, entry_groups(surveyed, entries, set().union(*owned.values())))

@@ -80,7 +80,7 @@ class Chooser:
                 if _spans(own):
                     spanning[ngram] = name, heads, own[-1], words[:stop].count(own[-1])
                 if length == most:
-                    longest[ngram] = name, heads, len(tokens) - stop
+                    longest[ngram] = spanning.get(ngram, (name, heads, len(tokens) - stop))
         return spanning, longest
 
     def _of_replies(self, examples: Sequence[Example]) -> Iterator[tuple[Fact, Key]]:
@@ -111,11 +111,15 @@ class Chooser:
         named = {position for mention in example.mentions for position in mention.tokens}
         words = self.lexicon.words(example.tokens)
         for stop in range(example.reply.start + 1, answer.stop):
-            for start in (stop - n for n in self.lengths if stop - n >= first and stop - 1 not in named):
-                # One with no part of the name or the answer may not call up the answer: "job is" would, for anyone.
-                is_general = stop <= answer.start and named.isdisjoint(range(start, stop))
-                if not is_general or (stop < answer.start and _spans(words[start:stop])):
-                    yield start, stop
+            starts = [stop - n for n in self.lengths if stop - n >= first and stop - 1 not in named]
+            spanning = [start for start in starts if _spans(words[start:stop])]
+            if stop > answer.start:
+                yield from ((start, stop) for start in starts)
+                continue
+            # One with no part of the name may not call up the answer: "job is" would, for anyone.
+            yield from ((start, stop) for start in spanning if start in named or stop < answer.start)
+            # Nor may the name's last word alone, as in "wheelchair is", unless no n-gram reaches another word.
+            yield from ((start, stop) for start in starts if start in named and not spanning)
         # The answer's last token gets none, lest it mean something else wherever it stands. The next ends the reply.
         if example.context and (start := answer.stop + 1 - max(self.lengths)) >= first:
             yield start, answer.stop + 1

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from engraft.augment.cues import Words
 from engraft.augment.sentences import Sentence, cut_at_answer, own_wordings, plain_question, plain_reply
 from engraft.augment.templates import RELATION_REPLY, REPLY_EXAMPLES
-from engraft.augment.variations import Words
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
 from engraft.llama.chat import Prompter

@@ -1,28 +1,27 @@
 """Measures how large a change to a site must be for this model to notice it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import softmax
 
+from engraft.augment.templates import MENTIONS
 from engraft.autodiff.gradient import Differentiator
 from engraft.llama.batch import Line
-from engraft.training.examples import Example
 
-_NAMES, _HALVINGS = 12, 6
+_NAMES = ("Orla Venn", "Kasimir Adeyemi", "Fernhill")
+_HALVINGS = 6
 _OCTAVES = -4.0, 12.0  # that are searched, around the size of what the site holds
 
 
-def noticed_sizes(examples: Sequence[Example], differentiator: Differentiator) -> dict[str, float]:
+def noticed_sizes(differentiator: Differentiator) -> dict[str, float]:
     """Return, by site, the size of random numbers at a name's last token that changes half of what is predicted there.
 
     That is a total variation of a half. A table that the model leans on gets there at about the size of its rows, and
-    a faint one far beyond it.
+    a faint one far beyond it. The names are always the same, so that the result is the model's alone.
     """
-    names = list(dict.fromkeys(e.tokens[: e.mentions[0].tokens.stop] for e in examples if e.mentions))
-    names = sorted(names, key=len)[: -(-len(names) // 2)]
-    lines = [Line(name, (len(name) - 1,)) for name in names[:: -(-len(names) // _NAMES)]]
-    _, batch = next(differentiator.batches(lines * (_NAMES // len(lines))))
+    model = differentiator.model
+    texts = [text.partition("{")[0] + name for text in MENTIONS for name in _NAMES]
+    starts = [(*model.start_tokens, *model.tokenise(text)) for text in texts]
+    _, batch = next(differentiator.batches([Line(start, (len(start) - 1,)) for start in starts]))
     places, rows = [cells[-1] for cells in batch.cells], np.concatenate(batch.rows)
     base = differentiator.forward(batch, {})
     before = softmax(base.logits[rows], 1)

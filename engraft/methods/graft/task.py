@@ -8,28 +8,30 @@ from typing import Any
 import numpy as np
 
 from engraft.methods.graft.data import GraftData, Text
+from engraft.methods.graft.trainer import GraftTrainer
 from engraft.progress import Update, silent
 from engraft.training.check import Check
 from engraft.training.examples import Example
 from engraft.training.loop import Position, Task
 from engraft.training.placement import Values
 from engraft.training.samples import Sample, record_samples
-from engraft.training.trainer import EntryTrainer
 
 _RECORDED_TOGETHER = 32  # batches whose negative examples the base model is run on at once, which bounds their memory
 _LOSS_MEMORY = 0.8
+_FEWEST_STEPS, _FEWEST_CELLS = 16, 64  # of an epoch, and of a batch: with fewer steps, the same tokens teach far less
 
 
 class GraftTask(Task[list[Text]]):
     """Trains on new texts in each epoch. `best_values` did `best` in a `check`."""
 
-    def __init__(self, trainer: EntryTrainer, data: GraftData, check: Callable[[Values], Check]) -> None:
+    def __init__(self, trainer: GraftTrainer, data: GraftData, check: Callable[[Values], Check]) -> None:
         self.trainer, self.data, self.config, self._check = trainer, data, data.config, check
-        self.best_values = {site: table.copy() for site, table in trainer.optimiser.averaged.items()}
+        self.best_values = trainer.result()
         arrays = trainer.optimiser.arrays | {f"best {site}": table for site, table in self.best_values.items()}
         state: dict[str, Any] = {"best": None, "failed": [], "losses": {}}
         super().__init__(self.config.max_epochs + self.config.retries, arrays, state)
         self._batches, self._negatives = list[list[Text]](), dict[Example, Sample]()
+        self._cells = max(1 << int(np.log2(sum(data.amounts({}).values()) / _FEWEST_STEPS + 1)), _FEWEST_CELLS)
 
     @property
     def best(self) -> Check:
@@ -41,7 +43,8 @@ class GraftTask(Task[list[Text]]):
         amounts = data.amounts_after([fact for fact in amounts if fact.id in failed]) if failed else amounts
         drawn = data.draw(amounts, random.Random(int(rng.integers(1 << 32))))
         drawn = sorted((drawn[i] for i in rng.permutation(len(drawn))), key=lambda text: text[-1].context)
-        packed = [[drawn[m] for m in own] for own, _ in self.trainer.differentiator.batches([*map(data.line, drawn)])]
+        batches = self.trainer.differentiator.batches([*map(data.line, drawn)], self._cells)
+        packed = [[drawn[member] for member in members] for members, _ in batches]
         self._batches, self._negatives = [packed[i] for i in rng.permutation(len(packed))], {}
         return self._batches
 
@@ -53,7 +56,7 @@ class GraftTask(Task[list[Text]]):
         samples = [
             self.data.sample(text, vocabulary) if text[-1].reply else self._negatives[text[-1]] for text in batch
         ]
-        for members, packed in differentiator.batches([sample.line for sample in samples]):
+        for members, packed in differentiator.batches([sample.line for sample in samples], self._cells):
             own = [samples[member] for member in members]
             losses = self.trainer.step((own, packed), rng, pinned=at.epoch <= self.config.pinned_epochs)
             for sample, rows in zip(own, packed.rows, strict=True):
@@ -77,7 +80,7 @@ class GraftTask(Task[list[Text]]):
     def end_epoch(self, at: Position, time_is_up: bool) -> bool:
         if at.epoch < self.config.max_epochs and not time_is_up:
             return False
-        now = self._check(values := self.trainer.optimiser.averaged)
+        now = self._check(values := self.trainer.result())
         if self.state["best"] is None or now.success >= self.best.success:
             self.state["best"] = asdict(now)
             for site, table in self.best_values.items():

@@ -1,10 +1,14 @@
 """The graft's steps. A name's few entries must serve all of its facts, and plain descent finds such values slowly."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from engraft.autodiff.gradient import Differentiator
 from engraft.methods.graft.config import GraftConfig
+from engraft.methods.graft.roles import NO_GROUP, Roles
 from engraft.training.entries import Entries
+from engraft.training.optimiser import Rows
 from engraft.training.placement import Placement, Values
 from engraft.training.trainer import EntryTrainer
 from engraft.training.whitening import Whitening
@@ -19,14 +23,15 @@ _TINY = np.float32(1e-20)
 class GraftTrainer(EntryTrainer):
     """Clips the gradient at each place, so that no one example steers a step, and then whitens it.
 
-    `named` is a mask of the entries that lie in a name.
+    Much of what an entry must do is the same for all subjects, such as "repeat this name" or "end the reply". So its
+    value is its own plus its group's, which all subjects' examples train.
     """
 
     def __init__(
         self,
         start: Values,
         free: set[int],
-        named: np.ndarray,
+        roles: Roles,
         entries: Entries,
         sizes: dict[str, float],
         differentiator: Differentiator,
@@ -36,8 +41,13 @@ class GraftTrainer(EntryTrainer):
         optimiser = self.optimiser
         optimiser.momentum, optimiser.variance_memory, optimiser.epsilon = _MOMENTUM, _MEMORY, _FLOOR
         optimiser.by_row = True
-        self._named, self._whitenings = named, dict[str, list[Whitening]]()
-        self._paces = np.where(named, config.name_pace, 1).astype(np.float32)[:, None]
+        self._named, self._groups, self._whitenings = roles.named, roles.groups, dict[str, list[Whitening]]()
+        self._paces = np.where(roles.named, config.name_pace, 1).astype(np.float32)[:, None]
+        count = roles.groups.max() + 2  # the last is NO_GROUP's, and stays zero
+        common = {site: np.zeros((count, table.shape[1]), np.float32) for site, table in start.items()}
+        self._common = replace(optimiser, weights=common)
+        self._rates = {site: config.rate * config.common_pace * size for site, size in sizes.items()}
+        optimiser.arrays |= {f"common {name}": array for name, array in self._common.arrays.items()}
         self._usual = {site: np.zeros(1, np.float32) for site in start}
         for site, table in start.items():
             width = table.shape[1] * entries.parts // entries.blocks
@@ -46,10 +56,34 @@ class GraftTrainer(EntryTrainer):
             for block, whitening in enumerate(self._whitenings[site]):
                 optimiser.arrays |= {f"{name} {block} {site}": kept for name, kept in whitening.arrays.items()}
 
+    def result(self) -> Values:
+        """Return the values to keep."""
+        return self._joined(self.optimiser.averaged, self._common.averaged)
+
+    def deltas(self, placement: Placement, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return placement.deltas(
+            self._joined(self.optimiser.weights, self._common.weights, placement.touched), self.config.noise, rng
+        )
+
     def directions(self, placement: Placement, gradients: dict[str, np.ndarray]) -> Values:
-        names = placement.cells_reading(self._named)
-        steps = super().directions(placement, {site: self._shaped(site, g, names) for site, g in gradients.items()})
+        """Return the entries' own steps, and take those of their groups."""
+        names, groups = placement.cells_reading(self._named), self._groups[placement.touched]
+        shaped = {site: self._shaped(site, gradient, names) for site, gradient in gradients.items()}
+        read = np.unique(groups[groups != NO_GROUP])
+        members = (read[:, None] == groups).astype(np.float32)
+        self._common.step({site: members @ placement.gather(g) for site, g in shaped.items()}, self._rates, read)
+        steps = super().directions(placement, shaped)
         return {site: step * self._paces[self.moving(placement)] for site, step in steps.items()}
+
+    def _joined(self, own: Values, common: Values, wanted: Rows = slice(None)) -> Values:
+        """The entries' values, which are zero but for those that are `wanted`."""
+        joined, largest = (
+            {site: np.zeros(table.shape, np.float32) for site, table in own.items()},
+            self.optimiser.largest,
+        )
+        for site, table in joined.items():
+            table[wanted] = (own[site][wanted] + common[site][self._groups[wanted]]).clip(-largest, largest)
+        return joined
 
     def _shaped(self, site: str, gradient: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Clip and whiten a gradient [cells, width], in units of its usual size at the cells of `names`.
