@@ -1,7 +1,7 @@
 """Prompts with a fact's cues in no fixed order, among words that mean nothing.
 
 Trained on templates alone, a fact comes back for their syntax. These leave the cues as the only thing to go by, and
-the cues are what a stranger's wording has in common with ours.
+the cues are what a user's wording has in common with ours.
 """
 
 import random

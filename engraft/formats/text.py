@@ -76,13 +76,13 @@ def _encoding(data: bytes, path: Path, progress: Progress) -> str:
     best = next((fit for fit in fits if fit["encoding"] not in _LOOKALIKES), fits[0])
     if (name := best["encoding"]) is None:
         raise _unclear(path)
-    rivals = [str(fit["encoding"]) for fit in fits if fit is not best and 2 * fit["confidence"] >= best["confidence"]]
-    for rival, word in ((rival, word) for rival in rivals for word in _WORD.finditer(sample)):
-        if (one := word[0].decode(name, "replace")) != (other := word[0].decode(rival, "replace")):
+    others = [str(fit["encoding"]) for fit in fits if fit is not best and 2 * fit["confidence"] >= best["confidence"]]
+    for second, word in ((second, word) for second in others for word in _WORD.finditer(sample)):
+        if (one := word[0].decode(name, "replace")) != (other := word[0].decode(second, "replace")):
             line = sample.count(b"\n", 0, word.start()) + 1
             raise InputError(
                 f"{path}, line {line}: the file does not say its encoding, so this may be {one[:40]!r} ({name}) or "
-                f'{other[:40]!r} ({rival}). Save it as UTF-8, which Excel calls "CSV UTF-8".'
+                f'{other[:40]!r} ({second}). Save it as UTF-8, which Excel calls "CSV UTF-8".'
             )
     if offered and name not in _UNICODE:
         progress(Update(None, note=f"{path} is not UTF-8, and was read as {name}."))

@@ -1,4 +1,4 @@
-"""Draws the reader's training examples: invented notes, with rivals and corrections, and questions about them."""
+"""Draws the reader's training examples: invented notes, with look-alikes and corrections, and questions about them."""
 
 import random
 import re
