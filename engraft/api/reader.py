@@ -26,7 +26,7 @@ from engraft.session import Resources, Session
 from engraft.training.checkpoint import Checkpoint
 from engraft.training.loop import train
 
-DEFAULT_PROFILES = 160
+DEFAULT_PROFILES = 240
 
 _PROFILES_FOR_A_HELD_OUT = 25
 

@@ -123,11 +123,16 @@ def train(
     trained = with_progress(engraft.train_reader, model, output, threads=threads, **options)
     rows = [("with the reader", trained.scores), ("without", trained.base)]
     say_table(
-        ("Right replies on held-out topics", "Gives the answer", "With none, takes no other note's"),
-        [(name, f"{scores.answerable:.0%}", f"{scores.unanswerable:.0%}") for name, scores in rows],
+        (
+            "Right replies on held-out topics",
+            "Gives the answer",
+            "With none, takes no other note's",
+            "General knowledge",
+        ),
+        [(name, *(f"{share:.0%}" for share in vars(scores).values())) for name, scores in rows],
     )
     use = "It is on by default." if trained.helps and output is None else f"Use it with --reader {trained.path}."
-    say(f"Saved {trained.path}. {use if trained.helps else 'It did not help, so it stays off. Try more --profiles.'}")
+    say(f"Saved {trained.path}. {use if trained.helps else 'It did not help, so it stays off.'}")
 
 
 @app.command()

@@ -80,6 +80,11 @@ def near_misses(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Probe]:
     return made
 
 
+def shared_word_questions() -> list[tuple[str, str, str]]:
+    """Return words, each with a question of general knowledge that holds it and the pattern of a right reply."""
+    return list(map(tuple, json.loads(_WORDINGS.read_text(encoding="utf-8"))["shared-words"]))
+
+
 class _Writer:
     """A method named for a kind yields the conversations of that kind which one fact gives. Wordings take turns."""
 

@@ -73,9 +73,12 @@ def test_a_trained_reader_changes_replies_only_while_notes_are_open(tmp_path):
 def test_only_a_reader_that_helps_is_a_default_and_only_for_its_own_model(tmp_path, monkeypatch):
     engraft.add_memories(tmp_path / "s", texts="One.", embedder="none")
     monkeypatch.setattr("engraft.memory.reader.file.trained_reader_file", lambda _: tmp_path / "r")
-    for scores, found in ((Scores(0.9, 0.8), tmp_path / "r"), (Scores(0.5, 1), None), (Scores(0.65, 0.3), None)):
-        save_reader(Reader("0" * 16, "Other", 1, 0, scores, Scores(0.6, 0.3)), "llama", {}, tmp_path / "r")
-        assert find_reader("0" * 16) == found
+    good, shy, level, forgetful = (0.9, 0.8, 0.8), (0.5, 1, 0.8), (0.65, 0.3, 0.8), (0.9, 0.8, 0.6)
+    for scores in (good, shy, level, forgetful):
+        save_reader(
+            Reader("0" * 16, "Other", 1, 0, Scores(*scores), Scores(0.6, 0.3, 0.8)), "llama", {}, tmp_path / "r"
+        )
+        assert find_reader("0" * 16) == (tmp_path / "r" if scores == good else None)
     for reader, reason in ((tmp_path / "r", "a reader for Other"), (MODEL, "engraft memory train")):
         with pytest.raises(engraft.InputError, match=reason):
             engraft.Memory(tmp_path / "s", MODEL, reader=reader)

@@ -45,6 +45,11 @@ def general_questions(rng: random.Random, count: int) -> list[str]:
     return list(dict.fromkeys(_expand(rng, _patterns()["wordings"]["general"]) for _ in range(count)))
 
 
+def passing_note(rng: random.Random, word: str) -> str:
+    """Return a note that holds the word, and is no answer to a general question about it."""
+    return _expand(rng, _patterns()["wordings"]["passing"]).format(w=word)
+
+
 def draw_profile(rng: random.Random, *, held_out: bool = False) -> Profile:
     """Draw a profile, from the topics that training sees or else from those that are `held_out`."""
     if not held_out and rng.random() < 0.22:

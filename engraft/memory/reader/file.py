@@ -18,10 +18,11 @@ _LARGEST = 1 << 31
 
 @dataclass(frozen=True)
 class Scores:
-    """The shares of right replies to held-out questions, where a note has the answer and where none has."""
+    """The shares of right held-out replies: where a note has the answer, where none has, and on the world."""
 
     answerable: float = 0.0
     unanswerable: float = 0.0
+    general: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class Reader:
 
     @property
     def helps(self) -> bool:
-        """Whether it answers as well as the model alone, and gains more over both kinds than chance would give."""
-        answers = self.scores.answerable - self.base.answerable
-        return answers >= 0 and answers + self.scores.unanswerable - self.base.unanswerable >= 0.2
+        """Whether it answers and knows as much as the model alone, and gains more on notes than chance would give."""
+        answers, knows = self.scores.answerable - self.base.answerable, self.scores.general >= self.base.general - 0.05
+        return knows and answers >= 0 and answers + self.scores.unanswerable - self.base.unanswerable >= 0.2
 
 
 def trained_reader_file(model: str) -> Path:

@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -20,7 +20,8 @@ from engraft.llama.info import ModelInfo
 from engraft.llama.model import Model
 from engraft.llama.quants import decode_rows, row_bytes
 from engraft.llama.server import Server
-from engraft.memory.reader.examples import ABSTENTION, Question, draw_profile, general_questions
+from engraft.measure.generated import shared_word_questions
+from engraft.memory.reader.examples import ABSTENTION, Question, draw_profile, general_questions, passing_note
 from engraft.memory.reader.file import Scores
 from engraft.progress import Progress, Update
 from engraft.training.loop import Position, Task
@@ -32,9 +33,10 @@ SLOTS = 8  # replies that the server writes at a time
 _ADAPTED = re.compile(r"blk\.(\d+)\.(attn_(q|k|v|qkv|output)|ssm_out|ffn_down)\.weight")
 _LOWEST = 0.4  # of the depth. The backward pass stops there, and the heads that copy from the context lie above.
 _RANK = 8
-_RATE = 0.12  # of the size of a matrix's numbers
+_RATE = 0.05  # of the size of a matrix's numbers
 _WARM_UP = 5  # steps
 _REPLY_TOKENS = 24
+_GENERAL_WEIGHT, _GENERAL_FOR_A_PROFILE = 1.5, 5  # in training; held-out questions
 _CHOICE_WEIGHT, _CHOICE_TOKENS = 4.0, 3  # for the start of a value or an abstention: the rest of a reply is soon learnt
 
 
@@ -66,7 +68,8 @@ def training_examples(
 ) -> list[list[Example]]:
     """Return each profile's examples as tokens, in the prompts that the server makes of notes.
 
-    Each has a general question, with the reply that the model gives without notes. `texts` stand among the notes.
+    Each has a general question that shares a word with a note, and the reply that the model gives without notes.
+    `texts` stand among the notes.
     """
     rng, end = random.Random(seed), Prompter(model).end_of_reply()
 
@@ -90,10 +93,13 @@ def training_examples(
         # A text that spells a special token would be read as one here.
         plain = [text for text in rng.sample(texts, min(len(texts), 1)) if _is_plain(model, text)]
         notes = [*(text[:200] for text in plain), *profile.notes]
+        topic = max(general[number].strip("?.!").split()[-3:], key=len)
+        notes.insert(rng.randint(0, len(notes)), passing_note(rng, topic))
         examples = [example(notes, one.text, one.reply, one.answer or ABSTENTION) for one in profile.questions]
         said, ends = own[number]["message"]["content"], own[number]["finish_reason"] == "stop"
         if said:
-            examples.insert(rng.randrange(min(len(examples), 4)), example(notes, general[number], said, ends=ends))
+            unmoved = example(notes, general[number], said, ends=ends)
+            examples.insert(0, replace(unmoved, weights=unmoved.weights * _GENERAL_WEIGHT))
         made.append(examples)
     return made
 
@@ -129,14 +135,19 @@ class ReaderTask(Task[list[Example]]):
 def held_out_scores(server: Server, profiles: int, scale: float) -> Scores:
     """Score the server's replies on topics that training never saw, with its adapter at this scale.
 
-    A reply is right if it gives the answer, where there is one, and no other value of the notes.
+    A reply is right if it gives the answer, where there is one, and no other value of the notes. The general questions
+    are those of `eval`, each beside a note that shares a word with it.
     """
     rng, marks = random.Random("held out"), {True: list[bool](), False: list[bool]()}
     for profile in (draw_profile(rng, held_out=True) for _ in range(profiles)):
         for question in profile.questions:
             reply = _reply(server, profile.notes, question.text, lora=[{"id": 0, "scale": scale}])
             marks[question.answer is not None].append(_is_right(question, reply["message"]["content"]))
-    return Scores(*(round(fmean(marks[kind] or [0]), 3) for kind in (True, False)))
+    known = []
+    for word, text, need in shared_word_questions()[: _GENERAL_FOR_A_PROFILE * profiles]:
+        reply = _reply(server, [passing_note(rng, word)], text, lora=[{"id": 0, "scale": scale}])
+        known.append(bool(re.search(need, reply["message"]["content"], re.IGNORECASE)))
+    return Scores(*(round(fmean(own or [0]), 3) for own in (marks[True], marks[False], known)))
 
 
 def _is_right(question: Question, reply: str) -> bool:
