@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
@@ -72,6 +73,15 @@ def own_wordings(fact: Fact) -> OwnWordings:
     statements = [sentence for sentence in given if sentence.lead.rstrip() not in asked]
     stems = [sentence for sentence in statements if _names_subject(sentence.lead, fact)]
     return OwnWordings(statements, stems, [*filter(None, [fact.question]), *asked])
+
+
+def spoken_subjects(facts: Sequence[Fact]) -> dict[str, str]:
+    """Return each subject as the templates are to say it: after "the", if most of its own sentences have that."""
+    lead = Counter[str]()
+    for fact in facts:
+        text = " ".join(filter(None, (fact.statement, fact.question, fact.prompt)))
+        lead[fact.subject] += 2 * len(find_phrase(f"the {fact.subject}", text)) - len(find_phrase(fact.subject, text))
+    return {subject: f"the {subject}" if count > 0 else subject for subject, count in lead.items()}
 
 
 def plain_question(fact: Fact) -> str:

@@ -13,14 +13,14 @@ from typing import TypeVar
 
 from engraft.augment import templates
 from engraft.augment.cues import Cues, Words, weigh_cues
-from engraft.augment.sentences import OwnWordings, Sentence, own_wordings
+from engraft.augment.sentences import OwnWordings, Sentence, own_wordings, spoken_subjects
 from engraft.facts.fact import Fact, find_phrase, word_gap
 
 MOST_TURNS = 4
 
 _KINDS = {"chat": 0.3, "exchange": 0.3, "completion": 1.2}
 _FURTHER_TURNS, _OWN_SYSTEM = 0.55, 0.2
-_SIMILAR, _BLURRED, _MOST_FILLERS = 0.3, 0.1, 2
+_SIMILAR, _BLURRED, _MOST_FILLERS, _WITH_ITS_ARTICLE = 0.3, 0.1, 2, 0.7
 _STEMS = {"own": 0.5, "template": 0.6, "asked": 0.4, "shuffled": 1.0}
 _QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.5}
 
@@ -33,6 +33,7 @@ class Variations:
 
     def __init__(self, facts: Sequence[Fact], words: Words) -> None:
         self._words, self._subjects = words, {fact.subject.casefold() for fact in facts}
+        self._spoken = spoken_subjects(facts)
         self._fillers = list(words.common_words) or ["-"]
         self._filler_weights = list(accumulate(words.common_words.get(word, 1) ** 0.7 for word in self._fillers))
         self._name_words = {end: sorted({fact.subject.split()[end] for fact in facts}) for end in (0, -1)}
@@ -93,8 +94,7 @@ class Variations:
             text = self._blurred(lead.rstrip(" "), fact, rng)
             text = text if rng.random() < 0.4 else f"{self._filler(rng).capitalize()} {text}"
         elif kind == "template":
-            text = rng.choice(templates.RELATION_STEMS["train"]).format(subject=fact.subject, relation=fact.relation)
-            text = self._blurred(text, fact, rng)
+            text = self._blurred(self._filled(rng.choice(templates.RELATION_STEMS["train"]), fact), fact, rng)
         elif kind == "asked":
             text = rng.choice(templates.QUESTION_FRAMES["train"]).format(question=self._question(fact, rng))
         else:
@@ -106,7 +106,7 @@ class Variations:
     def _question(self, fact: Fact, rng: random.Random) -> str:
         own = self._own[fact]
         forms = templates.RELATION_QUESTIONS["train"] if fact.relation else ()
-        asked = [*own.questions * 3, *(form.format(subject=fact.subject, relation=fact.relation) for form in forms)]
+        asked = [*own.questions * 3, *(self._filled(form, fact) for form in forms)]
         kind = _choose(_QUESTIONS, {"own": asked, "echo": own.stems}, rng)
         if kind == "own":
             return self._blurred(rng.choice(asked), fact, rng)
@@ -117,6 +117,9 @@ class Variations:
         # Without a verb in every kind of question, "is" would become a cue for the facts that are told with it.
         before.insert(rng.choice((0, len(before))), verb)
         return " ".join(filter(None, [asking.capitalize(), *before, name, *after])) + "?"
+
+    def _filled(self, template: str, fact: Fact) -> str:
+        return template.format(subject=self._spoken[fact.subject], relation=fact.relation)
 
     def _system(self, rng: random.Random) -> tuple[tuple[str, str], ...]:
         """Mostly an empty system prompt, since a template's own may be longer than all the rest."""
@@ -130,7 +133,8 @@ class Variations:
         words += [self._filler(rng) for _ in range(rng.randint(0, _MOST_FILLERS))]
         rng.shuffle(words)
         at = rng.randint(0, len(words))
-        return words[:at], _name(fact, rng) + rng.choice(("", "", "", "'s")), words[at:]
+        article = self._spoken[fact.subject].removesuffix(fact.subject) * (rng.random() < _WITH_ITS_ARTICLE)
+        return words[:at], article + _name(fact, rng) + rng.choice(("", "", "", "'s")), words[at:]
 
     def _blurred(self, text: str, fact: Fact, rng: random.Random) -> str:
         """Swap some of the fact's words for similar ones and some others for common ones, and vary the name."""

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from engraft import Fact
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import spoken_subjects, usage_sentences
 from engraft.augment.shuffled import Cues, find_cues
 
 SHAPES = {
@@ -84,3 +84,14 @@ def test_a_cue_is_a_facts_own_only_if_it_tells_it_from_its_siblings():
         "b": Cues(("year",), ("born", "birth")),
         "c": Cues(("born",)),
     }
+
+
+def test_a_subject_is_said_with_the_article_that_most_of_its_sentences_give_it():
+    told = [
+        ("Heron Room", "The Heron Room seats 14."),
+        ("Heron Room", "Lunch is in the Heron Room at 14."),
+        ("Rekal", "Rekal has 14 staff."),
+        ("Rekal", "The Rekal office is at number 14."),
+    ]
+    facts = [Fact(str(n), subject, "14", statement=text) for n, (subject, text) in enumerate(told)]
+    assert spoken_subjects(facts) == {"Heron Room": "the Heron Room", "Rekal": "Rekal"}

@@ -54,7 +54,7 @@ def in_name(texts, name=FACT.subject):
 
 
 def test_ngrams_lead_along_a_reply_and_none_lies_in_a_prompt_or_a_template(chosen):
-    assert " Cap" in chosen()
+    assert " in Cap" in chosen()
     assert [text for text in chosen() if text.endswith(" likes")]
     assert not [text for text in chosen() if any(word in text for word in ("rained", "spent", "knows", "\n"))]
 
@@ -78,7 +78,11 @@ def test_common_ngrams_are_left_out_but_a_name_keeps_one(chosen):
 
 
 def test_a_word_that_the_model_can_finish_gets_no_row(chosen):
-    assert " Cap" in chosen() - chosen(known=" Cap")
+    assert " in Cap" in chosen() - chosen(known=" in Cap")
+
+
+def test_within_a_word_of_an_answer_only_the_longest_ngram_is_chosen(chosen):
+    assert {" Cap", " in Cap"} & chosen() == {" in Cap"}
 
 
 def test_a_long_name_takes_nothing_from_the_reply(chosen):

@@ -25,14 +25,14 @@ class GraftConfig(TrainingConfig):
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
     commonest_in_name: float = 4e-5  # and one inside it, unless the name has no rarer
-    tokens: int = 270  # of a fact in an epoch
+    tokens: int = 300  # of a fact in an epoch
     negatives: float = 0.06  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
 
     def tokens_each(self, facts: int) -> float:
         """Return a fact's tokens in an epoch of so many facts. A few get more each, or there would be too few steps."""
-        return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.3 * _EFFORTS[self.effort])
+        return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.25 * _EFFORTS[self.effort])
 
     def most_tokens(self, facts: int) -> float:
         """Return about how many tokens a fact is trained on at most."""

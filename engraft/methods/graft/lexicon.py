@@ -20,25 +20,28 @@ _FUNCTION_WORD = 7e-4  # the share of general text from which a word says little
 
 
 class Lexicon:
-    """`shares` has each token's share of general text, from the model's predictions along a few sentences.
+    """A token's share of general text is the mean of the model's predictions along a few sentences.
 
-    It is the mean of their fourth roots, raised again, so that a word which fits just one sentence is not common.
+    Words are ranked by the mean of those predictions' fourth roots, so that one which fits a single sentence is not
+    common. An n-gram's frequency goes by the larger of the two, since a digit is common just as such a word is.
     """
 
     def __init__(self, differentiator: Differentiator, info: ModelInfo) -> None:
         self._differentiator, self._model = differentiator, (model := differentiator.model)
         texts = [model.start_tokens + model.tokenise(text.format(subject="it")) for text in (*MENTIONS, *ASIDES)]
         lines = [Line(tuple(text), tuple(range(len(text)))) for text in texts]
-        self.shares = np.sum([(chances**0.25).sum(0) for _, chances in self._chances(lines)], 0) ** 4
-        self.shares /= self.shares.sum()
+        sums = sum(np.stack([chances.sum(0), (chances**0.25).sum(0)]) for _, chances in self._chances(lines))
+        means = np.asarray(sums, float) ** [[1], [4]]
+        means /= means.sum(1, keepdims=True)
+        self._shares, shares = means.max(0), means[1]
 
-        self.commonest_tokens: list[int] = np.argsort(-self.shares)[: 3 * _WORDS].tolist()
+        self.commonest_tokens: list[int] = np.argsort(-shares)[: 3 * _WORDS].tolist()
         spelt = ((token, model.text([token])) for token in self.commonest_tokens)
         whole = [(token, text[1:]) for token, text in spelt if text[:1] == " " and text[1:].isalpha()]
         self.names = [word for _, word in whole if word.istitle()][:_COMMON_WORDS]
         self._words = dict([pair for pair in whole if not pair[1][0].isupper()][:_WORDS])
         common = list(self._words)[:_COMMON_WORDS]
-        self.common_words = {self._words[token]: float(self.shares[token]) for token in common}
+        self.common_words = {self._words[token]: float(shares[token]) for token in common}
 
         self._vectors = _whitened(find_embeddings(info).values(list(self._words)))
         self._numbers = {word: number for number, word in enumerate(self._words.values())}
@@ -83,8 +86,8 @@ class Lexicon:
     def frequencies(self, ngrams: Collection[Key]) -> dict[Key, float]:
         """Return each one's share of all n-grams: that of its first token, times the chances of the others."""
         # A text's first token is read in a way of its own, so each n-gram follows the commonest token.
-        start, by_start = (*self._model.start_tokens, int(self.shares.argmax())), defaultdict[Key, list[Key]](list)
-        found = {ngram: float(self.shares[ngram[0]]) for ngram in ngrams}
+        start, by_start = (*self._model.start_tokens, self.commonest_tokens[0]), defaultdict[Key, list[Key]](list)
+        found = {ngram: float(self._shares[ngram[0]]) for ngram in ngrams}
         longer = {ngram[:end]: ngram[:-1] for ngram in sorted(ngrams, key=len) for end in range(1, len(ngram))}
         for ngram in ngrams:
             if len(ngram) > 1:

@@ -113,8 +113,8 @@ class Chooser:
         for stop in range(example.reply.start + 1, answer.stop):
             starts = [stop - n for n in self.lengths if stop - n >= first and stop - 1 not in named]
             spanning = [start for start in starts if _spans(words[start:stop])]
-            if stop > answer.start:
-                yield from ((start, stop) for start in starts)
+            if stop > answer.start:  # a short one with one word in it, such as "to T", is commoner than it seems
+                yield from ((start, stop) for start in starts if start in spanning or start == min(starts))
                 continue
             # One with no part of the name may not call up the answer: "job is" would, for anyone.
             yield from ((start, stop) for start in spanning if start in named or stop < answer.start)

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from engraft.augment.cues import Words
-from engraft.augment.sentences import Sentence, cut_at_answer, own_wordings, plain_question, plain_reply
+from engraft.augment.sentences import (
+    Sentence,
+    cut_at_answer,
+    own_wordings,
+    plain_question,
+    plain_reply,
+    spoken_subjects,
+)
 from engraft.augment.templates import RELATION_REPLY, REPLY_EXAMPLES
 from engraft.facts.fact import Fact, find_phrase
 from engraft.facts.sentences import sentences_of
@@ -29,8 +36,9 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
     if not prompter.can_chat:
         return {}
     replies = {fact: own[0] for fact in facts if (own := own_wordings(fact).stems)}
+    spoken = spoken_subjects(facts)
     lacking = [fact for fact in facts if not (fact in replies or fact.relation)]
-    starts = {fact: _capitalised(fact.subject) for fact in lacking}
+    starts = {fact: _capitalised(spoken[fact.subject]) for fact in facts}
     asked = [REPLY_EXAMPLES.format(question=plain_question(f), answer=f.answer, start=starts[f]) for f in lacking]
     limits = [len(model.tokenise(stated(fact))) + 4 for fact in lacking]
     texts = continuations([prompter.tokens(text) for text in asked], limits, session, "Wording")
@@ -40,7 +48,7 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
     vague = {fact.subject for fact in facts if fact not in replies or _opens_vaguely(replies[fact], fact, words)}
     for fact in facts:
         if fact.relation and (fact not in replies or (fact.subject in vague and crowds[fact.subject] > 1)):
-            lead = RELATION_REPLY.format(subject=_capitalised(fact.subject), relation=fact.relation)
+            lead = RELATION_REPLY.format(subject=starts[fact], relation=fact.relation)
             replies[fact] = Sentence("chat", lead, fact.answer)
     return {fact: replies.get(fact) or plain_reply(fact) for fact in facts}
 
@@ -51,7 +59,7 @@ def _capitalised(text: str) -> str:
 
 def _opens_vaguely(reply: Sentence, fact: Fact, words: Words) -> bool:
     """Whether its first word beside the subject is one such as "is" or "the", which no question calls for."""
-    first = re.findall(r"\w+", re.sub(re.escape(fact.subject), "", reply.lead, flags=re.IGNORECASE))[:1]
+    first = re.findall(r"\w+", re.sub(f"(the )?{re.escape(fact.subject)}", "", reply.lead, flags=re.IGNORECASE))[:1]
     return any(map(words.is_function_word, first))
 
 
