@@ -1,6 +1,6 @@
 """Projects a write on all 48 layers of Qwen3.8-Flash-Next, from `benchmarks.real_shapes` at one depth or two.
 
-The tokens are the most that the graft's settings allow.
+The tokens are those that would take as long as a whole write on the test model did, with its padding and checks.
 """
 
 import argparse
@@ -8,15 +8,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from engraft.llama.info import TABLE_SITE
-from engraft.methods.graft.config import GraftConfig
-from engraft.training.forecast import OVERHEAD
-
 LAYERS = 48
 RYZEN_PASS = 6 / 2048  # seconds on a Ryzen AI MAX+ 395, as ENGRAFT's author reports
 
 
-def project(shallow: dict[str, Any], deep: dict[str, Any], facts: int) -> list[dict[str, Any]]:
+def project(shallow: dict[str, Any], deep: dict[str, Any], facts: int, tokens: float) -> list[dict[str, Any]]:
     """Each further layer costs what one of the deeper slice's extra layers did. A lone slice is multiplied whole."""
 
     def whole(first: float, second: float) -> float:
@@ -29,7 +25,7 @@ def project(shallow: dict[str, Any], deep: dict[str, Any], facts: int) -> list[d
     for step in deep["steps"]:
         twin = shallow_steps[step["cells"], step["recompute"]]
         trained = whole(twin["seconds"], step["seconds"]) / step["cells"] / a_pass
-        passes = OVERHEAD * trained * facts * GraftConfig("row", (TABLE_SITE,)).most_tokens(facts)
+        passes = trained * facts * tokens
         rows.append(
             {
                 "cells": step["cells"],
@@ -48,7 +44,8 @@ def project(shallow: dict[str, Any], deep: dict[str, Any], facts: int) -> list[d
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("facts", type=int)
-    parser.add_argument("slices", type=Path, help='JSON whose "slices" are results of real_shapes, shallowest first')
+    parser.add_argument("slices", type=Path, help='JSON with real_shapes\' "slices", shallowest first, and a "write"')
     given = parser.parse_args()
-    slices = json.loads(given.slices.read_text())["slices"]
-    print(json.dumps(project(slices[0], slices[-1], given.facts)))
+    measured = json.loads(given.slices.read_text())
+    slices, tokens = measured["slices"], measured["write"]["passes_a_fact"] / measured["write"]["passes_a_token"]
+    print(json.dumps(project(slices[0], slices[-1], given.facts, tokens)))

@@ -8,6 +8,7 @@ import ctypes
 import json
 import multiprocessing
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -172,6 +173,12 @@ def compare(model: Path, checkpoint: str, rounds: int) -> dict[str, Any]:
     }
 
 
+def passes_a_token(model: Path, rounds: int) -> float:
+    with ExitStack() as stack:
+        seconds = timeit.repeat(ours(model, stack), number=1, repeat=rounds + 1)
+    return round(median(seconds[1:]) / pass_seconds(model) / (SENTENCES * LENGTH), 2)
+
+
 def mid_size(folder: Path) -> tuple[Path, str]:
     """Four layers as in transformers' default qwen4exp, as wide as 16 rows of 160, with 32 of its 512 experts."""
     if not (path := folder / "mid-size.gguf").exists():
@@ -209,6 +216,7 @@ if __name__ == "__main__":
     parser.add_argument("--smol", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0")
     parser.add_argument("--granite", default="hf:ibm-granite/granite-3.1-1b-a400m-instruct:Q4_K_M")
     parser.add_argument("--only", nargs="*", default=["SmolLM2", "Granite", "qwen4exp"])
+    parser.add_argument("--table", type=Path, help="a model whose step is timed too, with no PyTorch beside it")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
@@ -217,5 +225,7 @@ if __name__ == "__main__":
         "Granite": lambda: (resolve_model(given.granite), "ibm-granite/granite-3.1-1b-a400m-instruct"),
         "qwen4exp": lambda: mid_size(given.work),
     }
+    if given.table:
+        print(json.dumps({"table": passes_a_token(given.table, given.rounds)}), flush=True)
     for name in given.only:
         print(json.dumps({name: compare(*models[name](), given.rounds)}), flush=True)

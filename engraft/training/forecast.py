@@ -18,7 +18,7 @@ from engraft.training.examples import Example
 from engraft.training.method import Method
 
 _SAMPLED = 8  # facts
-OVERHEAD = 1.4  # times the tokens of training, for padding, negative examples and the checks
+_OVERHEAD = 1.4  # times the tokens of training, for padding, negative examples and the checks
 _COPIES = 7  # of an entry's values, in the optimiser and its checkpoint
 _BYTES_A_TOKEN = 200  # of a sentence that is held in Python's objects
 _ROWS_AN_EXPERT = 40  # in a batch; with fewer, a GPU spends its time on reading the experts
@@ -79,7 +79,7 @@ def forecast(method: Method[Any]) -> Forecast:
                     if cells == BATCH_CELLS:
                         raise
                     continue
-                steps = OVERHEAD * tokens * rounds / len(batch.tokens)
+                steps = _OVERHEAD * tokens * rounds / len(batch.tokens)
                 return Forecast(len(facts), memory, steps * (time.perf_counter() - started), recompute, cells)
     raise InputError(
         f"This write needs {memory / 1e9:.2f} GB of memory even with layers recomputed, and may have {room / 1e9:.2f} "
