@@ -12,7 +12,7 @@ _EFFORTS = {"quick": 0.6, "normal": 1.0, "thorough": 2.0}  # times the tokens
 @dataclass(frozen=True)
 class GraftConfig(TrainingConfig):
     method: str = "graft"
-    rate: float = 3.0  # times the size of a change that the model half notices
+    rate: float = 3.5  # times the size of a change that the model half notices
     name_pace: float = 1.5  # times that, for an n-gram in a name
     common_pace: float = 0.2  # and for the part that like entries of all subjects share
     settling: int = 20

@@ -18,6 +18,8 @@ from engraft.training.samples import Sample, record_samples
 
 _RECORDED_TOGETHER = 32  # batches whose negative examples the base model is run on at once, which bounds their memory
 _LOSS_MEMORY = 0.8
+# Over this last share of the epochs, steps shrink to that of their size. Else the last examples decide among siblings.
+_COOLING, _COOLEST, _RETRY_PACE = 0.4, 0.1, 0.3
 _FEWEST_STEPS, _FEWEST_CELLS = 16, 64  # of an epoch, and of a batch: with fewer steps, the same tokens teach far less
 
 
@@ -52,6 +54,8 @@ class GraftTask(Task[list[Text]]):
         differentiator, known = self.trainer.differentiator, self.state["losses"]
         if any(not text[-1].reply and text[-1] not in self._negatives for text in batch):
             self._record_negatives(at.done - at.done % _RECORDED_TOGETHER)
+        left = 1 - (at.epoch - 1 + at.done / at.batches) / max(self.config.max_epochs, 1)
+        self.trainer.pace = float(np.clip(left / _COOLING, _COOLEST, 1)) if left > 0 else _RETRY_PACE
         vocabulary = differentiator.model.vocabulary_size
         samples = [
             self.data.sample(text, vocabulary) if text[-1].reply else self._negatives[text[-1]] for text in batch

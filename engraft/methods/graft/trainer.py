@@ -48,6 +48,7 @@ class GraftTrainer(EntryTrainer):
         self._common = replace(optimiser, weights=common)
         self._rates = {site: config.rate * config.common_pace * size for site, size in sizes.items()}
         optimiser.arrays |= {f"common {name}": array for name, array in self._common.arrays.items()}
+        self.pace = 1.0  # of all steps
         self._usual = {site: np.zeros(1, np.float32) for site in start}
         for site, table in start.items():
             width = table.shape[1] * entries.parts // entries.blocks
@@ -71,9 +72,10 @@ class GraftTrainer(EntryTrainer):
         shaped = {site: self._shaped(site, gradient, names) for site, gradient in gradients.items()}
         read = np.unique(groups[groups != NO_GROUP])
         members = (read[:, None] == groups).astype(np.float32)
-        self._common.step({site: members @ placement.gather(g) for site, g in shaped.items()}, self._rates, read)
+        rates = {site: self.pace * rate for site, rate in self._rates.items()}
+        self._common.step({site: members @ placement.gather(g) for site, g in shaped.items()}, rates, read)
         steps = super().directions(placement, shaped)
-        return {site: step * self._paces[self.moving(placement)] for site, step in steps.items()}
+        return {site: step * self.pace * self._paces[self.moving(placement)] for site, step in steps.items()}
 
     def _joined(self, own: Values, common: Values, wanted: Rows = slice(None)) -> Values:
         """The entries' values, which are zero but for those that are `wanted`."""
