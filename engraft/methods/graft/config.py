@@ -24,7 +24,7 @@ class GraftConfig(TrainingConfig):
     kl_weight: float = 0.3
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
-    commonest_in_name: float = 4e-5  # and one inside it, unless the name has no rarer
+    commonest_in_name: float = 4e-5  # and one that starts in it, unless the name has no rarer
     tokens: int = 300  # of a fact in an epoch
     negatives: float = 0.06  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check

@@ -89,16 +89,19 @@ class Chooser:
         Such a one is part of a word that the model knows, and a row there would change that word wherever it stands.
         """
         readers, longer, uses = defaultdict[Key, set[Fact]](set), defaultdict[Key, set[Key]](set), Counter[Key]()
+        limits = dict[Key, float]()
         for example in examples:
             for start, stop in self._along_the_reply(example):
                 readers[ngram := example.tokens[start:stop]].add(example.fact)
                 longer[ngram].add(example.tokens[start : stop + 1])
                 uses[ngram] += 1
+                if any(start in mention.tokens for mention in example.mentions):  # it is the fact's own, or none is
+                    limits[ngram] = self.config.commonest_in_name
         wanted = [ngram for ngram, count in uses.items() if count >= _LEAST_USES]
         found = self.frequencies({*wanted, *(min(longer[ngram]) for ngram in wanted)})
         for ngram in wanted:
             is_foreseen = len(longer[ngram]) == 1 and found[min(longer[ngram])] > _FORESEEN * found[ngram]
-            if found[ngram] <= self.config.commonest and not is_foreseen:
+            if found[ngram] <= limits.get(ngram, self.config.commonest) and not is_foreseen:
                 yield from ((fact, ngram) for fact in readers[ngram])
 
     def _along_the_reply(self, example: Example) -> Iterator[tuple[int, int]]:
