@@ -31,6 +31,7 @@ Basis = Literal["reader", "prompt", "overlay", "model", "instruction"]
 
 _REPLY_TOKENS = 256
 _FOR_A_FOLLOW_UP = 2  # items
+_JOTTED = 60  # characters of an item, on average: a reader helps on shorter ones, and harms replies from prose
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ class Memory:
             self._serving = stack.enter_context(ExitStack())
             self._stack = stack.pop_all()
         self.mode: Basis = "reader" if adapter else "prompt"
+        # A request that switches one adapter off switches off all others too.
+        self._has_default_reader = bool(adapter and not reader) and not any("--lora" in flag for flag in arguments)
         self.parallel = 1  # replies at a time, each in a context of its own
         self._arguments = ["--temp", "0", *arguments, *(["--lora", str(adapter)] if adapter else [])]
         self._context, self._resources = context, Resources(progress, threads)
@@ -230,7 +233,10 @@ class Memory:
         instructing = [m for one in earlier if one not in kept for m in one.messages if m["role"] == "system"]
         chat = [*opening, *instructing, *(message for one in (*kept, last) for message in one.messages)]
         notes = [*(item.text for item in oldest_first(sources)), *brought]
-        answer = Answer(None, tuple(sources), found.considered, basis=self.mode if sources else "model")
+        basis = self.mode
+        if self._has_default_reader and sum(len(item.text) for item in sources) > _JOTTED * len(sources):
+            basis, request = "prompt", {"lora": [{"id": 0, "scale": 0}], **request}
+        answer = Answer(None, tuple(sources), found.considered, basis=basis if sources else "model")
         return Prepared(answer, {**request, "messages": chat, "engram_notes": notes}, record)
 
     def _overlays(self) -> list[Path]:

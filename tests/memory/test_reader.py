@@ -70,6 +70,24 @@ def test_a_trained_reader_changes_replies_only_while_notes_are_open(tmp_path):
     assert [a == b for a, b in zip(first_tokens(reader=reader), first_tokens(), strict=True)] == [False, True]
 
 
+def test_a_default_reader_is_off_for_prose_and_a_given_one_is_not(tmp_path, monkeypatch):
+    reader, store = engraft.train_reader(MODEL, tmp_path / "r.gguf", profiles=2).path, tmp_path / "s"
+    prose = "Orla said that the rowing club which she found by the old mill has kept her busy on most weekends."
+    engraft.add_memories(store, texts=["My garage code is 7741.", prose], embedder="none")
+    monkeypatch.setattr("engraft.api.memory_chat.find_reader", lambda _: reader)
+
+    def first_tokens(**options):
+        with engraft.Memory(store, MODEL, **options) as memory:
+            for question in ("garage code?", "rowing club?"):
+                request = {"messages": [{"role": "user", "content": question}], "max_tokens": 1, "logprobs": True}
+                request = memory.prepare(request | {"cache_prompt": False}).request
+                yield memory.server.post("/v1/chat/completions", request)["choices"][0]["logprobs"]["content"]
+
+    without = list(first_tokens(mode="prompt"))
+    assert [a == b for a, b in zip(first_tokens(), without, strict=True)] == [False, True]
+    assert [a == b for a, b in zip(first_tokens(reader=reader), without, strict=True)] == [False, False]
+
+
 def test_only_a_reader_that_helps_is_a_default_and_only_for_its_own_model(tmp_path, monkeypatch):
     engraft.add_memories(tmp_path / "s", texts="One.", embedder="none")
     monkeypatch.setattr("engraft.memory.reader.file.trained_reader_file", lambda _: tmp_path / "r")
