@@ -297,7 +297,8 @@ def test_fused_attention_gives_the_stock_ops_values_and_gradients(scheduler, key
     results = [[y, *backward(y, seed, sources)] for y in (stock, fused)]
     scheduler.run(Program(anchor.graph, [*results[0], *results[1]]))
     assert fused.op == "ATTENTION"
-    for theirs, ours in zip(*results, strict=True):
+    np.testing.assert_allclose(fused.read(), stock.read(), atol=1e-5)
+    for theirs, ours in zip(results[0][1:], results[1][1:], strict=True):
         np.testing.assert_allclose(ours.read(), theirs.read(), atol=1e-4)
 
 

@@ -18,8 +18,8 @@ from engraft.training.samples import Sample, record_samples
 
 _RECORDED_TOGETHER = 32  # batches whose negative examples the base model is run on at once, which bounds their memory
 _LOSS_MEMORY = 0.8
-# Over this last share of the epochs, steps shrink to that of their size. Else the last examples decide among siblings.
-_COOLING, _COOLEST, _RETRY_PACE = 0.4, 0.1, 0.3
+_COOLING = 0.4  # the last share of the epochs, over which steps shrink, lest the last examples decide among siblings
+_COOLEST, _RETRY_PACE = 0.1, 0.3  # of a full step: at the end of that, and in the epochs after a failed check
 _FEWEST_STEPS, _FEWEST_CELLS = 16, 64  # of an epoch, and of a batch: with fewer steps, the same tokens teach far less
 
 

@@ -79,10 +79,8 @@ class GraftTrainer(EntryTrainer):
 
     def _joined(self, own: Values, common: Values, wanted: Rows = slice(None)) -> Values:
         """The entries' values, which are zero but for those that are `wanted`."""
-        joined, largest = (
-            {site: np.zeros(table.shape, np.float32) for site, table in own.items()},
-            self.optimiser.largest,
-        )
+        joined = {site: np.zeros(table.shape, np.float32) for site, table in own.items()}
+        largest = self.optimiser.largest
         for site, table in joined.items():
             table[wanted] = (own[site][wanted] + common[site][self._groups[wanted]]).clip(-largest, largest)
         return joined
