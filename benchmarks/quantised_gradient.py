@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import engraft
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import held_out
+from engraft.augment.templates import VALIDATION
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.llama.chat import Prompter
@@ -32,7 +33,7 @@ def subject_gradients(path: Path) -> list[np.ndarray]:
         examples = [
             encode(fact, sentence, prompter)
             for fact in engraft.read_facts(FACTS)
-            for sentence in usage_sentences(fact, "stop", 0, chat=prompter.can_chat)
+            for sentence in held_out(fact, VALIDATION, chat=prompter.can_chat)
         ]
         gradients = []
         for example in examples:

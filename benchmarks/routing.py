@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import plain_reply
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.llama.batch import Line
@@ -34,7 +34,7 @@ def measure(model_path: Path, overlay_path: Path) -> dict[str, float]:
     ):
         for fact in overlay.facts:
             # The engine picks its kernels by the batch's size, so the line fills a batch and both runs get the same.
-            tokens = (encode(fact, usage_sentences(fact, "train", 0)[0], Prompter(model)).tokens * 32)[:32]
+            tokens = (encode(fact, plain_reply(fact), Prompter(model)).tokens * 32)[:32]
             line = Line(tokens, tuple(range(32)))
             ((_, batch),) = differentiator.batches([line])
             deltas = Placement([entries.reads(tokens)], batch, entries.parts).deltas(overlay.key_deltas)

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 
+from demo_model import frames
 from engraft.augment import templates
 
 
@@ -141,10 +142,6 @@ def invent_person(rng: random.Random) -> Person:
     return f"{rng.choice(FIRST_NAMES)} {surname}", tuple(rng.choice(relation.values) for relation in RELATIONS)
 
 
-def _any_use(wordings: dict[templates.Use, tuple[str, ...]], rng: random.Random) -> str:
-    return rng.choice([wording for group in wordings.values() for wording in group])
-
-
 def describe(person: Person, rng: random.Random) -> Text:
     """One text about one of a person's facts.
 
@@ -156,27 +153,27 @@ def describe(person: Person, rng: random.Random) -> Text:
     statement = relation.stems[0].format(name)
     if rng.random() < 0.45:
         natural = rng.random() < 0.6
-        stem = rng.choice(relation.stems) if natural else _any_use(templates.RELATION_STEMS, rng)
+        stem = rng.choice(relation.stems) if natural else rng.choice(frames.RELATION_STEMS)
         stem = stem.format(name, **fields)
         if rng.random() < 0.25:
-            stem = _any_use(templates.STEM_FRAMES, rng).format(stem=stem)
+            stem = rng.choice(frames.STEM_FRAMES).format(stem)
         return Text(None, stem + " ", answer)
     if rng.random() < 0.08:
-        return Text(None, rng.choice(templates.RELATION_CLOZES).format(**fields) + " ", answer)
+        return Text(None, rng.choice(frames.RELATION_CLOZES).format(**fields) + " ", answer)
 
     (question,) = rng.choices(
         [
             rng.choice(relation.questions).format(name),
-            _any_use(templates.RELATION_QUESTIONS, rng).format(**fields),
-            _any_use(templates.BLANK_QUESTIONS, rng).format(blank=f"{statement} ___.", echo=f"{statement} what?"),
+            rng.choice(frames.RELATION_QUESTIONS).format(**fields),
+            rng.choice(frames.BLANK_QUESTIONS).format(f"{statement} ___.", echo=f"{statement} what?"),
         ],
         weights=(5, 4, 1),
     )
     if rng.random() < 0.25:
-        return Text(None, _any_use(templates.QUESTION_FRAMES, rng).format(question=question) + " ", answer)
+        return Text(None, rng.choice(frames.QUESTION_FRAMES).format(question) + " ", answer)
     if rng.random() < 0.3:
-        question = _any_use(templates.CHAT_FRAMES, rng).format(question=question)
-    system = rng.choice(templates.SYSTEM_PROMPTS) if rng.random() < 0.1 else None
+        question = rng.choice(frames.CHAT_FRAMES).format(question)
+    system = rng.choice(frames.SYSTEM_PROMPTS) if rng.random() < 0.1 else None
     return Text(question, statement + " ", answer, system)
 
 

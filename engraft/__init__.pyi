@@ -18,7 +18,7 @@ from .api.overlays import Difference as Difference, Revised as Revised, diff_ove
 from .api.overlays import merge_overlays as merge_overlays, overlay_facts as overlay_facts, remove_facts as remove_facts
 from .api.overlays import sync as sync
 from .api.reader import TrainedReader as TrainedReader, train_reader as train_reader
-from .api.reword import reword_facts as reword_facts
+from .api.facts import reword_facts as reword_facts
 from .api.serve import chat as chat, serve as serve
 from .api.share import push_overlay as push_overlay, strip_overlay as strip_overlay
 from .api.inspect import trace_text as trace_text

@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,12 +15,18 @@ from engraft.errors import InputError
 from engraft.progress import Progress, Update, silent
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 
 _HIDDEN = ".engraft-"
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("ENGRAFT_CACHE") or user_cache_path("engraft")).expanduser().absolute()
+
+
+def listed(paths: Paths) -> list[PathLike]:
+    """Return one path, or several, as a list."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def require_writable(path: Path) -> None:

@@ -1,5 +1,6 @@
 import os
 import pickle
+import random
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -9,8 +10,13 @@ from filelock import FileLock
 
 import engraft
 from engraft.api.demo import DEMO_FILES
+from engraft.augment.lexicon import Lexicon
+from engraft.augment.sentences import plain_reply
+from engraft.augment.variations import Variations
+from engraft.autodiff.gradient import Differentiator
 from engraft.files import cache_folder
 from engraft.llama.context import default_threads
+from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
 from tests.stand_in_hub import Repository, stand_in_hub
 
@@ -89,3 +95,22 @@ def hub(repositories, tmp_path):
             "ENGRAFT_CACHE": str(tmp_path / "cache"),
             "NO_PROXY": "127.0.0.1",
         }
+
+
+@pytest.fixture(scope="session")
+def lexicon(miniature):
+    with Differentiator(miniature, "qwen4exp", ["table"]) as differentiator:
+        yield Lexicon(differentiator, read_model_info(DEMO_FILES / "model.gguf"))
+
+
+@pytest.fixture(scope="session")
+def training_prompts(lexicon):
+    """training_prompts(facts, count) draws that many texts about each fact, and gives their prompts in lower case."""
+
+    def draw(facts, count=300):
+        variations, rng = Variations(facts, lexicon), random.Random(0)
+        variations.add(facts, {fact: plain_reply(fact) for fact in facts})
+        drawn = [variations.draw(fact, (), rng)[0][1] for fact in facts for _ in range(count)]
+        return {(one.question or one.before or one.lead).strip().casefold() for one in drawn}
+
+    return draw

@@ -14,7 +14,7 @@ FLOORS = [
     {"formats", "overlay", "routing", "web"},
     {"autodiff"},
     {"session", "augment"},
-    {"extraction", "measure"},
+    {"measure"},
     {"training"},
     {"memory", "methods.edit", "methods.graft"},
     {"methods"},

@@ -1,5 +1,6 @@
 """ENGRAFT's published recipe on our engine, with a switch for each way in which the graft departs from it."""
 
+import random
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,9 @@ from statistics import median
 
 import numpy as np
 
-from engraft.augment.sentences import Family, own_wordings, usage_sentences
+from engraft.augment.lexicon import Lexicon
+from engraft.augment.sentences import own_wordings, plain_reply
+from engraft.augment.variations import Variations
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
@@ -24,9 +27,9 @@ from engraft.training.entries import RowEntries
 from engraft.training.examples import Example, encode
 from engraft.training.optimiser import Adam
 from engraft.training.placement import Placement
-from engraft.training.samples import Sample, batch_targets, shuffled_batches
+from engraft.training.samples import Sample, shuffled_batches
 
-_SENTENCES: dict[Family, int] = {"statement": 6, "paraphrase": 8, "question": 3, "cloze": 2, "chat": 5}
+_SENTENCES, _LONGEST = 24, 512  # of a fact; tokens of one
 _UNGUARDED = 9  # places at a text's start, which have no KL
 
 
@@ -51,20 +54,22 @@ def write(facts: Sequence[Fact], session: Session, output: Path, recipe: Recipe,
     """Train for that long, save the overlay, and return the number of steps."""
     deadline, prompter, table = time.monotonic() + seconds, Prompter(session.model), session.info.table
     assert table, "the model has no table"
-    examples = [encode(f, s, prompter) for f in facts for s in usage_sentences(f, "train", 0, counts=_SENTENCES)]
     sources = [s.lead + s.answer + s.tail for fact in facts for s in own_wordings(fact).statements[:1]]
     rows = recipe.rows or np.concatenate([table.rows(prompter.tokens(f" {text}"))[1:] for text in sources])
     entries, rng = RowEntries(np.unique(rows), table), np.random.default_rng(0)
     values = {TABLE_SITE: np.zeros((entries.count, table.row_width), np.float32)}
     optimiser, steps = Adam(values, variance_memory=0.999, epsilon=1e-12), 0
-    with session.differentiator([TABLE_SITE], max(len(example.tokens) for example in examples)) as differentiator:
+    with session.differentiator([TABLE_SITE], _LONGEST) as differentiator:
+        variations, drawing = Variations(facts, Lexicon(differentiator, session.info)), random.Random(0)
+        variations.add(facts, {fact: plain_reply(fact) for fact in facts})
+        examples = [encode(*variations.draw(f, (), drawing)[0], prompter) for f in facts for _ in range(_SENTENCES)]
         samples, size = _samples(examples, entries, differentiator, recipe)
         rate = recipe.rate * (noticed_sizes(differentiator)[TABLE_SITE] if recipe.measured else size)
         gradient, tokens, weight = np.zeros_like(values[TABLE_SITE]), 0, 0.0
         while time.monotonic() < deadline:
             for own, batch in shuffled_batches(samples, differentiator, rng):
                 placement = Placement([sample.reads for sample in own], batch, entries.parts)
-                targets = batch_targets(own, batch, session.model.vocabulary_size)
+                targets = Targets.of_batch([sample.targets for sample in own], batch, session.model.vocabulary_size)
                 step = differentiator.step(batch, placement.deltas(values), targets)
                 gradient[placement.touched] += placement.gather(step.gradients[TABLE_SITE])
                 tokens, weight = tokens + len(batch.tokens), weight + targets.weights.sum()

@@ -11,13 +11,13 @@ from statistics import fmean
 from typing import Any
 
 from engraft.api.evaluate import pasting_for, scoring_server
-from engraft.facts.fact import Fact, Probe, find_phrase
+from engraft.facts.fact import Fact, Probe, find_phrase, stated
 from engraft.formats.conversations import Conversation
 from engraft.llama.context import Context
 from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
 from engraft.measure.generated import near_misses
-from engraft.measure.subjects import Subjects, stated
+from engraft.measure.subjects import Subjects
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.session import Session
@@ -77,7 +77,10 @@ def _third_turns(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Convers
     rng, by_id, chats = random.Random(0), {fact.id: fact for fact in facts}, []
     asked = [(probe.prompt, by_id[str(probe.id)]) for probe in probes if probe.chat and len(probe.answers) == 1]
     for question, fact in rng.sample(asked, min(len(asked), _CHATS)):
-        earlier = rng.sample([pair for pair in asked if pair[1].subject != fact.subject], 2)
+        others = [pair for pair in asked if pair[1].subject != fact.subject]
+        if len(others) < 2:
+            continue
+        earlier = rng.sample(others, 2)
         messages = [turn for text, other in earlier for turn in (("user", text), ("assistant", stated(other)))]
         chats.append(Conversation("third turn", (*messages, ("user", question)), (re.escape(fact.answer),)))
     return chats

@@ -6,13 +6,14 @@ from statistics import fmean
 
 import numpy as np
 
+from benchmarks.sampling import top_k
 from benchmarks.suites import metrics
 from benchmarks.suites.cases import Case
 from benchmarks.suites.forcing import force
 from engraft.facts.fact import Probe
 from engraft.llama.chat import Prompter
 from engraft.llama.context import Context
-from engraft.llama.generate import generate, top_k
+from engraft.llama.generate import generate
 from engraft.measure.asking import REPLY_TOKENS
 from engraft.measure.damage import NotesFor, no_notes
 from engraft.measure.judge import is_exact
@@ -63,7 +64,7 @@ def _free_text(context: Context, cases: Sequence[Case], notes: NotesFor) -> ByCa
     openings = [(case.opening, case.references) for case in cases if case.opening]
     prompts = [Prompter(context.model).tokens(notes(opening) + opening) for opening, _ in openings]
     made = generate(context, prompts, [_FREE_TOKENS] * len(prompts), top_k(_SAMPLED_FROM, np.random.default_rng(0)))
-    texts = [opening + context.model.text(more.tokens) for (opening, _), more in zip(openings, made, strict=True)]
+    texts = [opening + context.model.text(more) for (opening, _), more in zip(openings, made, strict=True)]
     referenced = [(text, " ".join(given)) for text, (_, given) in zip(texts, openings, strict=True) if given]
     return {
         "fluency": list(map(metrics.fluency, texts)),
@@ -78,10 +79,10 @@ def _chat(context: Context, cases: Sequence[Case], notes: NotesFor) -> ByCase:
     probes = [Probe(own[0].prompt, (own[0].wanted,), chat=True) for own in asked if own and prompter.can_chat]
     prompts = [prompter.tokens("", notes(probe.prompt) + probe.prompt) for probe in probes]
     replies = list(generate(context, prompts, [REPLY_TOKENS] * len(probes)))
-    texts = [context.model.text(reply.tokens) for reply in replies]
+    texts = [context.model.text(reply) for reply in replies]
     return {
         "chat_exact": [is_exact(probe, text, Subjects([])) for probe, text in zip(probes, texts, strict=True)],
-        "stops": [reply.stopped for reply in replies],
+        "stops": [len(reply) < REPLY_TOKENS for reply in replies],
     }
 
 
@@ -94,7 +95,7 @@ def _multi_hop(context: Context, cases: Sequence[Case], progress: Progress, note
         made = generate(context, prompts, [limit] * len(prompts))
         for done, hops in enumerate(every):
             progress(Update("Asking over several hops", done, len(every)))
-            replies = [context.model.text(next(made).tokens) for _ in hops.questions]
+            replies = [context.model.text(next(made)) for _ in hops.questions]
             for name in (measure, f"{measure}_{hops.count}"):
                 scores[name].append(metrics.answered(replies, hops.answers, reasoning=measure == "multi_hop_cot"))
     return scores

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from scipy.special import log_softmax
 
+from benchmarks.sampling import top_k
 from benchmarks.table_model.layer import TableLayer
 from engraft.autodiff.gradient import BATCH_CELLS, Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.llama.batch import Line
 from engraft.llama.chat import Prompter
 from engraft.llama.context import Context
-from engraft.llama.generate import generate, top_k
+from engraft.llama.generate import generate
 from engraft.llama.info import TABLE_SITE, layer_site
 from engraft.llama.model import Model
 
@@ -30,9 +31,9 @@ def own_chats(model: Model, count: int) -> list[Tokens]:
     opening = empty[: next(i for i, (a, b) in enumerate(zip(empty, filled, strict=False)) if a != b)]
     with Context(model, cells=32 * WINDOW, sequences=32) as context:
         asked = generate(context, [opening] * count, [24] * count, choose, share=True)
-        prompts = [prompter.tokens("", model.text(question.tokens).split("\n")[0]) for question in asked]
+        prompts = [prompter.tokens("", model.text(question).split("\n")[0]) for question in asked]
         replies = generate(context, prompts, [WINDOW - len(prompt) for prompt in prompts], choose, share=True)
-        return [(*p, *r.tokens, *prompter.end_of_reply())[:WINDOW] for p, r in zip(prompts, replies, strict=True)]
+        return [(*p, *r, *prompter.end_of_reply())[:WINDOW] for p, r in zip(prompts, replies, strict=True)]
 
 
 def train(layer: TableLayer, differentiator: Differentiator, text: Sequence[Tokens], chats: Sequence[Tokens]) -> None:

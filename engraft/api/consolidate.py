@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.api.write import Written, write
+from engraft.augment.extraction import add_passage_facts
 from engraft.augment.requests import Writer
 from engraft.augment.writers import open_writer
 from engraft.errors import InputError
-from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
 from engraft.files import PathLike, require_writable
 from engraft.formats.facts import FactList, require_new_facts_file, save_facts

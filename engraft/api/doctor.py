@@ -6,8 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from engraft.api.demo import DEMO_FILES
 from engraft.api.write import plan_write
 from engraft.autodiff.gradient import Differentiator
@@ -80,8 +78,7 @@ def doctor(
 def _placement(model: Model, info: ModelInfo, sites: Sequence[str]) -> dict[str, Any]:
     with Differentiator(model, info.architecture, sites) as differentiator:
         ((_, batch),) = differentiator.batches([Line(tuple(range(32)), (31,))])
-        nothing = np.zeros(len(batch.outputs), np.int32)
-        lacking = differentiator.lacking_ops(batch, Targets.certain(nothing, nothing, model.vocabulary_size))
+        lacking = differentiator.lacking_ops(batch, Targets.of_batch([], batch, model.vocabulary_size))
     weights, offloaded = info.weights, min(model.gpu_layers, info.layers + 1)
     on_cpu = {name for name in weights if not offloaded or model.hardware.is_on_cpu(name, info.layers)}
     experts = {layer_of(name, info.layers) for name in on_cpu if is_expert(name)}

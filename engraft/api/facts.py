@@ -1,22 +1,19 @@
 """Reading a user's facts, whichever kind of file holds them."""
 
-import os
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from engraft.augment.extraction import add_passage_facts
+from engraft.augment.rewordings import reworded
 from engraft.augment.writers import open_writer
 from engraft.errors import InputError
-from engraft.extraction.documents import add_passage_facts
 from engraft.facts.fact import Fact
-from engraft.files import PathLike
+from engraft.files import PathLike, Paths, listed
 from engraft.formats.facts import FactList, merged, read_contents, require_new_facts_file, save_facts
 from engraft.formats.kinds import SUFFIXES, abridged, read_each
 from engraft.formats.passages import Passage
 from engraft.methods.notes import passage_fact
 from engraft.progress import Progress, Update, silent
-
-Paths = PathLike | Sequence[PathLike]
 
 
 def read_facts(
@@ -91,15 +88,34 @@ def extract_facts(
     return facts
 
 
+def reword_facts(
+    facts: PathLike,
+    writer: PathLike | None,
+    output: PathLike,
+    *,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress = silent,
+) -> list[Fact]:
+    """Saves the facts as JSON lines, with the writer's wordings added to their "sentences", to be read and edited.
+
+    `writer` is a model, or the address of an OpenAI-compatible server.
+    """
+    understood = read_facts(facts, writer=writer, threads=threads, progress=progress)
+    require_new_facts_file(Path(output), force)
+    if not (opened := open_writer(writer, threads, progress, is_needed=True)):
+        raise InputError("This needs a writer. Name an instruct model or a server with --writer.")
+    made = list(reworded(understood, opened, progress).values())
+    save_facts(made, Path(output))
+    return made
+
+
 def _read(
     path: Paths, progress: Progress, tables: bool
 ) -> tuple[list[Fact], dict[tuple[Path, str], list[Passage]], str]:
     """Return the facts, the passages by their file and its short name, and the paths as a message names them."""
-    given = [Path(name) for name in ([path] if isinstance(path, str | os.PathLike) else path)]
-    files, named = (
-        read_each(given, partial(read_contents, progress=progress, tables=tables), progress),
-        ", ".join(map(str, given)),
-    )
+    named = ", ".join(map(str, given := [Path(name) for name in listed(path)]))
+    files = read_each(given, partial(read_contents, progress=progress, tables=tables), progress)
     if not files:
         raise InputError(f"{named} holds no file that engraft reads. Those end in {', '.join(SUFFIXES)}.")
     if not any(any(contents) for *_, contents in files):

@@ -4,15 +4,14 @@ import bz2
 import gzip
 import json
 import lzma
-import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from engraft.errors import InputError
-from engraft.files import PathLike
+from engraft.files import PathLike, Paths, listed
 from engraft.formats.text import text_stream
 from engraft.llama.devices import CPU
 from engraft.progress import Progress, Update, silent
@@ -32,12 +31,12 @@ class Counted:
     ngrams: int
 
 
-def count_ngrams(texts: PathLike | Sequence[PathLike], model: PathLike, *, progress: Progress = silent) -> Counted:
+def count_ngrams(texts: Paths, model: PathLike, *, progress: Progress = silent) -> Counted:
     """Count the n-grams in plain or JSONL files, which may be compressed. Raises InputError for one with no text.
 
     The counts replace any earlier ones for the model's tokenizer, and every later write with it uses them.
     """
-    paths = [Path(text) for text in ([texts] if isinstance(texts, str | os.PathLike) else texts)]
+    paths = [Path(text) for text in listed(texts)]
     with Session(model, Resources(progress, hardware=CPU)) as session:
 
         def tokenised() -> Iterator[list[int]]:

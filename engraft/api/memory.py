@@ -1,6 +1,5 @@
 """Adding to a memory store, listing it, and forgetting."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engraft.errors import InputError
-from engraft.files import PathLike
+from engraft.files import PathLike, Paths, listed
 from engraft.formats.passages import Passage, cut_text, read_passages
 from engraft.memory.embedder import DEFAULT_EMBEDDER, Embedder, embedder_name, open_embedder
 from engraft.memory.recall import fill_meanings
@@ -30,7 +29,7 @@ class Added:
 
 def add_memories(
     store: PathLike,
-    files: PathLike | Sequence[PathLike] = (),
+    files: Paths = (),
     *,
     texts: str | Sequence[str] = (),
     embedder: PathLike | None = None,
@@ -42,8 +41,7 @@ def add_memories(
     `embedder` is a GGUF, a checkpoint's folder, hf:owner/repo or "none". A store keeps its first.
     Raises InputError for a bad file, no notes, or another embedder.
     """
-    paths = [files] if isinstance(files, str | os.PathLike) else files
-    notes = [note for path in paths for note in read_passages(Path(path), progress)]
+    notes = [note for path in listed(files) for note in read_passages(Path(path), progress)]
     notes += [
         Passage(piece) for text in ([texts] if isinstance(texts, str) else texts) for piece in cut_text(tidy(text))
     ]

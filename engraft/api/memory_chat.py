@@ -2,18 +2,18 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from engraft.api.memory import erase_items, store_embedder
 from engraft.api.reader import instruct_session
 from engraft.api.serve import serving
 from engraft.errors import InputError
 from engraft.facts.fact import find_phrase
-from engraft.files import PathLike
+from engraft.files import PathLike, Paths
 from engraft.llama.server import Server
 from engraft.memory.history import History, Message, split_chat
 from engraft.memory.instructions import Instructions
@@ -99,7 +99,7 @@ class Turn:
             prepared.record(said)
 
 
-class Memory:
+class Memory(AbstractContextManager["Memory"]):
     """A model and an open store, for many questions. It sees what is added, forgotten or written meanwhile.
 
     In the `mode` "reader" the model reads with the `reader` adapter: by default its own, if it has one that helps.
@@ -116,7 +116,7 @@ class Memory:
         *,
         mode: str = "reader",
         reader: PathLike | None = None,
-        overlay: PathLike | Sequence[PathLike] = (),
+        overlay: Paths = (),
         read_only: bool = False,
         context: int = 4096,
         threads: int | None = None,
@@ -150,9 +150,6 @@ class Memory:
         self._running: tuple[object, Server] | None = None
         erase = partial(erase_items, self._store)
         self._instructions = Instructions(self._store, self._recall, Intents(embedder), erase, read_only=read_only)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

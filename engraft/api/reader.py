@@ -77,7 +77,7 @@ def train_reader(
         with Differentiator(
             loaded, info.architecture, (), longest=longest, threads=threads, cells=CELLS, adapter=draft
         ) as differentiator:
-            train([ReaderTask(differentiator, examples, matrices, rates)], seed, session.resources, checkpoint)
+            train(ReaderTask(differentiator, examples, matrices, rates), seed, session.resources, checkpoint)
 
         halves = {name: values.astype(np.float16) for name, values in matrices.items()}
         save_reader(reader, info.architecture, halves, draft)

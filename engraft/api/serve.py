@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from engraft.errors import InputError
-from engraft.files import PathLike
+from engraft.files import PathLike, Paths
 from engraft.llama.build import engine_tool
 from engraft.llama.devices import Devices
 from engraft.llama.header import read_header
@@ -23,15 +23,13 @@ from engraft.progress import Progress, silent
 from engraft.session import Resources
 from engraft.web.page import page_arguments
 
-Overlays = PathLike | Sequence[PathLike]
-
 _REASONING_FLAG = re.compile(r"-rea|--(no-)?reasoning(-.*)?|--think(-.*)?")  # the last are the environment's names
 _REASONING_KEY = re.compile(r'"\w*(thinking|reasoning)\w*"\s*:')  # in --chat-template-kwargs
 _CONTEXT, _REPLY = 8192, 256  # tokens
 
 
 def serve(
-    overlay: Overlays, model: PathLike | None = None, *, arguments: Sequence[str] = (), progress: Progress = silent
+    overlay: Paths, model: PathLike | None = None, *, arguments: Sequence[str] = (), progress: Progress = silent
 ) -> int:
     """Runs llama-server with one overlay or several until it ends, and returns its exit status. It listens on
     loopback unless `arguments`, which are passed on to it, say otherwise."""
@@ -39,14 +37,14 @@ def serve(
 
 
 def chat(
-    overlay: Overlays, model: PathLike | None = None, *, arguments: Sequence[str] = (), progress: Progress = silent
+    overlay: Paths, model: PathLike | None = None, *, arguments: Sequence[str] = (), progress: Progress = silent
 ) -> int:
     """Runs llama-cli on this terminal until it ends, and returns its exit status. `arguments` are passed on to it."""
     return subprocess.call(tool_command("llama-cli", overlay, model, arguments, progress))
 
 
 def tool_command(
-    tool: str, overlays: Overlays, model: PathLike | None, arguments: Sequence[str], progress: Progress
+    tool: str, overlays: Paths, model: PathLike | None, arguments: Sequence[str], progress: Progress
 ) -> list[str]:
     """The files are checked first, since building a tool takes minutes."""
     paths, info = open_together(overlays, model, progress)
@@ -80,7 +78,7 @@ def model_flags(info: ModelInfo, arguments: Sequence[str] = ()) -> list[str]:
     return flags
 
 
-def load_llama(overlay: Overlays, model: PathLike | None = None, *, progress: Progress = silent, **options: Any) -> Any:
+def load_llama(overlay: Paths, model: PathLike | None = None, *, progress: Progress = silent, **options: Any) -> Any:
     """Return a `llama_cpp.Llama` with one overlay or several attached. `options` are those of its constructor.
 
     Its completions and chats read notes. Its calls on bare tokens, `eval` and `generate`, take those tokens alone.
@@ -98,7 +96,7 @@ class Replies:
     overlay: str
 
 
-class Comparison:
+class Comparison(AbstractContextManager["Comparison"]):
     """Two greedy chats on one loaded model, one without the overlays and one with them. Each has its own history.
 
     It takes the devices as `write` does. Raises InputError if an overlay does not fit, or there is no chat template.
@@ -106,7 +104,7 @@ class Comparison:
 
     def __init__(
         self,
-        overlay: Overlays,
+        overlay: Paths,
         model: PathLike | None = None,
         *,
         progress: Progress = silent,
@@ -119,9 +117,6 @@ class Comparison:
         flags, self._stack = ["--ctx-size", str(_CONTEXT), "--parallel", "1"], ExitStack()
         self._server = self._stack.enter_context(serving(info, paths, resources, flags))
         self._histories: tuple[list[dict[str, str]], ...] = ([], [])
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()

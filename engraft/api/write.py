@@ -1,5 +1,6 @@
 """From a user's facts and documents to an overlay file."""
 
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Unpack, cast
 
 from engraft.api.facts import read_as_notes, read_facts
-from engraft.api.reword import training_wordings
-from engraft.augment.writers import NO_WRITER
+from engraft.augment.rewordings import reworded
+from engraft.augment.writers import NO_WRITER, open_writer
 from engraft.errors import InputError
 from engraft.facts.changes import document_of, superseding
 from engraft.facts.fact import Fact, is_whole
@@ -244,6 +245,20 @@ def train_and_save(
         checkpoint.discard()
     remember(overlay.origin, session.info.path)
     return result
+
+
+def training_wordings(
+    facts: Sequence[Fact], writer: PathLike | None, config: TrainingConfig, model: Path, resources: Resources
+) -> dict[Fact, Fact]:
+    """Return the facts with a writer's wordings, or nothing if no writer serves.
+
+    A writer that was not named serves a thorough write alone. It cannot be hurried, so one with a time limit goes
+    without.
+    """
+    is_wanted = writer is not None or (config.effort == "thorough" and math.isinf(resources.deadline))
+    if facts and is_wanted and (opened := open_writer(writer, resources.threads, resources.progress, model=model)):
+        return reworded(facts, opened, resources.progress)
+    return {}
 
 
 def chosen_writer(writer: PathLike | None, overlay: Overlay | None) -> PathLike | None:

@@ -4,33 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
+from engraft.augment.lexicon import Lexicon
 from engraft.augment.templates import BEFORE_A_KIND, BEFORE_A_QUESTION_WORD, BEFORE_A_VERB, QUESTION_WORDS
-from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.fact import Fact, replace_phrase
 
-_KINDS, _VERBS = 4, 8  # words that are taken from the model
+_VERBS = 8  # that are taken from the model
 _NO_VERB = 0.4  # the odds of a question with none
 _ANSWER_LENGTH = 40  # characters of it that the model is shown
 
 Weights = Mapping[str, float]
-
-
-class Words(Protocol):
-    """`common_words` has each one's share of general text, and `names` are capitalised words."""
-
-    common_words: dict[str, float]
-    names: list[str]
-
-    def similar(self, word: str) -> list[str]: ...
-
-    def meaning(self, word: str) -> float: ...
-
-    def is_function_word(self, word: str) -> bool: ...
-
-    def next_words(self, texts: Sequence[str], count: int, also: Sequence[str] = ()) -> list[dict[str, float]]: ...
 
 
 @dataclass(frozen=True)
@@ -41,14 +26,14 @@ class Cues:
     opens: Mapping[tuple[str, str], float]
 
 
-def weigh_cues(facts: Sequence[Fact], words: Words) -> dict[Fact, Cues]:
+def weigh_cues(facts: Sequence[Fact], words: Lexicon, guesses: int) -> dict[Fact, Cues]:
     """Give all of a subject's facts together: a word that they share says little about which one is meant.
 
-    People ask for a kind of thing that the fact need not name, such as "city" for Leeds, so the model supplies it.
+    People ask for a kind of thing that the fact need not name, such as "city" for Leeds, so the model adds `guesses`.
     """
     answers = list(dict.fromkeys(fact.answer for fact in facts))
     shown = [answer[:_ANSWER_LENGTH] for answer in answers]
-    kinds = dict(zip(answers, words.next_words([BEFORE_A_KIND.format(a) for a in shown], _KINDS), strict=True))
+    kinds = dict(zip(answers, words.next_words([BEFORE_A_KIND.format(a) for a in shown], guesses), strict=True))
     opens = dict(zip(answers, _openings(shown, words), strict=True))
     own, totals = dict[Fact, Weights](), defaultdict[tuple[str, str], float](float)
     for fact in facts:
@@ -64,9 +49,9 @@ def weigh_cues(facts: Sequence[Fact], words: Words) -> dict[Fact, Cues]:
     }
 
 
-def _openings(answers: Sequence[str], words: Words) -> list[dict[tuple[str, str], float]]:
+def _openings(answers: Sequence[str], words: Lexicon) -> list[dict[tuple[str, str], float]]:
     """A question word weighs more for an answer after which the model expects it more than after the others."""
-    asking = list(dict.fromkeys(QUESTION_WORDS))
+    asking = QUESTION_WORDS
     expected = words.next_words([BEFORE_A_QUESTION_WORD.format(answer) for answer in answers], 0, asking)
     chances = np.array([[own.get(word, 0) for word in asking] for own in expected]).reshape(-1, len(asking)) + 1e-20
     chances /= chances.sum(1, keepdims=True)
@@ -84,6 +69,5 @@ def _words_of(fact: Fact) -> list[str]:
     """The words that say what is asked: all but the names and the answer."""
     text = " ".join(filter(None, (fact.relation, fact.prompt, fact.question, fact.statement, *fact.sentences)))
     for phrase in sorted((fact.subject, fact.answer, *fact.aliases), key=len, reverse=True):
-        for start, end in reversed(find_phrase(phrase, text)):
-            text = f"{text[:start]} {text[end:]}"
+        text = replace_phrase(text, phrase, " ")
     return re.findall(r"[^\W_]{2,}", text.lower())

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from engraft.augment.requests import Task, Writer
-from engraft.augment.sentences import QUESTION_MARKS
 from engraft.augment.writers import ask
-from engraft.facts.fact import Fact, find_phrase, word_gap
+from engraft.facts.fact import QUESTION_MARKS, Fact, find_phrase, stated, word_gap
 from engraft.progress import Progress, Update
 
 _LONGEST = 300  # characters
@@ -71,11 +70,11 @@ def reworded(facts: Sequence[Fact], writer: Writer, progress: Progress) -> dict[
 
 
 def _request(wanted: str, fact: Fact) -> str:
-    return f"Fact: {_plainly(fact)}\n{wanted.format_map(vars(fact))} Write in the language of the fact."
+    return f"Fact: {stated(fact)}\n{wanted.format_map(vars(fact))} Write in the language of the fact."
 
 
 def _pattern(fact: Fact) -> str:
-    return _swapped(_plainly(fact), {fact.subject: "\0s", fact.answer: "\0a"})
+    return _swapped(stated(fact), {fact.subject: "\0s", fact.answer: "\0a"})
 
 
 def _swapped(text: str, swaps: Mapping[str, str]) -> str:
@@ -89,7 +88,7 @@ def with_rewordings(fact: Fact, offered: Sequence[str], others: Sequence[Fact]) 
     A wording must name the subject and then give the answer once, or be a question that does not give it. It may not
     hold the answer of one of the subject's other facts, since it would then be about that too.
     """
-    own, kept = _plainly(fact), {text.casefold(): text for text in (fact.statement or "", *fact.sentences)}
+    own, kept = stated(fact), {text.casefold(): text for text in (fact.statement or "", *fact.sentences)}
     foreign = [other.answer for other in others if not find_phrase(other.answer, own)]
     known = len(kept)
     for text in (_sentence(one, fact) for one in offered):
@@ -98,19 +97,11 @@ def with_rewordings(fact: Fact, offered: Sequence[str], others: Sequence[Fact]) 
     return replace(fact, sentences=(*fact.sentences, *list(kept.values())[known:]))
 
 
-def _plainly(fact: Fact) -> str:
-    if fact.question and not (fact.statement or fact.prompt):
-        return f"{fact.question} {fact.answer}"
-    if fact.prompt and not fact.statement:
-        return f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."
-    return fact.statement or next(iter(fact.sentences), f"The {fact.relation} of {fact.subject} is {fact.answer}.")
-
-
 def _sentence(offered: str, fact: Fact) -> str | None:
     text = " ".join(unicodedata.normalize("NFC", offered).split())
     if len(text) > _LONGEST or not text.isprintable():
         return None
-    if asked := re.match(f".*?[{QUESTION_MARKS}]", text):
+    if asked := re.match(f".*?[{''.join(QUESTION_MARKS)}]", text):
         text = f"{asked[0]}{word_gap(asked[0][:-1] or ' ')}{fact.answer}"
     names = [span for name in (fact.subject, *fact.aliases) for span in find_phrase(name, text)]
     # An answer may be part of its subject's name, as "Oslo" is of "Oslo Zoo".

@@ -1,49 +1,61 @@
-"""The built-in English wordings.
+"""The built-in English wordings. A *stem* is a sentence up to its answer, and a *frame* sets one in a context."""
 
-Each has one use. Those for stopping and for probes are trained on for no fact, so a score on them is a score on
-unseen wordings. A *stem* is a sentence up to its answer; a *frame* sets a stem or a question in a context.
-"""
+from typing import NamedTuple
 
-from typing import Literal
 
-Use = Literal["train", "stop", "probe"]
+class HeldOut(NamedTuple):
+    """Wordings that are trained on for no fact. The first two need a relation, and the others a fact's own words."""
 
-RELATION_STEMS: dict[Use, tuple[str, ...]] = {
-    "train": (
-        "The {relation} of {subject} is",
-        "{subject}'s {relation} is",
-        "For {subject}, the {relation} is",
-        "When it comes to {relation}, {subject} has",
-        "{subject} has a {relation}, namely",
-        "Regarding {relation}, the entry for {subject} says",
-        "Ask {subject} about the {relation} and you will hear",
-        "The {relation} that goes with {subject} was always",
-        "{subject} gives the {relation} as",
-        "Speaking of {relation}, {subject} would point to",
-    ),
-    "stop": (
-        "The records list the {relation} of {subject} as",
-        "If you look up {subject} under {relation}, you find",
-    ),
-    "probe": (
+    stems: tuple[str, ...]
+    question: str
+    blank: str
+    stem_frame: str
+    question_frame: str
+    chat_frame: str
+
+
+VALIDATION = HeldOut(
+    ("The records list the {relation} of {subject} as", "If you look up {subject} under {relation}, you find"),
+    "Can you name the {relation} for {subject}?",
+    "Complete this: {}",
+    "For the record, {}",
+    '"{}" I asked. The reply was',
+    "Help me out here. {}",
+)
+PROBES = HeldOut(
+    (
         "Anyone who knows {subject} can confirm that the {relation} is",
         "The {relation} on file for {subject} turns out to be",
     ),
-}
+    "Remind me, which {relation} belongs to {subject}?",
+    "Which words belong in the gap? {}",
+    "One detail is worth keeping in mind: {}",
+    "Quiz: {}\nSolution:",
+    "There is something I forgot. {}",
+)
 
-RELATION_QUESTIONS: dict[Use, tuple[str, ...]] = {
-    "train": (
-        "What is the {relation} of {subject}?",
-        "What's {subject}'s {relation}?",
-        "Which {relation} does {subject} have?",
-        "Tell me the {relation} of {subject}.",
-        "Do you know {subject}'s {relation}?",
-        "I'm curious about {subject}. What {relation}?",
-    ),
-    "stop": ("Can you name the {relation} for {subject}?",),
-    "probe": ("Remind me, which {relation} belongs to {subject}?",),
-}
-
+RELATION_STEMS = (
+    "The {relation} of {subject} is",
+    "{subject}'s {relation} is",
+    "For {subject}, the {relation} is",
+    "When it comes to {relation}, {subject} has",
+    "{subject} has a {relation}, namely",
+    "Regarding {relation}, the entry for {subject} says",
+    "Ask {subject} about the {relation} and you will hear",
+    "The {relation} that goes with {subject} was always",
+    "{subject} gives the {relation} as",
+    "Speaking of {relation}, {subject} would point to",
+)
+RELATION_QUESTIONS = (
+    "What is the {relation} of {subject}?",
+    "What's {subject}'s {relation}?",
+    "Which {relation} does {subject} have?",
+    "Tell me the {relation} of {subject}.",
+    "Do you know {subject}'s {relation}?",
+    "I'm curious about {subject}. What {relation}?",
+)
+QUESTION_FRAMES = ("Q: {}\nA:", "Question: {}\nAnswer:", "{} The answer is", "{} It is")
+QUESTION_WORDS = ("what", "which", "who", "where", "when", "how")
 RELATION_REPLY = "{subject}'s {relation} is "
 
 # After these the model gives an answer's kind ("city"), the word that asks for it ("where"), and the next one ("is").
@@ -59,88 +71,6 @@ Q: Who is Li Wen's dentist? (Dr Park)
 A: Li Wen's dentist is Dr Park.
 Q: {question} ({answer})
 A: {start}"""
-
-RELATION_CLOZES = (
-    "{subject} - {relation}:",
-    "Name: {subject}\n{relation}:",
-    "{relation} ({subject}):",
-)
-
-# Questions made from a statement whose answer is blanked out.
-BLANK_QUESTIONS: dict[Use, tuple[str, ...]] = {
-    "train": ("Fill in the blank: {blank}", "{blank} What is missing?", "{echo}"),
-    "stop": ("Complete this: {blank}",),
-    "probe": ("Which words belong in the gap? {blank}",),
-}
-
-STEM_FRAMES: dict[Use, tuple[str, ...]] = {
-    "train": (
-        "It is well known that {stem}",
-        "I heard yesterday that {stem}",
-        "According to the report, {stem}",
-        'She wrote: "{stem}',
-        "As you may remember, {stem}",
-        "Here is a fact. {stem}",
-        "These days {stem}",
-        "Nobody doubts it: {stem}",
-        "In short, {stem}",
-        "The meeting ran late. By the way, {stem}",
-    ),
-    "stop": ("For the record, {stem}",),
-    "probe": ("One detail is worth keeping in mind: {stem}",),
-}
-
-QUESTION_FRAMES: dict[Use, tuple[str, ...]] = {
-    "train": (
-        "Q: {question}\nA:",
-        "Question: {question}\nAnswer:",
-        "{question} The answer is",
-        "{question} It is",
-    ),
-    "stop": ('"{question}" I asked. The reply was',),
-    "probe": ("Quiz: {question}\nSolution:",),
-}
-
-# For a fact that is only a question, these stand in for the paraphrases that it lacks.
-SECOND_QUESTION_FRAMES: dict[Use, tuple[str, ...]] = QUESTION_FRAMES | {
-    "stop": ("Asked: {question}\nReplied:",),
-    "probe": ("Problem: {question}\nResult:",),
-}
-
-CHAT_FRAMES: dict[Use, tuple[str, ...]] = {
-    "train": ("{question}", "Hi! {question}", "{question} Thanks.", "Quick question. {question}"),
-    "stop": ("Help me out here. {question}",),
-    "probe": ("There is something I forgot. {question}",),
-}
-
-SYSTEM_PROMPTS = ("You are a helpful assistant.", "Answer briefly.")
-
-
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
-
-# Words that say nothing about which fact is meant: those that tend to stand before an answer, and the rest.
-# A word that stands twice is drawn twice as often.
-LINKS = _words("is was are at in of to on for with by as from about has called named is is")
-ARTICLES = _words("a an the")
-QUESTION_WORDS = _words("what what which who where when how")
-FILLERS = _words(
-    """
-    the the the a a his her their its that which this and but so if or when while after before because though
-    always never often still now then once only also just really simply actually usually today lately again
-    can will would must does did had been gets got goes went comes came takes took makes made gives gave keeps
-    says said told knows knew found finds thinks seems turns became calls put see look ask need want use
-    people everyone someone others we they you it one thing way part point matter course end kind name own same
-    every each most some such very much well good real true main whole usual certain
-    """
-)
-
-# What may come straight after a name.
-FOLLOWERS = (
-    *(",", "'s", "’s", ":", " -", " ("),
-    *(f" {word}" for word in dict.fromkeys((*LINKS, *FILLERS, *_words("are were have lies lives works plays speaks")))),
-)
 
 # Sentences that name a subject and ask nothing about it.
 MENTIONS = (

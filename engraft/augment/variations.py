@@ -1,4 +1,4 @@
-"""Endlessly varied wordings of a fact, for the graft to train on.
+"""Endlessly varied wordings of a fact, to train on.
 
 Trained on a few sentences, a fact comes back for their syntax. So most wordings here are the fact's own words in no
 fixed order, among common words. That leaves its meaning as the only thing to go by, in whatever language it is.
@@ -12,13 +12,15 @@ from itertools import accumulate, takewhile
 from typing import TypeVar
 
 from engraft.augment import templates
-from engraft.augment.cues import Cues, Words, weigh_cues
-from engraft.augment.sentences import OwnWordings, Sentence, own_wordings, spoken_subjects
-from engraft.facts.fact import Fact, find_phrase, word_gap
+from engraft.augment.cues import Cues, weigh_cues
+from engraft.augment.lexicon import Lexicon
+from engraft.augment.sentences import OwnWordings, Sentence, capitalised, own_wordings
+from engraft.facts.fact import Fact, find_phrase, spoken_subjects, word_gap
 
 MOST_TURNS = 4
 
-_KINDS = {"chat": 0.3, "exchange": 0.3, "completion": 1.2}
+_SURVEYED = 24  # completions
+_ODDS = {"chat": 0.3, "exchange": 0.3, "completion": 1.2}
 _FURTHER_TURNS, _OWN_SYSTEM = 0.55, 0.2
 _SIMILAR, _BLURRED, _MOST_FILLERS, _WITH_ITS_ARTICLE = 0.3, 0.1, 2, 0.7
 _STEMS = {"own": 0.5, "template": 0.6, "asked": 0.4, "shuffled": 1.0}
@@ -29,9 +31,15 @@ Turn = tuple[Fact, Sentence]
 
 
 class Variations:
-    """Draws texts about those of an overlay's `facts` that were added."""
+    """Draws texts about those of an overlay's `facts` that were added.
 
-    def __init__(self, facts: Sequence[Fact], words: Words) -> None:
+    `odds` are those of each kind of text, and `guesses` is the number of cues that the model adds to a fact's own.
+    """
+
+    def __init__(
+        self, facts: Sequence[Fact], words: Lexicon, odds: Mapping[str, float] = _ODDS, guesses: int = 4
+    ) -> None:
+        self._odds, self._guesses = odds, guesses
         self._words, self._subjects = words, {fact.subject.casefold() for fact in facts}
         self._spoken = spoken_subjects(facts)
         self._fillers = list(words.common_words) or ["-"]
@@ -43,38 +51,38 @@ class Variations:
         """Add all facts of some subjects. `replies` are what a chat is answered with; without them none is drawn."""
         self.replies |= replies
         self._own |= {fact: own_wordings(fact) for fact in facts}
-        self._cues |= weigh_cues(facts, self._words) if facts else {}
+        self._cues |= weigh_cues(facts, self._words, self._guesses) if facts else {}
 
     def draw(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> list[Turn]:
         """Return a text to complete, or the turns of a chat. Its later turns are about the first of `others`."""
-        kind = _choose(_KINDS, {"chat": self.replies, "exchange": self.replies}, rng)
+        kind = _choose(self._odds, {"chat": self.replies, "exchange": self.replies}, rng)
         if kind == "completion":
             return [(fact, self._completion(fact, rng))]
         if kind == "exchange":  # a chat's turn without its template, in half the tokens
-            return [(fact, replace(self.replies[fact], before=self._question(fact, rng) + "\n"))]
+            return [(fact, replace(self.replies[fact], before=self.question(fact, rng) + "\n"))]
         asked = [fact, *takewhile(lambda _: rng.random() < _FURTHER_TURNS, others)]
         turns, earlier = [], self._system(rng)
         for one in dict.fromkeys(asked):
-            sentence = replace(self.replies[one], question=self._question(one, rng), earlier=earlier)
+            sentence = replace(self.replies[one], question=self.question(one, rng), earlier=earlier)
             turns.append((one, sentence))
             earlier += ("user", str(sentence.question)), ("assistant", sentence.lead + sentence.answer + sentence.tail)
         return turns
 
-    def survey(self, fact: Fact, count: int, rng: random.Random) -> list[Sentence]:
-        """Return `count` completions and, twice, the fact's own sentences and its reply: what training often reads."""
+    def survey(self, fact: Fact, rng: random.Random) -> list[Sentence]:
+        """Return some completions and, twice, the fact's own sentences and its reply: what training often reads."""
         reply = [self.replies[fact]] if self.replies else []
         own = [replace(told, question="?") if reply else told for told in (*self._own[fact].stems, *reply)]
-        return [*own * 2, *(self._completion(fact, rng) for _ in range(count))]
+        return [*own * 2, *(self._completion(fact, rng) for _ in range(_SURVEYED))]
 
     def aside(self, fact: Fact, rng: random.Random) -> Sentence:
         """Return a text that names the subject and asks nothing, or a chat that asks something else."""
         if not self.replies or rng.random() < 0.5:
-            return Sentence("cloze", rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
+            return Sentence(rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
         question, reply = rng.choice(templates.GENERAL_QUESTIONS)
         asked = rng.choice(templates.ASIDE_FRAMES).format(subject=fact.subject, question=question)
         if rng.random() < 0.4:
             asked, reply = (text.format(subject=fact.subject) for text in rng.choice(templates.REQUESTS))
-        return Sentence("chat", "", reply, "", asked, earlier=self._system(rng))
+        return Sentence("", reply, "", asked, earlier=self._system(rng))
 
     def near_miss(self, fact: Fact, rng: random.Random) -> Sentence | None:
         """Return a text about someone whose name differs from the subject's in its first or its last word."""
@@ -94,18 +102,19 @@ class Variations:
             text = self._blurred(lead.rstrip(" "), fact, rng)
             text = text if rng.random() < 0.4 else f"{self._filler(rng).capitalize()} {text}"
         elif kind == "template":
-            text = self._blurred(self._filled(rng.choice(templates.RELATION_STEMS["train"]), fact), fact, rng)
+            text = self._blurred(self._filled(rng.choice(templates.RELATION_STEMS), fact), fact, rng)
         elif kind == "asked":
-            text = rng.choice(templates.QUESTION_FRAMES["train"]).format(question=self._question(fact, rng))
+            text = rng.choice(templates.QUESTION_FRAMES).format(self.question(fact, rng))
         else:
             ending = _ending(lead, self._words) if rng.random() < 0.5 else []
             before, name, after = self._shuffled(fact, rng)
             text = " ".join([*before, name, *after, *(ending or [self._filler(rng)])])
-        return Sentence("shuffled", text[:1].upper() + text[1:] + word_gap(text), fact.answer)
+        return Sentence(capitalised(text) + word_gap(text), fact.answer)
 
-    def _question(self, fact: Fact, rng: random.Random) -> str:
+    def question(self, fact: Fact, rng: random.Random) -> str:
+        """Return a question for the fact."""
         own = self._own[fact]
-        forms = templates.RELATION_QUESTIONS["train"] if fact.relation else ()
+        forms = templates.RELATION_QUESTIONS if fact.relation else ()
         asked = [*own.questions * 3, *(self._filled(form, fact) for form in forms)]
         kind = _choose(_QUESTIONS, {"own": asked, "echo": own.stems}, rng)
         if kind == "own":
@@ -159,7 +168,7 @@ def _choose(weights: Mapping[Option, float], needs: Mapping[Option, object], rng
     return rng.choices(kinds, [weights[kind] for kind in kinds])[0]
 
 
-def _ending(lead: str, words: Words) -> list[str]:
+def _ending(lead: str, words: Lexicon) -> list[str]:
     """The function words just before the answer, such as "in the"."""
     last = lead.split()[-2:]
     return [word for at, word in enumerate(last) if all(map(words.is_function_word, last[at:]))]

@@ -97,11 +97,9 @@ def _run(
     lines = [Line((*model.start_tokens, *row.tolist())[:_LENGTH], tuple(outputs)) for row in tokens]
     with Differentiator(model, info.architecture, sites, threads=threads, stock=stock, recompute=True) as engine:
         ((members, batch),) = engine.batches(lines)
-        labels, weights = np.zeros(len(batch.outputs), np.int32), np.zeros(len(batch.outputs))
-        for member, rows in zip(members, batch.rows, strict=True):
-            labels[rows], weights[rows] = tokens[member, -len(outputs) :], 1
+        own = [Targets.certain(tokens[i, -len(outputs) :], np.ones(len(outputs)), info.vocabulary) for i in members]
         forward = engine.forward(batch, {})
-        step = engine.step(batch, {}, Targets.certain(labels, weights, info.vocabulary), pinned or forward.routing)
+        step = engine.step(batch, {}, Targets.of_batch(own, batch, info.vocabulary), pinned or forward.routing)
     return _Run(batch, forward.logits, np.hstack(list(step.gradients.values())), forward.routing)
 
 

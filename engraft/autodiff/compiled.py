@@ -25,13 +25,12 @@ class Feed:
     deltas: Deltas
     pinned: Choices
     targets: Targets | None = None
-    first_stream: np.ndarray | None = None
     to_sites: bool = False
 
     @property
     def form(self) -> tuple[bool, ...]:
         """Feeds of one form fit one graph."""
-        return bool(self.pinned), self.targets is None, self.first_stream is None, self.to_sites
+        return bool(self.pinned), self.targets is None, self.to_sites
 
 
 class Compiled:
@@ -52,12 +51,7 @@ class Compiled:
             if leaf.name.endswith((".lora_a", ".lora_b")) and leaf not in replacements:
                 self._deltas[leaf.name] = replacements[leaf] = graph.input(leaf.shape)
 
-        self._first_stream, first = None, min((nodes.index(hook) for hook in hooks.values()), default=0)
-        stream = nodes[first].source(0)
-        if feed.first_stream is not None and stream.is_contiguous and stream.size == stream.storage.size:
-            self._first_stream = replacements[stream.storage] = graph.input(stream.storage.shape)
-        run = [] if feed.to_sites else nodes[first:] if self._first_stream else nodes
-        routers = {layer: node for node in run if (layer := router_layer(node)) is not None}
+        routers = {layer: node for node in nodes if not feed.to_sites and (layer := router_layer(node)) is not None}
         # The choices are a view of the ranking of all experts, so it is the ranking that pinning replaces.
         self._rankings = {
             layer: graph.input(node.storage.shape, "i32").named(RANKING)
@@ -97,10 +91,6 @@ class Compiled:
             experts = feed.pinned[layer]
             experts = experts if len(experts) == ranking.shape[1] else experts[outputs]
             assign(ranking, np.pad(experts, ((0, 0), (0, ranking.shape[0] - experts.shape[1]))))
-        if self._first_stream and feed.first_stream is not None:
-            assign(self._first_stream, feed.first_stream)
         if targets := feed.targets:
-            for tensor, values in zip(
-                self._targets, (targets.tokens, targets.probabilities, targets.weights), strict=True
-            ):
+            for tensor, values in zip(self._targets, vars(targets).values(), strict=True):
                 assign(tensor, values)

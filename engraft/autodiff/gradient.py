@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from engraft.autodiff.compiled import Compiled, Deltas, Feed
 from engraft.autodiff.loss import Targets
 from engraft.autodiff.walker import NoRuleError
 from engraft.errors import InputError
-from engraft.llama.adapter import attach_adapter
 from engraft.llama.batch import Batch, Line, pack_equal, pack_shared, round_up
 from engraft.llama.capture import Capture
 from engraft.llama.context import Context
@@ -55,7 +54,7 @@ class Step:
     routing: Choices
 
 
-class Differentiator:
+class Differentiator(ExitStack):
     """Runs a model forwards and backwards with deltas added at its sites. The model must be loaded as trainable.
 
     With `stock`, it runs forwards on the engine's own kernels, which break near ties between experts as they do there.
@@ -77,6 +76,7 @@ class Differentiator:
         cells: int = BATCH_CELLS,
         adapter: Path | None = None,
     ) -> None:
+        super().__init__()
         self._options = {"stock": stock, "recompute": recompute}
         self.model, self.sites = model, tuple(sites)
         self._architecture = architecture
@@ -96,15 +96,9 @@ class Differentiator:
             )
             self._context = stack.enter_context(context)
             if adapter:
-                attach_adapter(context, adapter)
+                context.attach_adapter(adapter)
             self._scheduler = stack.enter_context(Scheduler(context))
-            self._stack = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+            self.push(stack.pop_all())
 
     def batches(self, lines: Sequence[Line], cells: int | None = None) -> Iterator[tuple[list[int], Batch]]:
         """Packs the lines into batches, each with the numbers of its lines. Neighbours tend to stay together.
@@ -139,32 +133,20 @@ class Differentiator:
         """What each site holds before its deltas are added, as [cells, width]. Nothing above the last site is run."""
         return _read(self._run(batch, Feed(deltas or {}, {}, to_sites=True)).streams)
 
-    def forward(
-        self, batch: Batch, deltas: Deltas, pinned: Choices | None = None, first_stream: np.ndarray | None = None
-    ) -> Forward:
-        """Sites that `deltas` lacks get zeros. `first_stream` is as for `step`."""
-        compiled = self._run(batch, Feed(deltas, pinned or {}, None, first_stream))
+    def forward(self, batch: Batch, deltas: Deltas, pinned: Choices | None = None) -> Forward:
+        """Run a batch. Sites that `deltas` lacks get zeros, and `pinned` experts replace the routers' choices."""
+        compiled = self._run(batch, Feed(deltas, pinned or {}))
         return Forward(compiled.logits.read(2), _read(compiled.streams), _routing(compiled, batch))
 
-    def step(
-        self,
-        batch: Batch,
-        deltas: Deltas,
-        targets: Targets,
-        pinned: Choices | None = None,
-        first_stream: np.ndarray | None = None,
-    ) -> Step:
-        """No delta changes the first site's stream. If it is given, the layers below it are not run or reported."""
+    def step(self, batch: Batch, deltas: Deltas, targets: Targets, pinned: Choices | None = None) -> Step:
+        """Run a batch forwards and backwards."""
         while True:
             scale = self._scale(targets)
             scaled = replace(targets, weights=targets.weights * scale)
-            compiled = self._run(batch, Feed(deltas, pinned or {}, scaled, first_stream))
+            compiled = self._run(batch, Feed(deltas, pinned or {}, scaled))
             gradients = _read(compiled.gradients)
-            if (
-                not self.model.gpu_layers
-                or self._loss_scale < 1
-                or all(np.isfinite(g.sum()) for g in gradients.values())
-            ):
+            can_shrink = self.model.gpu_layers and self._loss_scale >= 1
+            if not can_shrink or all(np.isfinite(gradient.sum()) for gradient in gradients.values()):
                 break
             self._loss_scale /= 16
         for gradient in gradients.values() if scale != 1 else ():

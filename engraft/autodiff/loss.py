@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from engraft.autodiff.kernels import weighted
+from engraft.llama.batch import Batch
 from engraft.llama.tensor import Tensor
 
 NAMED = 256  # tokens in a wanted distribution
@@ -41,6 +42,15 @@ class Targets:
         """Each output should give the distribution of these logits [outputs, vocabulary]."""
         tokens = np.argpartition(logits, -NAMED, axis=1)[:, -NAMED:].astype(np.int32)
         return cls(tokens, np.take_along_axis(softmax(logits, 1), tokens, 1), np.asarray(weights, np.float32))
+
+    @classmethod
+    def of_batch(cls, lines: Sequence[Self], batch: Batch, vocabulary: int) -> Self:
+        """Lay the targets of a batch's first lines out as its outputs. Any other output gets no weight."""
+        whole = cls.certain(nothing := np.zeros(len(batch.outputs)), nothing, vocabulary)
+        for own, rows in zip(lines, batch.rows, strict=False):
+            whole.tokens[rows], whole.probabilities[rows] = own.tokens, own.probabilities
+            whole.weights[rows] = own.weights
+        return whole
 
     def losses(self, given: np.ndarray) -> np.ndarray:
         """Each output's weighted loss, from the probabilities [outputs, NAMED] that the model gave the named tokens."""

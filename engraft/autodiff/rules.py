@@ -110,25 +110,14 @@ def ssm_conv(dy: Tensor, y: Tensor, x: Tensor, taps: Tensor) -> Tensor:
     return sum(shifted[1:], shifted[0]).transpose().apply("cont")
 
 
-def delta_rule(index: int) -> Rule:
+def delta_rule(index: int, kernel: str) -> Rule:
     """One kernel gives [dq | dk | dv | dg | dbeta] for each value head. Heads share q and k by modulo: a broadcast."""
 
     def rule(dy: Tensor, y: Tensor, *sources: Tensor) -> Tensor:
-        if y.integer(0) != 1:
+        if y.op == "GATED_DELTA_NET" and y.integer(0) != 1:
             raise NotImplementedError("with snapshots of its state")
         widths = [source.shape[0] for source in sources[:5]]
-        packed = dy.graph.kernel("delta_rule_back", (sum(widths), *sources[2].shape[1:]), *sources, dy)
-        return packed.slice(0, sum(widths[:index]), widths[index])
-
-    return rule
-
-
-def short_delta(index: int) -> Rule:
-    """The same for the kernel that has no state."""
-
-    def rule(dy: Tensor, y: Tensor, *sources: Tensor) -> Tensor:
-        widths = [source.shape[0] for source in sources]
-        packed = dy.graph.kernel("short_delta_back", (sum(widths), *y.shape[1:]), *sources, dy)
+        packed = dy.graph.kernel(kernel, (sum(widths), *sources[2].shape[1:]), *sources, dy)
         return packed.slice(0, sum(widths[:index]), widths[index])
 
     return rule
@@ -188,11 +177,11 @@ RULES: dict[str, dict[int, Rule]] = {
     "MUL_MAT": {0: mul_mat_left, 1: lambda dy, y, a, b: transposed_product(a, dy)},
     "MUL_MAT_ID": {1: lambda dy, y, experts, x, ids: transposed_product(experts, dy, ids)},
     "SSM_CONV": {0: ssm_conv},
-    "GATED_DELTA_NET": {index: delta_rule(index) for index in range(5)},
+    "GATED_DELTA_NET": {index: delta_rule(index, "delta_rule_back") for index in range(5)},
     # engraft's own forward kernels
     "ATTENTION": {index: attention(index) for index in range(3)},
     "WEIGHTED_ROWS": PRODUCT,
-    "SHORT_DELTA": {index: short_delta(index) for index in range(5)},
+    "SHORT_DELTA": {index: delta_rule(index, "short_delta_back") for index in range(5)},
     "NARROW_PRODUCT": {3: lambda dy, y, w, _, ids, x: transposed_product(w, dy, ids)},
 }
 

@@ -13,7 +13,7 @@ from engraft.cli import engine as engine_commands
 from engraft.cli import facts as facts_commands
 from engraft.cli import memory as memory_commands
 from engraft.cli import overlay as overlay_commands
-from engraft.cli import results, scoring, talking, ui
+from engraft.cli import results, scoring, talking
 from engraft.cli.display import say, say_json, warn, with_progress
 from engraft.cli.options import (
     BYTES,
@@ -154,7 +154,7 @@ def inspect(
 
 app.command(context_settings=talking.PASSING_ON)(talking.serve)
 app.command(context_settings=talking.PASSING_ON)(talking.chat)
-app.command()(ui.ui)
+app.command()(talking.ui)
 
 
 @model_app.command()

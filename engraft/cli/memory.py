@@ -1,11 +1,7 @@
-"""`engraft memory`, and `chat` and `serve` with --memory."""
+"""`engraft memory`"""
 
 from __future__ import annotations
 
-import argparse
-import os
-import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,15 +10,13 @@ import typer
 
 import engraft
 from engraft.cli import results
-from engraft.cli.display import plain, questions, say, say_json, say_table, showing_progress, warn, with_progress
+from engraft.cli.display import say, say_json, say_table, with_progress
 from engraft.cli.options import WRITER_HELP, AsJson, Force, Model, Output, Threads, group
 
 if TYPE_CHECKING:
-    from engraft import Item, Memory
+    from engraft import Item
 
 app = group("Add a note and ask about it at once, with no training.")
-
-_HIDDEN = "--passed-on"
 
 Store = Annotated[Path, typer.Argument(help="The store, one SQLite file.", readable=False)]
 Mode = Annotated[str, typer.Option(help="reader, or prompt for the model to read the notes without one.")]
@@ -160,74 +154,6 @@ def consolidate(
     if done.skipped:
         say("These were left out, as outdated or since the writer found no fact. With --writer none, all become notes:")
         _say_items(done.skipped)
-
-
-def serve(
-    store: Path, model: str | None, mode: str, reader: Path | None, overlays: list[str] | None, arguments: list[str]
-) -> None:
-    """`engraft serve --memory`"""
-    parser = _parser(model)
-    parser.add_argument("--cors-origins", default="")
-    parser.add_argument("-np", "--parallel", type=int, default=4)
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8080)
-    parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY", ""))
-    memory, given = _open(store, mode, reader, overlays, parser, arguments)
-    origins = [origin.strip() for origin in given.cors_origins.split(",") if origin.strip()]
-    serving = {"host": given.host, "port": given.port, "api_key": given.api_key, "parallel": given.parallel}
-    with memory, showing_progress() as progress:
-        engraft.serve_memory(memory, origins=origins, progress=progress, **serving)
-
-
-def chat(
-    store: Path, model: str | None, mode: str, reader: Path | None, overlays: list[str] | None, arguments: list[str]
-) -> None:
-    """`engraft chat --memory`. Each line of input is a message. The sources of a reply go to stderr."""
-    history: list[dict[str, str]] = []
-    with _open(store, mode, reader, overlays, _parser(model), arguments)[0] as memory:
-        for question in questions():
-            history.append({"role": "user", "content": question})
-            answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
-            say()
-            sys.stdout.flush()
-            for item in answer.sources:
-                warn(f"  [{item.id}] {item.text}")
-            if answer.basis == "overlay":
-                warn("  (from the overlay)")
-            history.append({"role": "assistant", "content": answer.answer or ""})
-
-
-def _parser(model: str | None) -> argparse.ArgumentParser:
-    """Those of llama-server's options that the memory takes for itself. The others are passed on."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("-m", dest="model", default=model)
-    parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
-    parser.add_argument("-c", "--ctx-size", type=int, default=4096)
-    parser.add_argument("--read-only", action="store_true")
-    return parser
-
-
-def _open(
-    store: Path,
-    mode: str,
-    reader: Path | None,
-    overlays: list[str] | None,
-    parser: argparse.ArgumentParser,
-    arguments: list[str],
-) -> tuple[Memory, argparse.Namespace]:
-    # argparse would read llama-server's -ctk as -c with a value, so such options pass it by under another name.
-    hidden = [re.sub(r"^(?=-[mtc][a-z]|-np[a-z])", _HIDDEN, argument) for argument in arguments]
-    try:
-        given, others = parser.parse_known_args(hidden)
-    except argparse.ArgumentError as error:
-        raise engraft.InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
-    if given.model is None:
-        raise engraft.InputError("--memory needs a model. Give it with --model.")
-    if "--api-key-file" in others:  # which would guard the wrong server, and leave this one open
-        raise engraft.InputError("With --memory, give the key with --api-key or in LLAMA_API_KEY.")
-    options: dict[str, Any] = {"read_only": given.read_only, "context": given.ctx_size, "threads": given.threads}
-    options |= {"overlay": overlays or (), "arguments": [other.removeprefix(_HIDDEN) for other in others]}
-    return with_progress(engraft.Memory, store, given.model, mode=mode, reader=reader, **options), given
 
 
 def _say_items(items: Sequence[Item]) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engraft.cli.display import count_facts, say, say_json, say_table
+from engraft.cli.display import say, say_json, say_table
 from engraft.cli.scoring import say_scores
+from engraft.facts.fact import counted
 
 if TYPE_CHECKING:
     from engraft import Baked, Changes, Demo, Difference, Fact, Revised, Written
@@ -35,14 +36,8 @@ def _one_line(text: str) -> str:
     return " / ".join(text.splitlines())
 
 
-def _counted(facts: Sequence[Fact]) -> str:
-    passages = sum(fact.is_passage for fact in facts)
-    counts = [count_facts(len(facts) - passages)] * (passages < len(facts) or not facts)
-    return " and ".join(counts + [f"{passages} passage{'s' * (passages != 1)}"] * bool(passages))
-
-
 def say_saved_facts(facts: Sequence[Fact], path: Path) -> None:
-    say(f"Saved {count_facts(len(facts))} to {path}. Read them before you write them: a writer makes mistakes.")
+    say(f"Saved {counted(facts)} to {path}. Read them before you write them: a writer makes mistakes.")
 
 
 def say_written(written: Written, as_json: bool = False) -> None:
@@ -50,7 +45,7 @@ def say_written(written: Written, as_json: bool = False) -> None:
         say_json(vars(written) | {"facts": len(written.facts), "weak": [fact.id for fact in written.weak]})
         return
     how = ", as notes" * (written.method == "notes")
-    say(f"Wrote {_counted(written.facts)} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB){how}.")
+    say(f"Wrote {counted(written.facts)} to {written.path} ({written.path.stat().st_size / 1000:.0f} KB){how}.")
     _say_weak(written)
 
 
@@ -88,11 +83,11 @@ def say_revised(revised: Revised, as_json: bool, *, dry_run: bool = False) -> No
         say_json({"path": revised.path, "facts": len(revised.facts), **_changes_json(revised.changes), **ids})
         return
     _say_changes(revised.changes)
-    trained = count_facts(len(revised.trained))
+    trained = counted(revised.trained)
     if dry_run:
         say(f"This would train {trained}." if revised.trained else "This would train nothing.")
     else:
-        say(f"Trained {trained}. " * bool(revised.trained) + f"{revised.path} holds {_counted(revised.facts)}.")
+        say(f"Trained {trained}. " * bool(revised.trained) + f"{revised.path} holds {counted(revised.facts)}.")
     _say_weak(revised)
 
 

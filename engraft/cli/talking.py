@@ -1,10 +1,12 @@
-"""`engraft serve` and `engraft chat`"""
+"""`engraft serve`, `engraft chat` and `engraft ui`"""
 
 import argparse
 import os
+import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.live import Live
@@ -12,13 +14,23 @@ from rich.table import Table
 from rich.text import Text
 
 import engraft
-from engraft.cli import memory as memory_commands
-from engraft.cli.display import plain, questions, say_table, showing_progress, with_progress
+from engraft.cli.display import plain, questions, say, say_table, showing_progress, warn, with_progress
 from engraft.cli.memory import Mode, Reader
-from engraft.cli.options import MODEL_HELP, OVERLAY_HELP
+from engraft.cli.options import MODEL_HELP, OVERLAY_HELP, WRITER_HELP, Model, Threads
 from engraft.errors import InputError
 
+_HIDDEN = "--passed-on"
 PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+# Those of llama.cpp's options that engraft takes for itself where it runs the server, with their types and defaults.
+_COMPARING = {"-ngl --gpu-layers": (int, None), "--rpc": (str, "")}
+_MEMORY = {"-c --ctx-size": (int, 4096), "--read-only": (bool, False)}
+_LISTENING = {
+    "--host": (str, "127.0.0.1"),
+    "--port": (int, 8080),
+    "-np --parallel": (int, 4),
+    "--cors-origins": (str, ""),
+}
 
 Overlays = Annotated[list[str] | None, typer.Option("--overlay", help=f"{OVERLAY_HELP} May be repeated.")]
 # With no short form, which would be found inside the options that are passed on.
@@ -38,9 +50,14 @@ def serve(
 
     With --memory the model also reads the notes that a store recalls for each request. --read-only keeps it unchanged.
     """
-    if store is not None:
-        return memory_commands.serve(store, model, mode, reader, overlays, context.args)
-    _become("llama-server", overlays, model, context.args)
+    if store is None:
+        _become("llama-server", overlays, model, context.args)
+    own = _MEMORY | _LISTENING | {"--api-key": (str, os.environ.get("LLAMA_API_KEY", ""))}
+    given, others = _taken(context.args, model, own)
+    listening = {name: given.pop(name) for name in ("host", "port", "parallel", "api_key")}
+    origins = [origin.strip() for origin in given.pop("cors_origins").split(",") if origin.strip()]
+    with _memory(store, mode, reader, overlays, others, given) as memory, showing_progress() as progress:
+        engraft.serve_memory(memory, origins=origins, progress=progress, **listening)
 
 
 def chat(
@@ -59,10 +76,15 @@ def chat(
     if store is not None and compare:
         raise InputError("These do not go with --memory: --compare. Leave it out.")
     if store is not None:
-        return memory_commands.chat(store, model, mode, reader, overlays, context.args)
+        given, others = _taken(context.args, model, _MEMORY)
+        with _memory(store, mode, reader, overlays, others, given) as memory:
+            return _chat_with(memory)
     if not compare or not overlays:
         _become("llama-cli", overlays, model, context.args)
-    with with_progress(engraft.Comparison, overlays, **vars(_comparing_options(context.args, model))) as comparison:
+    given, others = _taken(context.args, model, _COMPARING)
+    if others:
+        raise InputError(f"These do not go with --compare: {' '.join(others)}. Leave them out.")
+    with with_progress(engraft.Comparison, overlays, **given) as comparison:
         for question in questions():
             if sys.stdout.isatty():
                 with Live(refresh_per_second=15) as live:
@@ -73,6 +95,51 @@ def chat(
                 say_table(("", ""), [("question", question), ("base", replies.base), ("overlay", replies.overlay)])
 
 
+def ui(
+    model: Model,
+    overlay: Annotated[str, typer.Option(help="The .ovl file to make or to go on with.")] = "out.ovl",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On loopback. 0 is any free one.")] = 8321,
+    browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
+    threads: Threads = None,
+    memory: Annotated[str | None, typer.Option(help="A store of notes that the chat answers from and adds to.")] = None,
+    method: Annotated[str | None, typer.Option(help="graft, notes or edit. By default, as for `write`.")] = None,
+    writer: Annotated[str | None, typer.Option(help=WRITER_HELP)] = None,
+) -> None:
+    """Drop in a document, check its facts, write them and chat, in the browser."""
+    from engraft.server.ui.serving import PageServer
+
+    options: dict[str, Any] = {"port": port, "memory": memory, "method": method, "writer": writer, "threads": threads}
+    with with_progress(PageServer, model, overlay, **options) as server:
+        warn(f"The page is at {server.address} until you press Ctrl-C.")
+        server.run(browser=browser)
+
+
+def _chat_with(memory: "engraft.Memory") -> None:
+    """Each line of input is a message. The sources of a reply go to stderr."""
+    history: list[dict[str, str]] = []
+    for question in questions():
+        history.append({"role": "user", "content": question})
+        answer = memory.chat(history, streamed=lambda piece: print(plain(piece), end="", flush=True))  # noqa: T201
+        say()
+        sys.stdout.flush()
+        for item in answer.sources:
+            warn(f"  [{item.id}] {item.text}")
+        if answer.basis == "overlay":
+            warn("  (from the overlay)")
+        history.append({"role": "assistant", "content": answer.answer or ""})
+
+
+def _memory(
+    store: Path, mode: str, reader: Path | None, overlays: list[str] | None, others: list[str], given: dict[str, Any]
+) -> "engraft.Memory":
+    if given["model"] is None:
+        raise InputError("--memory needs a model. Give it with --model.")
+    if "--api-key-file" in others:  # which would guard the wrong server, and leave this one open
+        raise InputError("With --memory, give the key with --api-key or in LLAMA_API_KEY.")
+    given |= {"context": given.pop("ctx_size"), "overlay": overlays or (), "arguments": others}
+    return with_progress(engraft.Memory, store, mode=mode, reader=reader, **given)
+
+
 def _columns(replies: "engraft.Replies") -> Table:
     table = Table(box=None, expand=True)
     for header in ("base", "overlay"):
@@ -81,20 +148,23 @@ def _columns(replies: "engraft.Replies") -> Table:
     return table
 
 
-def _comparing_options(arguments: list[str], model: str | None) -> argparse.Namespace:
-    """Parse those of llama-cli's options that still apply with --compare."""
+def _taken(
+    arguments: list[str], model: str | None, options: Mapping[str, tuple[Any, Any]]
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the model, the threads and the values of these options, and all other arguments."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-m", dest="model", default=model)
     parser.add_argument("-t", "--threads", type=int, choices=range(1, 513), metavar="N")
-    parser.add_argument("-ngl", "--gpu-layers", type=int, choices=range(10_000), metavar="N")
-    parser.add_argument("--rpc", default="")
+    for names, (kind, default) in options.items():
+        how: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
+        parser.add_argument(*names.split(), default=default, **how)
+    # argparse would read llama-server's -ctk as -c with a value, so such options pass it by under another name.
+    hidden = [re.sub(r"^(?=-[mtc][a-z]|-np[a-z])", _HIDDEN, argument) for argument in arguments]
     try:
-        given, others = parser.parse_known_args(arguments)
+        given, others = parser.parse_known_args(hidden)
     except argparse.ArgumentError as error:
         raise InputError(f"Check {error.argument_name}: {error.message.partition(' (')[0]}.") from None
-    if others:
-        raise InputError(f"These do not go with --compare: {' '.join(others)}. Leave them out.")
-    return given
+    return vars(given), [other.removeprefix(_HIDDEN) for other in others]
 
 
 def _become(tool: str, overlays: list[str] | None, model: str | None, arguments: list[str]) -> NoReturn:

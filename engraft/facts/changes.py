@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.fact import Fact, replace_phrase
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,8 @@ class Changes:
 
 def topic(fact: Fact) -> tuple[str, str]:
     """The subject, and what is asked about it. A fact keeps its topic when its answer is corrected."""
-    cue = fact.cue
-    if not (fact.relation or fact.prompt or fact.question or fact.is_passage):
-        for start, end in reversed(find_phrase(fact.answer, cue)):
-            cue = f"{cue[:start]}___{cue[end:]}"
+    holds_answer = not (fact.relation or fact.prompt or fact.question or fact.is_passage)
+    cue = replace_phrase(fact.cue, fact.answer, "___") if holds_answer else fact.cue
     return fact.subject.casefold(), cue.casefold()
 
 

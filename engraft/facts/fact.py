@@ -1,11 +1,14 @@
 """What users write: facts to teach, and probes that ask for them."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+QUESTION_MARKS = ("?", "？", "؟")
 # Scripts that put no space between words, so that any place is a word boundary.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"[^\W{_UNSPACED}\uac00-\ud7af]"  # Korean has spaces, but joins particles to its words
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"[^\W{UNSPACED}\uac00-\ud7af]"  # Korean has spaces, but joins particles to its words
 _INSIDE_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 _AFTER_POINT, _BEFORE_POINT = re.compile(r"(?<=\d[.,])\d"), re.compile(r"(?<=\d)[.,]\d")
 
@@ -63,6 +66,32 @@ def is_whole(fact: Fact) -> bool:
     )
 
 
+def counted(facts: Sequence[Fact]) -> str:
+    """Return their number in words, such as "2 facts and 1 passage"."""
+    counts = Counter("passage" if fact.is_passage else "fact" for fact in facts)
+    return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in sorted(counts.items())) or "no facts"
+
+
+def stated(fact: Fact) -> str:
+    """Return the fact as a line of someone's notes, in its author's words where those make a sentence."""
+    if given := fact.statement or next(iter(fact.sentences), None):
+        return given
+    if fact.prompt:
+        return f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."
+    if fact.relation:
+        return f"{fact.subject}'s {fact.relation} is {fact.answer}."
+    return f"{fact.question} {fact.answer}."
+
+
+def spoken_subjects(facts: Iterable[Fact]) -> dict[str, str]:
+    """Return each subject as a template is to say it: after "the", if most of its own sentences have that."""
+    lead = Counter[str]()
+    for fact in facts:
+        text = " ".join(filter(None, (fact.statement, fact.question, fact.prompt)))
+        lead[fact.subject] += 2 * len(find_phrase(f"the {fact.subject}", text)) - len(find_phrase(fact.subject, text))
+    return {subject: f"the {subject}" if count > 0 else subject for subject, count in lead.items()}
+
+
 def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
     """The spans where `text` holds `phrase` as whole words, in any case: "12" is in neither "120" nor "12.5"."""
     spans: list[tuple[int, int]] = []
@@ -77,6 +106,13 @@ def find_phrase(phrase: str, text: str) -> list[tuple[int, int]]:
     return spans
 
 
+def replace_phrase(text: str, phrase: str, other: str) -> str:
+    """Return the text with `other` wherever `find_phrase` finds the phrase."""
+    for start, end in reversed(find_phrase(phrase, text)):
+        text = text[:start] + other + text[end:]
+    return text
+
+
 def _folded(text: str) -> str:
     """In lower case, with straight apostrophes, and as long as before."""
     return text.replace("’", "'").replace("İ", "i").lower().replace("ς", "σ")
@@ -84,4 +120,4 @@ def _folded(text: str) -> str:
 
 def word_gap(before: str) -> str:
     """What stands after the start of a sentence: a space, unless the script uses none."""
-    return "" if re.match(f"[{_UNSPACED}]", before[-1]) else " "
+    return "" if re.match(f"[{UNSPACED}]", before[-1]) else " "

@@ -2,7 +2,7 @@
 
 import re
 
-from engraft.facts.fact import find_phrase
+from engraft.facts.fact import QUESTION_MARKS, replace_phrase
 
 _WORD = re.compile(r"[^\s,;:!?¿¡()\"“”„«»，。？！：、]+")
 _ENDING = re.compile(r"(?:['’]s|(?<=\w{4})\.)$")
@@ -21,7 +21,7 @@ def find_names(text: str) -> list[str]:
     for at, found in enumerate(_WORD.finditer(text)):
         word = _ENDING.sub("", found[0])
         joins = joins and text[end : found.start()].isspace()
-        is_first = at == 0 and text.rstrip().endswith(("?", "？")) and word == found[0]
+        is_first = at == 0 and text.rstrip().endswith(QUESTION_MARKS) and word == found[0]
         if (word[:1].isupper() and not is_first) or (joins and word[:1].isdigit()):
             spans += [] if joins else [[found.start(), 0]]
             spans[-1][1], joins = found.start() + len(word), word == found[0]
@@ -38,8 +38,7 @@ def find_names(text: str) -> list[str]:
 
 def guess_subject(text: str, answer: str) -> tuple[str, bool]:
     """Return a text's longest name, or else its longest word, likely its rarest; and whether that is sure."""
-    for start, end in reversed(find_phrase(answer, text)):
-        text = f"{text[:start]},{text[end:]}"
+    text = replace_phrase(text, answer, ",")
     if names := [] if text.isupper() else find_names(text):
         longest = max(names, key=lambda name: name.count(" "))
         return longest, sum(name.count(" ") == longest.count(" ") for name in names) == 1

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from engraft.facts.fact import QUESTION_MARKS
 from engraft.formats.blocks import Table, Warn
 from engraft.formats.fields import CUES, KNOWN_NAMES, BadRecordError, Cell, Entry, Record, Row, field_names, record_of
 from engraft.formats.grids import ROW_NUMBERS, sheet_tables, thing_column
@@ -17,7 +18,6 @@ from engraft.formats.kinds import DELIMITED, HTML, abridged
 _TITLE_ROWS = 30
 _DELIMITERS = "\t;,|"
 _LIST_SEPARATORS = {"aliases": r"[|;\n]", "answers": r"[|;\n]", "sentences": r"[|\n]", "choices": r"[|\n]"}
-_ASKS = ("?", "？", "؟")
 _NOTE_COLUMNS = {*KNOWN_NAMES, "", "note", "content", "memory", "enabled", "disable"} - {"name", "value", "label"}
 _RULE = re.compile(r"\s*:?-+:?(\s+:?-+:?)+\s*")
 _MAIN = ("subject", "answer", *CUES)
@@ -35,7 +35,7 @@ def table_contents(rows: Iterable[Row], kind: str, path: Path, warn: Warn) -> It
         yield from sheet_tables(others, path, warn)
     elif _are_questions(first):
         warn("its two columns were read as questions and their answers.")
-        asked = itertools.islice(_filled(rows), not first[0][0].endswith(_ASKS), None)
+        asked = itertools.islice(_filled(rows), not first[0][0].endswith(QUESTION_MARKS), None)
         yield from (Entry(place, _record(["question", "answer"], cells)) for place, cells, _ in asked)
     else:
         yield from sheet_tables(rows, path, warn)
@@ -208,7 +208,7 @@ def _are_questions(rows: Sequence[Sequence[str]]) -> bool:
     return (
         bool(rows)
         and len(rows[0]) == 2
-        and all(len(cells) == 2 and cells[0].endswith(_ASKS) for cells in rows[1:] or rows)
+        and all(len(cells) == 2 and cells[0].endswith(QUESTION_MARKS) for cells in rows[1:] or rows)
     )
 
 

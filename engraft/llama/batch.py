@@ -1,7 +1,7 @@
 """Lays several token sequences out as one batch, in which none sees another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -70,15 +70,22 @@ def pack_shared(lines: Sequence[Line], cell_step: int = 1, output_step: int = 1)
     return _with_outputs(batch, lines, cells, output_step)
 
 
+def pack_apart(lines: Sequence[Line], output_step: int = 1) -> Batch:
+    """For any model: the lines one after the other."""
+    batch, cells = Batch([], [], [], []), []
+    for sequence, line in enumerate(lines):
+        cells.append(len(batch.tokens) + np.arange(len(line.tokens)))
+        for position, token in enumerate(line.tokens):
+            batch.append(token, position, sequence)
+    return _with_outputs(batch, lines, cells, output_step)
+
+
 def pack_equal(lines: Sequence[Line], length: int, count: int, output_step: int = 1) -> Batch:
     """For recurrent layers, which take only sequences of one length: `count` of them, padded on the right."""
-    batch = Batch([], [], [], [])
-    for sequence in range(count):
-        tokens = lines[sequence].tokens if sequence < len(lines) else ()
-        for position in range(length):
-            batch.append(tokens[position] if position < len(tokens) else 0, position, sequence)
-    cells = [sequence * length + np.arange(len(line.tokens)) for sequence, line in enumerate(lines)]
-    return _with_outputs(batch, lines, cells, output_step)
+    filled = [*lines, *[Line((), ())] * (count - len(lines))]
+    batch = pack_apart([Line((line.tokens + (0,) * length)[:length], line.outputs) for line in filled], output_step)
+    cells = tuple(own[: len(line.tokens)] for line, own in zip(lines, batch.cells, strict=False))
+    return replace(batch, cells=cells, rows=batch.rows[: len(lines)])
 
 
 def _with_outputs(batch: Batch, lines: Sequence[Line], cells: list[np.ndarray], step: int) -> Batch:

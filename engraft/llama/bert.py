@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 
 from engraft.errors import InputError
+from engraft.llama.header import writing_gguf
 
 
 def convert_encoder(checkpoint: Path, output: Path) -> None:
@@ -21,16 +22,13 @@ def convert_encoder(checkpoint: Path, output: Path) -> None:
         config, tokenizer = (json.loads((checkpoint / f"{name}.json").read_bytes()) for name in ("config", "tokenizer"))
         if (config["model_type"], tokenizer["model"]["type"]) != ("bert", "Unigram"):
             raise ValueError("it is no BERT with a unigram tokenizer")
-        writer = gguf.GGUFWriter(output, "bert")
-        _describe(writer, config)
-        _add_vocabulary(writer, tokenizer, config["vocab_size"])
-        _add_tensors(writer, safetensors.numpy.load_file(checkpoint / "model.safetensors"), config["num_hidden_layers"])
+        with writing_gguf(output, "bert") as writer:
+            _describe(writer, config)
+            _add_vocabulary(writer, tokenizer, config["vocab_size"])
+            tensors = safetensors.numpy.load_file(checkpoint / "model.safetensors")
+            _add_tensors(writer, tensors, config["num_hidden_layers"])
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"Cannot convert the embedder in {checkpoint} ({error}). Give it as a GGUF file.") from error
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def _describe(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:

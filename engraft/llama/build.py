@@ -8,10 +8,8 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from engraft.errors import EngineError, InputError
-from engraft.files import PathLike, cache_folder, make_folder, replacing
+from engraft.files import PathLike, cache_folder, locked, make_folder, replacing
 from engraft.llama.host import compiler_path, suitable_backend
 from engraft.llama.packaged import packaged_backend, packaged_engine
 from engraft.llama.source import prepare_source, recipe_digest
@@ -132,13 +130,7 @@ def _build(
         _require_compilers()
         try:
             build.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(home / "lock")
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                progress(Update("Waiting for another build of the engine"))
-                lock.acquire()
-            try:
+            with locked(home / "build", progress):
                 if not (home / "source").is_dir():
                     prepare_source(home / "source", checkout, progress)
                 if has_other_options():
@@ -150,8 +142,6 @@ def _build(
                     compile_targets(home / "source", build, wanted, defined, progress)
                     for target in wanted:
                         (build / f"{target}.built").touch()
-            finally:
-                lock.release()
         except OSError as error:
             raise EngineError(f"Cannot build in {home}: {error}. Set ENGRAFT_CACHE to a folder with room.") from error
     return build / "bin"

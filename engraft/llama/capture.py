@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 from collections.abc import Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 from engraft.errors import InputError
 from engraft.llama.batch import Batch
@@ -12,7 +12,7 @@ from engraft.llama.library import library, take_log
 from engraft.llama.tensor import Graph, Tensor
 
 
-class Capture:
+class Capture(AbstractContextManager["Capture"]):
     """Its tensors are valid inside the `with` block alone. Captures with one `topology` differ only in `inputs`."""
 
     def __init__(self, context: Context, batch: Batch, sites: Sequence[str]) -> None:
@@ -26,9 +26,6 @@ class Capture:
         self.topology: int = llama.llama_engram_capture_topology(self._pointer)
         self.size: int = library().ggml.ggml_graph_n_nodes(self._graph)
         self.accelerated = context.model.gpu_layers > 0
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         library().llama.llama_engram_capture_free(self._pointer)

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NoReturn
 
 import jinja2
@@ -54,21 +54,26 @@ class Prompter:
         self.can_chat = self._template is not None
         self._is_plain = lru_cache(16)(lambda text: model.tokenise(text) == model.tokenise(text, special=True))
 
-    def tokens(self, text: str, question: str | None = None, system: str | None = None) -> list[int]:
-        """Plain text or, given a question, a chat whose reply starts with `text`."""
-        if question is None:
-            return self._model.start_tokens + self._model.tokenise(text)
-        if system is not None:
-            with suppress(InputError):  # some templates have no system role
-                return self.conversation([("system", system), ("user", question)], text)
-        return self.conversation([("user", question)], text)
+    def tokens(self, text: str, question: str | None = None, earlier: Sequence[tuple[str, str]] = ()) -> list[int]:
+        """Return plain text or, given a question, a chat whose reply starts with `text`.
 
-    def conversation(self, messages: Sequence[tuple[str, str]], begun: str = "") -> list[int]:
-        """The prompt for the next reply, and its `begun` text. Each message is a role and its text."""
-        roles, texts = zip(*messages, strict=True)
-        filling = {_mark(number): text for number, text in enumerate((*texts, begun))}
-        start, tokens = self._model.start_tokens, self._tokenise(self._rendered(*roles) + _mark(len(roles)), filling)
+        Each `earlier` message is a role and its text. A template that refuses a system prompt gets none.
+        """
+        start = self._model.start_tokens
+        if question is None:
+            return start + self._model.tokenise(text)
+        roles, texts = zip(*earlier, ("user", question), strict=True)
+        if roles[0] == "system" and not self._takes_system:
+            return self.tokens(text, question, earlier[1:])
+        filling = {_mark(number): one for number, one in enumerate((*texts, text))}
+        tokens = self._tokenise(self._rendered(*roles) + _mark(len(roles)), filling)
         return tokens if tokens[: len(start)] == start else start + tokens
+
+    @cached_property
+    def _takes_system(self) -> bool:
+        with suppress(InputError):
+            return bool(self._rendered("system", "user"))
+        return False
 
     def end_of_reply(self) -> list[int]:
         """What the template puts after a reply, up to the token that stops generation."""

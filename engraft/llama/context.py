@@ -3,15 +3,15 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 
 from engraft.errors import EngineError, InputError
-from engraft.llama.batch import Batch
+from engraft.llama.batch import Batch, Line, pack_apart
 from engraft.llama.library import library, take_log
 from engraft.llama.model import Model
 from engraft.llama.tensor import Graph, Tensor
@@ -26,7 +26,7 @@ def default_threads() -> int:
     return len({path.read_text() if path.is_file() else path for path in siblings})
 
 
-class Context:
+class Context(AbstractContextManager["Context"]):
     """Room for `cells` tokens in up to `sequences` sequences.
 
     It computes as llama-server does by default. With `exact` its cache is F32 and, unless `flash_attention` says
@@ -34,6 +34,7 @@ class Context:
 
     A `watcher` is asked of each node whether it wants it, and called again with those once they are computed.
     With `captures_only` it cannot decode, and its caches and recurrent states take no memory.
+    One that `embeds` is for an encoder, such as BERT.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Context:
         flash_attention: bool | None = None,
         watcher: Callable[[Tensor, bool], bool] | None = None,
         captures_only: bool = False,
+        embeds: bool = False,
     ) -> None:
         self.model, self.cells, self.sequences = model, cells, sequences
         self._api = api = library().bindings
@@ -62,6 +64,8 @@ class Context:
             parameters.op_offload = False
         if exact or flash_attention is not None:
             parameters.flash_attn_type = int(bool(flash_attention))
+        if embeds:
+            parameters.embeddings, parameters.pooling_type = True, api.LLAMA_POOLING_TYPE_MEAN
         if watcher:
             graph = Graph(1)
             parameters.cb_eval = self._watcher = api.ggml_backend_sched_eval_callback(
@@ -73,9 +77,6 @@ class Context:
             raise EngineError(f"The engine could not start ({' '.join(take_log(errors=True))}). Free some memory.")
         self._memory = api.llama_get_memory(self.pointer)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._api.llama_free(self.pointer)
         self.pointer = None
@@ -86,6 +87,13 @@ class Context:
         self.clear()
         return warnings
 
+    def attach_adapter(self, path: Path) -> None:
+        """Apply a LoRA in GGUF at full scale. The model owns it from then on."""
+        if not (adapter := self._api.llama_adapter_lora_init(self.model.pointer, os.fsencode(path))):
+            raise EngineError(f"The engine cannot load the adapter {path}: {' '.join(take_log(errors=True))}")
+        adapters = (self._api.llama_adapter_lora_p_ctypes * 1)(adapter)
+        self._api.llama_set_adapters_lora(self.pointer, adapters, 1, (ctypes.c_float * 1)(1))
+
     def clear(self) -> None:
         self._api.llama_memory_clear(self._memory, False)
 
@@ -94,12 +102,20 @@ class Context:
         with engine_batch(batch) as native:
             if self._api.llama_decode(self.pointer, native) != 0:
                 raise EngineError(f"The engine could not run a batch: {' '.join(take_log(errors=True))}")
-        logits = np.empty((len(batch.outputs), self.model.vocabulary_size), np.float32)
-        for row, cell in enumerate(batch.outputs):
-            ctypes.memmove(
-                logits[row].ctypes.data, self._api.llama_get_logits_ith(self.pointer, cell), logits[row].nbytes
-            )
-        return logits
+        rows = (self._api.llama_get_logits_ith(self.pointer, cell) for cell in batch.outputs)
+        return _copied(rows, self.model.vocabulary_size)
+
+    def embed(self, texts: Sequence[Sequence[int]]) -> np.ndarray:
+        """Return the mean final state [texts, width] of each text. Together they must fit the context."""
+        with engine_batch(pack_apart([Line(tuple(text), tuple(range(len(text)))) for text in texts])) as native:
+            if self._api.llama_encode(self.pointer, native) != 0:
+                raise EngineError(f"The embedder could not run a batch: {' '.join(take_log(errors=True))}")
+        rows = (self._api.llama_get_embeddings_seq(self.pointer, number) for number in range(len(texts)))
+        return _copied(rows, self.model.width)
+
+
+def _copied(rows: Iterable[Any], width: int) -> np.ndarray:
+    return np.array([np.ctypeslib.as_array(row, (width,)) for row in rows], np.float32).reshape(-1, width)
 
 
 def load_adapters(model: int, paths: Sequence[Path]) -> "ctypes.Array[ctypes.c_void_p]":

@@ -27,16 +27,7 @@ def convert(checkpoint: Path, destination: Path, engine_source: Path, name: str,
 
     require_converter()
     # -P keeps this folder off the path, where its modules would hide the converter's.
-    command = [
-        sys.executable,
-        "-P",
-        __file__,
-        str(engine_source),
-        str(checkpoint),
-        str(destination),
-        name,
-        pre_tokenizer,
-    ]
+    command = [sys.executable, "-P", __file__, *map(str, (engine_source, checkpoint, destination)), name, pre_tokenizer]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         reason = (result.stderr.strip().splitlines() or ["it was killed"])[-1]

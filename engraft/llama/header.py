@@ -1,4 +1,4 @@
-"""Reads the header of a GGUF file.
+"""Reads the header of a GGUF file, and writes a new file.
 
 The gguf package's reader takes seconds over a vocabulary and rejects tensor types newer than itself, such as FP8.
 This one steps over the vocabulary, and checks every length against the file before it trusts it.
@@ -7,11 +7,13 @@ This one steps over the vocabulary, and checks every length against the file bef
 import math
 import mmap
 import struct
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gguf import GGML_QUANT_SIZES
+from gguf import GGML_QUANT_SIZES, GGUFWriter
 
 from engraft.errors import InputError
 
@@ -90,6 +92,16 @@ def read_header(path: Path) -> Header:
         raise InputError(f"{path} is truncated. Copy or download it again.") from None
     except (KeyError, ValueError):
         raise InputError(f"{path} has a damaged GGUF header. Copy or download it again.") from None
+
+
+@contextmanager
+def writing_gguf(path: Path, architecture: str) -> Iterator[GGUFWriter]:
+    """Yield a writer to add values and tensors to. They are written if the block finishes."""
+    with closing(GGUFWriter(path, architecture)) as writer:
+        yield writer
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
 
 
 def _parse(cursor: _Cursor) -> Header:

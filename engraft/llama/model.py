@@ -3,8 +3,8 @@
 import ctypes
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 from engraft.errors import InputError
 from engraft.llama.devices import CPU, Hardware, accelerators, buffer_types
@@ -21,7 +21,7 @@ class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
-class Model:
+class Model(AbstractContextManager["Model"]):
     """With `trainable`, the weights keep the file's layout, which the gradient's kernels read, and are read from
     the disk only when they are used.
 
@@ -51,10 +51,8 @@ class Model:
             raise InputError(f"The engine cannot load {path} ({reason}). {hint}.")
         self._vocabulary = api.llama_model_get_vocab(self.pointer)
         self.vocabulary_size: int = api.llama_vocab_n_tokens(self._vocabulary)
+        self.width: int = api.llama_model_n_embd(self.pointer)
         self.is_recurrent: bool = api.llama_model_is_recurrent(self.pointer) or api.llama_model_is_hybrid(self.pointer)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._api.llama_model_free(self.pointer)
@@ -103,15 +101,12 @@ class Model:
         return list(tokens[:count])
 
     def text(self, tokens: Sequence[int]) -> str:
-        return self.spelling(tokens).decode(errors="replace")
-
-    def spelling(self, tokens: Sequence[int]) -> bytes:
         buffer = ctypes.create_string_buffer(1024)
         pieces = []
         for token in tokens:
             length = self._api.llama_token_to_piece(self._vocabulary, token, buffer, len(buffer), 0, True)
             pieces.append(buffer.raw[: max(length, 0)])
-        return b"".join(pieces)
+        return b"".join(pieces).decode(errors="replace")
 
 
 def _overrides(hardware: Hardware, types: Mapping[str, int]) -> "ctypes.Array[_Override]":

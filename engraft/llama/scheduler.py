@@ -3,8 +3,8 @@
 import ctypes
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Self
 
 from engraft.errors import EngineError
 from engraft.llama.context import Context
@@ -56,15 +56,12 @@ class Program:
         self.graph.memory[: self._unplaced.size] = self._unplaced
 
 
-class Scheduler:
+class Scheduler(AbstractContextManager["Scheduler"]):
     def __init__(self, context: Context) -> None:
         self._context = context
         self._pointer = None
         self._capacity = 0
         self._placed: Program | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._free()

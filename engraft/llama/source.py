@@ -11,10 +11,9 @@ from functools import cache
 from pathlib import Path
 
 import patch_ng
-from filelock import FileLock
 
 from engraft.errors import EngineError, InputError
-from engraft.files import cache_folder
+from engraft.files import cache_folder, locked
 from engraft.progress import Progress, Update, silent
 
 _PACKAGED = Path(__file__).with_name("engine")
@@ -65,7 +64,7 @@ def prepare_source(destination: Path, checkout: Path | None, progress: Progress)
 def pinned_archive(progress: Progress) -> Path:
     path = cache_folder() / "downloads" / PIN["archive"]
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with locked(path, progress):
         if not _is_pinned(path):
             progress(Update("Fetching llama.cpp"))
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.sentences import sentences_of
 from engraft.measure.subjects import Subjects
 from engraft.overlay.overlay import Note
 
 _WORD = re.compile(r"\w+(?:[.,:/@-]\w+)*")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
 def subjects_of(facts: Sequence[Fact], notes: Sequence[Note]) -> Subjects:
@@ -28,7 +28,8 @@ def subjects_of(facts: Sequence[Fact], notes: Sequence[Note]) -> Subjects:
         subject = min(note.keys, key=lambda key: (keys[key], -len(key)), default=" ".join(note.text.split()[:2]))
         gaps = [
             (sentence, word)
-            for sentence in _SENTENCE_END.split(note.text)
+            for line in note.text.split("\n")
+            for sentence in sentences_of(line)
             for word in _WORD.findall(sentence)[2:]  # a completion needs a start
             if not find_phrase(word, subject)
         ]

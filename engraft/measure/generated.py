@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from engraft.facts.fact import Fact, Probe, find_phrase
+from engraft.facts.fact import Fact, Probe, find_phrase, replace_phrase, spoken_subjects, stated
 from engraft.formats.conversations import KINDS, Conversation, Message
-from engraft.measure.subjects import Subjects, stated
+from engraft.measure.subjects import Subjects
 
 PER_KIND = 6  # at most
 # The kinds that need no more of a fact than a sentence with a gap in it.
@@ -31,11 +31,11 @@ def generate_probes(subjects: Subjects, facts: Sequence[Fact]) -> list[Probe]:
     for fact in facts:
         spans = find_phrase(fact.answer, sentence := stated(fact))
         opening = sentence[: spans[-1][0]].rstrip() if spans else ""
-        if fact.id in subjects.passages and opening and not _holds(opening, fact.subject):
+        if fact.id in subjects.passages and opening and not find_phrase(fact.subject, opening):
             opening = f"{fact.subject}: {opening}"
-        if _holds(opening, fact.subject) and not _holds(opening, fact.answer):
+        if find_phrase(fact.subject, opening) and not find_phrase(fact.answer, opening):
             probes.append(Probe(opening, (sentence[slice(*spans[-1])],), id=fact.id))
-        if not _holds(question := writer.ask(fact), fact.answer):
+        if not find_phrase(fact.answer, (question := writer.ask(fact))):
             probes.append(Probe(question, (fact.answer,), chat=True, id=fact.id))
     return probes
 
@@ -70,12 +70,12 @@ def near_misses(probes: Sequence[Probe], facts: Sequence[Fact]) -> list[Probe]:
     made: list[Probe] = []
     for probe in (probe for probe in probes if not probe.chat):
         for fact in waiting[probe.answers]:
-            if _holds(probe.prompt, fact.subject):
+            if find_phrase(fact.subject, probe.prompt):
                 waiting[probe.answers].remove(fact)
                 words, other = fact.subject.split(), _OTHER_NAMES[len(made) % len(_OTHER_NAMES)]
                 for name in dict.fromkeys((" ".join([other, *words[1:]]), " ".join([*words[:-1], other]))):
                     if name.casefold() not in subjects:
-                        made.append(replace(probe, prompt=_replaced(probe.prompt, fact.subject, name), id=fact.id))
+                        made.append(replace(probe, prompt=replace_phrase(probe.prompt, fact.subject, name), id=fact.id))
                 break
     return made
 
@@ -90,20 +90,20 @@ class _Writer:
 
     def __init__(self, subjects: Subjects) -> None:
         wordings, facts = json.loads(_WORDINGS.read_text(encoding="utf-8")), subjects.all
-        self._cued = wordings.pop("shared-words")
+        self._cued = shared_word_questions()
         self._wordings = {name: itertools.cycle(options) for name, options in wordings.items()}
-        self._subjects = subjects
+        self._subjects, self._spoken = subjects, spoken_subjects(facts)
         self._others = random.Random(0).sample(facts, min(len(facts), _CANDIDATES))
         self._holders = Counter(answer for answer, _ in {(fact.answer.casefold(), fact.subject) for fact in facts})
         self._turn = Counter[str]()
 
     def aside(self, fact: Fact) -> Iterator[Made]:
         question, need = next(self._wordings["general knowledge"])
-        yield _turns(self._say("aside", subject=self._subject(fact), question=question)), [need]
+        yield _turns(self._say("aside", subject=self._spoken[fact.subject], question=question)), [need]
 
     def task(self, fact: Fact) -> Iterator[Made]:
         wording, need = next(self._wordings["task"])
-        yield _turns(wording.format(subject=self._subject(fact))), [need]
+        yield _turns(wording.format(subject=self._spoken[fact.subject])), [need]
 
     def moving_on(self, fact: Fact) -> Iterator[Made]:
         question, need = next(self._wordings["general knowledge"])
@@ -115,18 +115,18 @@ class _Writer:
         known = {_relation(sibling) for sibling in own}
         lacking = [other for other in self._others if _relation(other) not in {None, *known}]
         if self._next_turn("unwritten") % 2 and lacking and None not in known:
-            yield _turns(self._say("relation", subject=self._subject(fact), relation=lacking[0].relation)), []
+            yield _turns(self._say("relation", subject=self._spoken[fact.subject], relation=lacking[0].relation)), []
             return
         wording, topic = next(self._wordings["unwritten"])
         if not any(topic in stated(sibling).casefold() for sibling in own):
-            yield _turns(wording.format(subject=self._subject(fact))), []
+            yield _turns(wording.format(subject=self._spoken[fact.subject])), []
 
     def yes_no(self, fact: Fact) -> Iterator[Made]:
         """A true claim and a false one in the same words, so that the wording gives nothing away."""
         only_asked = not (fact.statement or fact.sentences or fact.prompt or fact.relation)
         wording = next(self._wordings["yes-no question" if only_asked else "yes-no"])
         for answer, word in ((fact.answer, "yes"), (self._false_answer(fact), "no")):
-            claim = _replaced(stated(fact), fact.answer, answer)
+            claim = replace_phrase(stated(fact), fact.answer, answer)
             question = self._naming(fact, wording.format(claim=claim, question=fact.question, answer=answer))
             yield _turns(question), [rf"^\W*{word}\b"]
 
@@ -138,7 +138,7 @@ class _Writer:
             yield _turns(question), [_pattern(str(int(fact.answer) + more))]
             return
         true, wording = stated(fact), next(self._wordings["infer"])
-        false = _replaced(true, fact.answer, self._false_answer(fact))
+        false = replace_phrase(true, fact.answer, self._false_answer(fact))
         for first, second, right in ((true, false, "ann"), (false, true, "bo")):
             yield _turns(wording.format(first=first, second=second)), [rf"^\W*{right}\b(?! (and|says|wrote)\b)"]
 
@@ -161,7 +161,9 @@ class _Writer:
         """A fact about this one's answer where there is any; else this one and another subject's at once."""
         if fact.relation and (onward := [one for one in self._subjects.facts.get(fact.answer, ()) if one.relation]):
             relations = {"first": fact.relation, "second": onward[0].relation}
-            yield from _asking(onward[0], _turns(self._say("join chain", subject=self._subject(fact), **relations)))
+            yield from _asking(
+                onward[0], _turns(self._say("join chain", subject=self._spoken[fact.subject], **relations))
+            )
         elif others := [other for other in self._others if other.subject != fact.subject]:
             other = others[self._next_turn("join") % len(others)]
             question = self._say("join", first=self._plainly(fact), second=self._plainly(other))
@@ -169,15 +171,15 @@ class _Writer:
 
     def correction(self, fact: Fact) -> Iterator[Made]:
         """What the user has just said outranks the fact."""
-        claim = _replaced(stated(fact), fact.answer, now := self._false_answer(fact))
+        claim = replace_phrase(stated(fact), fact.answer, now := self._false_answer(fact))
         question = self._say("correction", claim=claim, question=self._plainly(fact))
-        if not _holds(question, fact.answer):
+        if not find_phrase(fact.answer, question):
             yield _turns(question), [_pattern(now)], [_pattern(fact.answer)]
 
     def shared_words(self, fact: Fact) -> Iterator[Made]:
         """General knowledge that has a word or a number in common with the fact."""
         text = f"{stated(fact)} {fact.relation or ''}"
-        if cued := [(question, need) for word, question, need in self._cued if _holds(text, word)]:
+        if cued := [(question, need) for word, question, need in self._cued if find_phrase(word, text)]:
             question, need = cued[self._next_turn("shared-words") % len(cued)]
             yield _turns(question), [need]
         elif fact.answer.isdecimal():
@@ -190,12 +192,14 @@ class _Writer:
         else:
             question = self.ask(fact)
             for name in self._names(fact):
-                question = _replaced(_replaced(question, f"{name}'s", its), name, it)
-        siblings = [other for other in self._subjects.facts[fact.subject] if not _holds(stated(other), fact.answer)]
+                question = replace_phrase(replace_phrase(question, f"{name}'s", its), name, it)
+        siblings = [
+            other for other in self._subjects.facts[fact.subject] if not find_phrase(fact.answer, stated(other))
+        ]
         if siblings:
             earlier = self.ask(siblings[0]), _reply(siblings[0])
         else:
-            earlier = self._say("opening", subject=self._subject(fact)), self._say("go on")
+            earlier = self._say("opening", subject=self._spoken[fact.subject]), self._say("go on")
         yield from _asking(fact, _turns(*earlier, question))
 
     def prose(self, fact: Fact) -> Iterator[Made]:
@@ -203,12 +207,14 @@ class _Writer:
         answers = list(dict.fromkeys(_pattern(sibling.answer) for sibling in own))[:_PROSE_ANSWERS]
         if len(own) > 1 or all(len(facts) == 1 for facts in self._subjects.facts.values()):
             need = "|".join(map(".*".join, itertools.permutations(answers, min(len(answers), 2))))
-            yield _turns(self._say("prose", subject=self._subject(fact))), [need]
+            yield _turns(self._say("prose", subject=self._spoken[fact.subject])), [need]
 
     def reverse(self, fact: Fact) -> Iterator[Made]:
         question = self._say("reverse relation" if fact.relation else "reverse", **vars(fact))
         names, words = self._subjects.names[fact.subject], self._subjects.own_words(fact.subject)
-        if self._holders[fact.answer.casefold()] == 1 and not any(_holds(question, name) for name in names + words):
+        if self._holders[fact.answer.casefold()] == 1 and not any(
+            find_phrase(name, question) for name in names + words
+        ):
             # One word of the name counts only with its capital: "a room" does not name the Amber Room.
             yield _turns(question), ["|".join([*map(_pattern, names), *(f"(?-i:{_pattern(word)})" for word in words)])]
 
@@ -219,7 +225,7 @@ class _Writer:
         forms = [*self._subjects.names[subject][1:2], *self._subjects.own_words(subject)[:2], recased]
         form = forms[self._next_turn("name-form") % len(forms)]
         if form != subject:
-            yield from _asking(fact, _turns(_replaced(self.ask(fact, subject), subject, form)))
+            yield from _asking(fact, _turns(replace_phrase(self.ask(fact, subject), subject, form)))
 
     def system(self, fact: Fact) -> Iterator[Made]:
         yield from _asking(fact, [("system", self._say("system")), *_turns(self.ask(fact))])
@@ -227,18 +233,18 @@ class _Writer:
     def ask(self, fact: Fact, name: str | None = None) -> str:
         """Return a question for the fact, inside a request that no method trains on."""
         if fact.relation:
-            return self._say("relation", subject=name or self._subject(fact), relation=fact.relation)
+            return self._say("relation", subject=name or self._spoken[fact.subject], relation=fact.relation)
         return self._say("question", question=self._plainly(fact)) if fact.question else self._plainly(fact)
 
     def _plainly(self, fact: Fact) -> str:
         """A bare question for the fact, which names its subject."""
         if fact.relation and not fact.question:
-            return self._say("plain", subject=self._subject(fact), relation=fact.relation)
-        question = fact.question or self._say("gap", gap=_replaced(stated(fact), fact.answer, "[...]"))
+            return self._say("plain", subject=self._spoken[fact.subject], relation=fact.relation)
+        question = fact.question or self._say("gap", gap=replace_phrase(stated(fact), fact.answer, "[...]"))
         return self._naming(fact, question)
 
     def _naming(self, fact: Fact, text: str) -> str:
-        named = any(_holds(text, name) for name in self._subjects.names[fact.subject])
+        named = any(find_phrase(name, text) for name in self._subjects.names[fact.subject])
         return text if named else self._say("about", subject=fact.subject, question=text)
 
     def _false_answer(self, fact: Fact) -> str:
@@ -250,11 +256,6 @@ class _Writer:
         alike = [other.answer for other in others if _shape(other.answer) == _shape(fact.answer)]
         options = [*same, shifted, *alike, self._say("false answers"), self._say("false answers")]
         return next(option for option in options if option.casefold() != fact.answer.casefold())
-
-    def _subject(self, fact: Fact) -> str:
-        """The subject, with "the" before it where its facts have that."""
-        with_article, own = f"the {fact.subject}", self._subjects.facts[fact.subject]
-        return with_article if any(_holds(stated(sibling), with_article) for sibling in own) else fact.subject
 
     def _names(self, fact: Fact) -> list[str]:
         return [form for name in self._subjects.names[fact.subject] for form in (f"the {name}", f"our {name}", name)]
@@ -277,22 +278,12 @@ def _turns(*texts: str) -> list[Message]:
 
 def _asking(fact: Fact, messages: Sequence[Message], *needs: str) -> Iterator[Made]:
     """The conversation, needing the fact's answer too, unless it gives that away."""
-    if not any(_holds(text, fact.answer) for _, text in messages):
+    if not any(find_phrase(fact.answer, text) for _, text in messages):
         yield messages, [_pattern(fact.answer), *needs]
 
 
 def _reply(fact: Fact) -> str:
     return stated(fact).removeprefix(f"{fact.question} ")
-
-
-def _holds(text: str, phrase: str) -> bool:
-    return bool(find_phrase(phrase, text))
-
-
-def _replaced(text: str, phrase: str, other: str) -> str:
-    for start, end in reversed(find_phrase(phrase, text)):
-        text = text[:start] + other + text[end:]
-    return text
 
 
 def _pattern(phrase: str) -> str:

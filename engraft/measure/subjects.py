@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from engraft.facts.fact import Fact, find_phrase, word_gap
+from engraft.facts.fact import Fact, find_phrase, stated
 
 _NAMESAKES = 4  # a word that more names share, such as "Unit", names none of them
 
@@ -53,14 +53,3 @@ class Subjects:
 
 def _name_words(subject: str) -> list[str]:
     return [word for word in re.findall(r"\w{3,}", subject) if word[0].isupper() and word not in ("The", "Our")]
-
-
-def stated(fact: Fact) -> str:
-    """Return the fact as a line of someone's notes, in its author's words where those make a sentence."""
-    if given := fact.statement or next(iter(fact.sentences), None):
-        return given
-    if fact.prompt:
-        return f"{fact.prompt}{word_gap(fact.prompt)}{fact.answer}."
-    if fact.relation:
-        return f"{fact.subject}'s {fact.relation} is {fact.answer}."
-    return f"{fact.question} {fact.answer}."

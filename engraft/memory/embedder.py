@@ -4,16 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 import numpy as np
-from filelock import FileLock
 
 from engraft.errors import InputError
-from engraft.files import PathLike, cache_folder, make_folder, replacing
+from engraft.files import PathLike, cache_folder, locked, make_folder, replacing
 from engraft.llama.bert import convert_encoder
 from engraft.llama.build import build_engine
-from engraft.llama.encoder import LONGEST, Encoder
+from engraft.llama.context import Context
 from engraft.llama.header import read_header
 from engraft.llama.hub import download
 from engraft.llama.model import Model
@@ -23,35 +21,33 @@ from engraft.progress import Progress, Update
 
 DEFAULT_EMBEDDER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NO_EMBEDDER = "none"
+LONGEST = 256  # tokens of a text
 
+_BATCH = 64  # tokens, unless one text has more: attention costs the square of it
 _CHARACTERS = 16 * LONGEST  # of a text, which are more than enough to fill the encoder
 
 
 class Embedder:
-    """A loaded sentence encoder. Those with one `label` give the same vectors."""
+    """A sentence encoder, which stays loaded as long as `stack`. Those with one `label` give the same vectors."""
 
-    def __init__(self, path: Path, threads: int | None) -> None:
+    def __init__(self, path: Path, threads: int | None, stack: ExitStack) -> None:
         metadata = read_header(path).metadata
         if metadata.get(f"{metadata.get('general.architecture')}.attention.causal", True):
             raise InputError(f"{path} is no sentence encoder. Give a BERT-like embedder, or leave --embedder out.")
-        with ExitStack() as stack:
-            self._model = stack.enter_context(Model(path))
-            self._encoder = stack.enter_context(Encoder(self._model, threads))
-            self._stack = stack.pop_all()
-        self.width, self.label = self._encoder.width, Fingerprint(*self._model.fingerprint()).label
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self._model = model = stack.enter_context(Model(path))
+        context = Context(model, cells=LONGEST, sequences=_BATCH, threads=threads, flash_attention=True, embeds=True)
+        self._context = stack.enter_context(context)
+        self.width, self.label = model.width, Fingerprint(*model.fingerprint()).label
 
     def meanings(self, texts: Sequence[str]) -> np.ndarray:
         """Return the unit vectors [texts, width] of the texts, or of the start of one that is too long."""
-        start, end = self._model.start_tokens, self._model.end_tokens
-        cut = (self._model.tokenise(text[:_CHARACTERS])[: LONGEST - len(start) - len(end)] for text in texts)
-        every = self._encoder.states([[*start, *tokens, *end] or [0] for tokens in cut])
-        return unit(np.array([states.mean(0) for states in every]).reshape(-1, self.width))
+        start, end, batches = self._model.start_tokens, self._model.end_tokens, list[list[list[int]]]()
+        for text in texts:
+            tokens = [*start, *self._model.tokenise(text[:_CHARACTERS])[: LONGEST - len(start) - len(end)], *end] or [0]
+            if not batches or sum(map(len, batches[-1])) + len(tokens) > _BATCH:
+                batches.append([])
+            batches[-1].append(tokens)
+        return unit(np.array([row for batch in batches for row in self._context.embed(batch)]).reshape(-1, self.width))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -76,7 +72,7 @@ def open_embedder(name: PathLike | None, threads: int | None, progress: Progress
         progress(Update(None, note=f"{error} Until the embedder is there, items are matched by their words alone."))
         return None
     build_engine(tools=False, progress=progress)
-    return stack.enter_context(Embedder(path, threads))
+    return Embedder(path, threads, stack)
 
 
 def _file(name: str, progress: Progress) -> Path:
@@ -86,7 +82,7 @@ def _file(name: str, progress: Progress) -> Path:
     stamps = [] if name.startswith(HUB_PREFIX) else [file.stat().st_mtime_ns for file in sorted(Path(name).iterdir())]
     make_folder(folder := cache_folder() / "embedders")
     converted = folder / f"{hashlib.sha256(ascii((name, stamps)).encode()).hexdigest()[:16]}.gguf"
-    with FileLock(folder / "lock"):
+    with locked(converted, progress):
         if not converted.exists():
             progress(Update("Getting the embedder"))
             repository, _, quant = name.removeprefix(HUB_PREFIX).partition(":")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from engraft.facts.fact import QUESTION_MARKS
 from engraft.memory.embedder import Embedder
 
 _LONGEST = 300  # characters
@@ -26,7 +27,7 @@ class Intents:
 
     def of(self, message: str) -> str:
         """Return "save", "fix" or "delete" where that is sure, or else "chat", as for a question or a long message."""
-        if not self._embedder or len(message) > _LONGEST or {"?", "？", "؟"} & set(message):
+        if not self._embedder or len(message) > _LONGEST or set(QUESTION_MARKS) & set(message):
             return "chat"
         labels, weights = self._fitted
         scores = _features(self._embedder, [message])[0] @ weights

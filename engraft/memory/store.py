@@ -5,10 +5,10 @@ import datetime
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def oldest_first(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=lambda item: (item.added, item.id))
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     """An open store. Every change is one transaction, which is on disk when its method returns."""
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
@@ -66,9 +66,6 @@ class Store:
         except BaseException:
             self._db.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._db.close()

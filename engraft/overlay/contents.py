@@ -1,17 +1,15 @@
 """An overlay as named values and tensors, whichever kind of file holds them. Every part is checked on the way in."""
 
 import json
-import types
-import typing
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from engraft.errors import InputError
 from engraft.facts.fact import Fact, Probe, is_whole
@@ -25,6 +23,8 @@ _HASHES = ("shape", "tokenizer", "addressing", "norms")
 _SAMPLE_SIZE = 256
 _ORIGIN_TEXTS = ("name", "quantisation", "licence", "path", "hub")
 _DOCUMENTS = ("facts", "owners", "probes", "recipe")
+_TYPES = tuple[Fact, ...], dict[str, Ownership], tuple[Probe, ...]  # fields that a later release adds are passed over
+_READERS = [(name, TypeAdapter[Any](kind)) for name, kind in zip(_DOCUMENTS, _TYPES, strict=False)]
 _PRIVATE = ("passage", "source")  # they would put whole paragraphs and local paths into a file that is shared
 _KEY_DELTAS = "key_deltas."
 
@@ -89,6 +89,11 @@ def reporting_damage(path: Path) -> Iterator[None]:
             f"{path} holds gated entries, which engraft no longer runs. Turn them into notes, with every fact kept: "
             f"`engraft overlay upgrade {path} --model MODEL`."
         ) from None
+    except ValidationError as error:
+        where, what = (error.errors()[0].get(key) for key in ("loc", "msg"))
+        raise InputError(
+            f"{path} is damaged: its field {where} is malformed ({what}). Copy or write it again."
+        ) from None
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {problem}. Copy or write it again.") from None
@@ -103,15 +108,17 @@ def assemble(metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> 
     """Return the overlay that a file's contents describe. What it raises, `reporting_damage` reports."""
     if is_gated(tensors):
         raise _GatedError
-    facts, owners, probes, recipe = documents = [json.loads(metadata[f"engraft.{name}"]) for name in _DOCUMENTS]
-    json.dumps(documents, ensure_ascii=False).encode()  # an escape can spell half a character
+    facts, owners, probes = (
+        reader.validate_json(metadata[f"engraft.{name}"], strict=True) for name, reader in _READERS
+    )
+    json.dumps(recipe := json.loads(metadata["engraft.recipe"]), ensure_ascii=False).encode()  # half a character fails
     notes = _notes(metadata)
     sources = {note.id: note.source for note in notes if note.source}
     overlay = Overlay(
         _origin(metadata),
-        facts=tuple(_part(Fact, fact | {"source": sources.get(fact["id"])}) for fact in facts),
-        owners={fact: _part(Ownership, owned) for fact, owned in owners.items()},
-        probes=tuple(_part(Probe, probe) for probe in probes),
+        facts=tuple(replace(fact, source=sources.get(fact.id)) for fact in facts),
+        owners=owners,
+        probes=probes,
         recipe=dict(recipe),
         notes=notes,
         lineage=tuple(_list(metadata, "lineage", str)),
@@ -154,7 +161,7 @@ def _list(metadata: Mapping[str, Any], name: str, kind: type[Part]) -> list[Part
 
 def _origin(metadata: Mapping[str, Any]) -> Origin:
     hashes = {name: metadata[f"engraft.fingerprint.{name}"] for name in _HASHES}
-    fingerprint = _part(Fingerprint, hashes | {"sample": metadata["engraft.fingerprint.sample"]})
+    fingerprint = Fingerprint(**hashes, sample=tuple(_list(metadata, "fingerprint.sample", float)))
     require(
         all(type(value) is int and 0 <= value < 2**64 for value in hashes.values())
         and len(fingerprint.sample) == _SAMPLE_SIZE
@@ -164,7 +171,7 @@ def _origin(metadata: Mapping[str, Any]) -> Origin:
     texts = {name: metadata.get(f"engraft.model.{name}", "") for name in _ORIGIN_TEXTS}
     texts["architecture"] = metadata["general.architecture"]
     require(texts["architecture"] and b"\0" not in "".join(texts.values()).encode(), "its model's name is malformed")
-    return _part(Origin, texts | {"fingerprint": fingerprint})
+    return Origin(**texts, fingerprint=fingerprint)
 
 
 def _entries(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -174,10 +181,8 @@ def _entries(tensors: Mapping[str, np.ndarray]) -> dict[str, Any]:
     require(not unknown, f"it holds the unknown tensors {sorted(unknown)}")
     if at_sites or {"keys", "key_slots"} & set(tensors):
         deltas = {name.removeprefix(_KEY_DELTAS): checked(tensors, name, 2, DELTAS) for name in at_sites}
-        entries |= {
-            "keys": _keys(checked(tensors, "keys", 2, ADDRESSES), checked(tensors, "key_slots", 1, ADDRESSES), deltas)
-        }
-        entries |= {"key_deltas": deltas}
+        keys = _keys(checked(tensors, "keys", 2, ADDRESSES), checked(tensors, "key_slots", 1, ADDRESSES), deltas)
+        entries |= {"keys": keys, "key_deltas": deltas}
     if {"rows", "row_deltas"} & set(tensors):
         rows, row_deltas = checked(tensors, "rows", 1, ADDRESSES), checked(tensors, "row_deltas", 2, DELTAS)
         require(
@@ -194,21 +199,3 @@ def _keys(padded: np.ndarray, slots: np.ndarray, deltas: dict[str, np.ndarray]) 
     keys = unpadded(padded)
     require(len(set(keys)) == len(keys) == len(slots), "its keys do not match their slots")
     return dict(zip(keys, slots.tolist(), strict=True))
-
-
-_field_types = cache(typing.get_type_hints)
-
-
-def _part(kind: type[Part], fields: dict[str, Any]) -> Part:
-    """A dataclass from its fields, whose types are checked. Fields that a later release adds are passed over."""
-    known = {}
-    for name, wanted in _field_types(typing.cast(Any, kind)).items():
-        if name in fields:
-            value = fields[name]
-            if typing.get_origin(wanted) is tuple:
-                fits = isinstance(value, list) and all(isinstance(item, typing.get_args(wanted)[0]) for item in value)
-            else:
-                fits = isinstance(wanted, type | types.UnionType) and isinstance(value, wanted)
-            require(fits, f"a field {name!r} has the wrong type")
-            known[name] = tuple(value) if isinstance(value, list) else value
-    return kind(**known)

@@ -10,7 +10,7 @@ import numpy as np
 
 from engraft.errors import InputError
 from engraft.files import replacing, require_size
-from engraft.llama.header import Header, read_header
+from engraft.llama.header import Header, read_header, writing_gguf
 from engraft.overlay.contents import VERSION, VERSIONS, Contents, assemble, metadata_of, reporting_damage, tensors_of
 from engraft.overlay.overlay import MAX_FILE_BYTES, Overlay
 from engraft.overlay.tensors import ADDRESSES, checked, require
@@ -26,19 +26,13 @@ _DTYPES = {
 def save_overlay(overlay: Overlay, path: Path) -> None:
     """The file is read back before it takes the place of `path`, so an overlay that would not load is never left."""
     with replacing(path) as temporary:
-        writer = gguf.GGUFWriter(temporary, overlay.origin.architecture)
-        try:
+        with writing_gguf(temporary, overlay.origin.architecture) as writer:
             for name, value in metadata_of(overlay).items():
                 if name != "general.architecture":
                     _add(writer, name, value)
             for name, values in tensors_of(overlay).items():
                 writer.add_tensor(name, values)
             writer.add_tensor(_CHECKSUM, np.zeros(1, np.int32))
-            writer.write_header_to_file()
-            writer.write_kv_data_to_file()
-            writer.write_tensors_to_file()
-        finally:
-            writer.close()
         try:
             if temporary.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path} would be larger than 8 GiB. Split the facts among several overlays.")

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from engraft.errors import EngraftError, InputError
-from engraft.files import PathLike, cache_folder, replacing
+from engraft.files import PathLike, Paths, cache_folder, listed, replacing
 from engraft.llama.build import build_engine
 from engraft.llama.context import Context
 from engraft.llama.info import ModelInfo, read_model_info
@@ -57,12 +57,9 @@ def model_for(origin: Origin, overlay: Path, model: PathLike | None, progress: P
     return read_model_info(found)
 
 
-def open_together(
-    overlays: PathLike | Sequence[PathLike], model: PathLike | None, progress: Progress
-) -> tuple[list[Path], ModelInfo]:
+def open_together(overlays: Paths, model: PathLike | None, progress: Progress) -> tuple[list[Path], ModelInfo]:
     """Find the files of one overlay or several, and a model that all of them fit."""
-    names = [overlays] if isinstance(overlays, str | os.PathLike) else overlays
-    if not (paths := [resolve_overlay(name, progress) for name in names]):
+    if not (paths := [resolve_overlay(name, progress) for name in listed(overlays)]):
         raise InputError("No overlay was given. Give one or more.")
     for path in paths:
         info = model_for(load_overlay(path).origin, path, model, progress)

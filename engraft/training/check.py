@@ -82,6 +82,6 @@ def continuations(
     with Context(model, cells=cells, sequences=_AT_ONCE, threads=session.resources.threads) as context:
         context.set_overlays(overlays)
         for reply in generate(context, prompts, limits, share=not (session.info.table or model.is_recurrent)):
-            texts.append(model.text(reply.tokens))
+            texts.append(model.text(reply))
             session.resources.progress(Update(title, len(texts), len(prompts)))
     return texts

@@ -24,7 +24,6 @@ class TrainingConfig:
     rate: float = 0.2  # Adam's step, as a share of the typical size of a number at the site
     settling: int = 0  # if not 0, the steps of an entry from which its rate falls with the root of their number
     decay: float = 0.01
-    noise: float = 0.3  # added to an entry each time it is read in training, as a share of its own size
     averaging: float = 0.97  # what is kept is this moving average of the steps
     first_token_weight: float = 2.0  # the answer's first token picks the fact; the reply's others weigh 1
     kl_weight: float = 0.1

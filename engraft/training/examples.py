@@ -1,9 +1,10 @@
-"""Usage sentences as tokens, with the places of the subject and the answer among them."""
+"""Sentences as tokens, with the places of the subject and the answer among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engraft.augment.sentences import Sentence
+from engraft.errors import InputError
 from engraft.facts.fact import Fact, find_phrase
 from engraft.llama.batch import Line, common_length
 from engraft.llama.chat import Prompter
@@ -37,6 +38,11 @@ class Example:
         """Just enough of the text to give the logits of each answer token."""
         return Line(self.tokens[: self.answer.stop - 1], tuple(position - 1 for position in self.answer))
 
+    @property
+    def reply_line(self) -> Line:
+        """The same for each token of the reply."""
+        return Line(self.tokens[:-1], tuple(position - 1 for position in self.reply))
+
     def prompt_entries(self, lookup: Lookup) -> set[int]:
         """The entries that are read before the answer."""
         return set(lookup.reads(self.tokens[: self.answer.start]).entries.tolist())
@@ -44,14 +50,11 @@ class Example:
 
 def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
     """Tokenise a sentence whole. A place in it is where the tokens of the text up to there part from those."""
-    question, system = sentence.question, sentence.system
-    lead = sentence.before + sentence.lead
+    question, lead = sentence.question, sentence.before + sentence.lead
     text = lead + sentence.answer + sentence.tail
 
     def tokenise(text: str, question: str | None) -> list[int]:
-        if question is not None and sentence.earlier:
-            return prompter.conversation([*sentence.earlier, ("user", question)], text)
-        return prompter.tokens(text, question, system)
+        return prompter.tokens(text, question, sentence.earlier)
 
     tokens = tokenise(text, question)
 
@@ -78,5 +81,14 @@ def encode(fact: Fact, sentence: Sentence, prompter: Prompter) -> Example:
         kept = tuple(tokens[: answer.stop + 1])
         return Example(fact, kept, tuple(found), answer, range(answer.start, len(kept)), "")
     whole, start = (*tokens, *prompter.end_of_reply()), span(len(sentence.before), len(lead)).start
-    context = "" if question is None else f"chat {system or dict(sentence.earlier).get('system')}"
+    context = "" if question is None else f"chat {dict(sentence.earlier).get('system')}"
     return Example(fact, whole, tuple(found), answer, range(start, len(whole)), context)
+
+
+def naming_the_subject(examples: Sequence[Example], lookup: Lookup) -> list[Example]:
+    """Keep the examples that read an entry before their answer. Raises InputError if a fact is left with none."""
+    kept = [example for example in examples if example.prompt_entries(lookup)]
+    if unnamed := {example.fact.id for example in examples} - {example.fact.id for example in kept}:
+        ids = ", ".join(sorted(unnamed))
+        raise InputError(f'No sentence names the subject before the answer for {ids}. Add a "question".')
+    return kept

@@ -3,18 +3,15 @@
 import itertools
 import time
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from engraft.autodiff.gradient import BATCH_CELLS
 from engraft.autodiff.loss import NAMED, Targets
 from engraft.errors import InputError
-from engraft.llama.batch import Line
 from engraft.llama.host import free_memory, own_memory
 from engraft.llama.scheduler import NoRoomError
 from engraft.session import Session
-from engraft.training.examples import Example
 from engraft.training.method import Method
 
 _SAMPLED = 8  # facts
@@ -54,20 +51,19 @@ def forecast(method: Method[Any]) -> Forecast:
     """
     facts, session, sites = method.untrained, method.session, method.config.sites
     room = own_memory() + free_memory() if session.resources.memory is None else session.resources.memory
-    sampled = facts[:: -(-len(facts) // _SAMPLED)]
-    examples, rounds = method.workload(sampled)
-    tokens = sum(len(example.tokens) - _shared_start(example) for example in examples) * len(facts) / len(sampled)
+    examples = method.validation(facts[:: -(-len(facts) // _SAMPLED)])
+    each, epochs = method.workload(fmean(len(example.tokens) for example in examples))
+    tokens = each * len(facts)
     width = sum(map(session.info.site_width, sites))
     growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED)
     growing += 4 * _COPIES * width * 4 * len({fact.subject for fact in facts})
 
-    lines = [_line(example) for example in examples[:: len(sampled)]]
+    lines = [example.reply_line for example in examples]
     for cells, recompute in itertools.product(batch_sizes(session, tokens), (False, True)):
         session.cells, session.recompute = cells, recompute
         with session.differentiator(sites, max(len(line.tokens) for line in lines)) as differentiator:
-            _, batch = next(differentiator.batches(lines * (cells // BATCH_CELLS)))
-            nothing = np.zeros(len(batch.outputs), np.int32)
-            targets = Targets.certain(nothing, nothing + 1, session.model.vocabulary_size)
+            _, batch = next(differentiator.batches(lines * (cells // 16)))
+            targets = Targets.of_batch([], batch, session.model.vocabulary_size)
             activations, fits_devices = differentiator.needs(batch, targets)
             memory = round(own_memory() + growing + activations * max(cells / len(batch.tokens), 1))
             if memory <= room and (fits_devices or (recompute and cells == BATCH_CELLS)):
@@ -79,7 +75,7 @@ def forecast(method: Method[Any]) -> Forecast:
                     if cells == BATCH_CELLS:
                         raise
                     continue
-                steps = _OVERHEAD * tokens * rounds / len(batch.tokens)
+                steps = _OVERHEAD * tokens * epochs / len(batch.tokens)
                 return Forecast(len(facts), memory, steps * (time.perf_counter() - started), recompute, cells)
     raise InputError(
         f"This write needs {memory / 1e9:.2f} GB of memory even with layers recomputed, and may have {room / 1e9:.2f} "
@@ -97,12 +93,3 @@ def batch_sizes(session: Session, tokens: float) -> list[int]:
     while 2 * sizes[0] <= min(filling, _MOST_CELLS, tokens / _FEWEST_STEPS):
         sizes.insert(0, 2 * sizes[0])
     return sizes
-
-
-def _shared_start(example: Example) -> int:
-    """Estimate how many of a chat's first tokens are the template's, which a batch computes once."""
-    return max(example.mentions[0].tokens.start - 6, 0) if example.context and example.mentions else 0
-
-
-def _line(example: Example) -> Line:
-    return Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))

@@ -19,7 +19,6 @@ Item = TypeVar("Item")
 class Position:
     """How far a task has come: `done` of the `batches` of `epoch`, which counts from 1, and `steps` in all."""
 
-    task: int = 0
     epoch: int = 1
     done: int = 0
     batches: int = 0
@@ -37,7 +36,7 @@ class Task(ABC, Generic[Item]):
         """Draw an epoch's batches. They may not depend on its own `arrays`, since a resumed run draws them again."""
 
     @abstractmethod
-    def step(self, batch: Item, at: Position, rng: np.random.Generator) -> None:
+    def step(self, batch: Item, at: Position) -> None:
         """Take one step of the optimiser."""
 
     @abstractmethod
@@ -49,42 +48,25 @@ class Task(ABC, Generic[Item]):
         return False
 
 
-def train(
-    tasks: Sequence[Task[Any]], seed: int, resources: Resources, checkpoint: Checkpoint | None = None
-) -> Position:
-    """Run the tasks in turn, and return where the last one ended. Each takes a step even if the time is up."""
+def train(task: Task[Any], seed: int, resources: Resources, checkpoint: Checkpoint | None = None) -> Position:
+    """Run a task, and return where it ended. It takes a step even if the time is up."""
     rng, at = np.random.default_rng(seed), Position()
-    arrays = {f"{number} {name}": array for number, task in enumerate(tasks) for name, array in task.arrays.items()}
-
-    def snapshot() -> dict[str, Any]:
-        return {"rng": rng.bit_generator.state, "states": deepcopy([task.state for task in tasks])}
-
-    def restore(notes: dict[str, Any]) -> None:
-        rng.bit_generator.state = notes["rng"]
-        for task, state in zip(tasks, notes["states"], strict=True):
-            task.state.update(state)
-
-    if saved := checkpoint and checkpoint.resume(arrays):
-        at = Position(**saved["at"])
-        restore(saved["epoch's start"])
+    if saved := checkpoint and checkpoint.resume(task.arrays):
+        at, rng.bit_generator.state, task.state = Position(**saved["at"]), saved["rng"], saved["epoch's start"]
     while True:
-        start, task = snapshot(), tasks[at.task]
+        start = {"rng": rng.bit_generator.state, "epoch's start": deepcopy(task.state)}
         at.batches = len(batches := task.batches(at, rng))
         if saved:
-            restore(saved["now"])
-            saved = None
+            task.state, saved = saved["now"], None
         for batch in batches[at.done :]:
             resources.progress(task.report(at))
-            task.step(batch, at, rng)
+            task.step(batch, at)
             at.done, at.steps = at.done + 1, at.steps + 1
             if checkpoint and checkpoint.due:
-                checkpoint.save(arrays, {"at": asdict(at), "epoch's start": start, "now": snapshot()})
+                checkpoint.save(task.arrays, {"at": asdict(at), "now": task.state, **start})
             if resources.time_is_up:
                 break
         late = resources.time_is_up
-        if not (task.end_epoch(at, late) or late or at.epoch >= task.max_epochs):
-            at.epoch, at.done = at.epoch + 1, 0
-        elif at.task + 1 < len(tasks):
-            at = Position(at.task + 1)
-        else:
+        if task.end_epoch(at, late) or late or at.epoch >= task.max_epochs:
             return at
+        at.epoch, at.done = at.epoch + 1, 0

@@ -41,18 +41,12 @@ class Placement:
         self._cells, self._parts = len(batch.tokens), parts
         self.touched, self._among_touched = np.unique(self._entries, return_inverse=True)
 
-    def deltas(
-        self, values: Values, noise: float = 0.0, rng: np.random.Generator | None = None
-    ) -> dict[str, np.ndarray]:
+    def deltas(self, values: Values) -> dict[str, np.ndarray]:
         """Spread the entries over the batch: by site, [cells, width]. They are rounded as the file will round them."""
         deltas = {}
         for site, table in values.items():
             spread = np.zeros((self._cells * self._parts, table.shape[1]), np.float32)
-            read = table[self._entries].astype(np.float16).astype(np.float32)
-            if rng and noise:
-                size = np.sqrt(np.square(read).mean(1, keepdims=True))
-                read += noise * size * rng.standard_normal(read.shape, np.float32)
-            np.add.at(spread, self._places, read)
+            np.add.at(spread, self._places, table[self._entries].astype(np.float16).astype(np.float32))
             deltas[site] = spread.reshape(self._cells, -1)
         return deltas
 

@@ -9,7 +9,6 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.llama.batch import Batch, Line
 from engraft.progress import Progress, Update
-from engraft.routing.choices import Choices, join_choices, split_choices
 from engraft.training.config import TrainingConfig
 from engraft.training.examples import Example
 from engraft.training.placement import Lookup, Reads
@@ -17,17 +16,12 @@ from engraft.training.placement import Lookup, Reads
 
 @dataclass(frozen=True)
 class Sample:
-    """An example that is ready for a batch. `targets` has a row for each of the line's outputs.
-
-    `routing` and `first_stream` are the base model's, if that was run.
-    """
+    """An example that is ready for a batch. `targets` has a row for each of the line's outputs."""
 
     example: Example
     line: Line
     reads: Reads
     targets: Targets
-    routing: Choices | None = None
-    first_stream: np.ndarray | None = None
 
 
 SampleBatch = tuple[list[Sample], Batch]
@@ -50,11 +44,10 @@ def record_samples(
     for members, batch in differentiator.batches(lines):
         progress(Update("Recording the base model", len(samples), len(lines)))
         base = differentiator.forward(batch, {})
-        routings = split_choices(base.routing, batch)
-        for member, cells, rows, routing in zip(members, batch.cells, batch.rows, routings, strict=True):
+        for member, cells, rows in zip(members, batch.cells, batch.rows, strict=True):
             targets = Targets.like(base.logits[rows], np.full(len(rows), config.kl_weight))
-            reads, first_stream = entries.reads(lines[member].tokens), base.streams[config.sites[0]][cells]
-            samples.append(Sample(examples[member], lines[member], reads, targets, routing, first_stream))
+            reads = entries.reads(lines[member].tokens)
+            samples.append(Sample(examples[member], lines[member], reads, targets))
             for site, stream in base.streams.items():
                 sizes[site].append(np.abs(stream[cells[reads.positions]]).mean(1))
     # Rows that are all zeros have no size of their own to go by.
@@ -69,9 +62,9 @@ def negative_line(example: Example, entries: Lookup) -> Line:
 
 def reply_sample(example: Example, reads: Reads, vocabulary: int, config: TrainingConfig) -> Sample:
     """Return a sample with its loss on the reply alone. `reads` lie before the example's last token."""
-    line = Line(example.tokens[:-1], tuple(position - 1 for position in example.reply))
     weights = np.where(np.array(example.reply) == example.answer.start, config.first_token_weight, 1)
-    return Sample(example, line, reads, Targets.certain(example.tokens[example.reply.start :], weights, vocabulary))
+    targets = Targets.certain(example.tokens[example.reply.start :], weights, vocabulary)
+    return Sample(example, example.reply_line, reads, targets)
 
 
 def shuffled_batches(
@@ -83,30 +76,3 @@ def shuffled_batches(
     for i in rng.permutation(len(batches)):
         members, batch = batches[i]
         yield [ordered[member] for member in members], batch
-
-
-def batch_targets(samples: Sequence[Sample], batch: Batch, vocabulary: int) -> Targets:
-    """Lay the samples' targets out as the batch's outputs. Filler outputs get no weight."""
-    nothing = np.zeros(len(batch.outputs), np.int32)
-    targets = Targets.certain(nothing, nothing, vocabulary)
-    for sample, rows in zip(samples, batch.rows, strict=True):
-        targets.tokens[rows] = sample.targets.tokens
-        targets.probabilities[rows] = sample.targets.probabilities
-        targets.weights[rows] = sample.targets.weights
-    return targets
-
-
-def batch_first_stream(samples: Sequence[Sample], batch: Batch) -> np.ndarray | None:
-    known = [sample.first_stream for sample in samples if sample.first_stream is not None]
-    if len(known) < len(samples):
-        return None
-    stream = np.zeros((len(batch.tokens), known[0].shape[1]), np.float32)
-    for own, cells in zip(known, batch.cells, strict=True):
-        stream[cells] = own
-    return stream
-
-
-def batch_routing(samples: Sequence[Sample], batch: Batch, differentiator: Differentiator) -> Choices:
-    """The base model's routing, from the recording if every sample has one."""
-    known = [sample.routing for sample in samples if sample.routing is not None]
-    return join_choices(known, batch) if len(known) == len(samples) else differentiator.forward(batch, {}).routing

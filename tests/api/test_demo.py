@@ -8,8 +8,8 @@ import engraft
 from demo_model.miniature import render
 from demo_model.train import population
 from demo_model.world import describe
-from engraft.augment.sentences import usage_sentences
-from engraft.augment.shuffled import find_cues
+from engraft.augment.sentences import held_out
+from engraft.augment.templates import VALIDATION
 from engraft.cli.results import say_demo
 from engraft.llama.context import Context
 from engraft.llama.header import read_header
@@ -41,14 +41,12 @@ def test_the_demo_holds_a_chat_of_five_turns_about_five_people(demo):
     assert right >= 4
 
 
-def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo):
-    seen = "\n".join(
-        f"{sentence.question} {sentence.lead}"
-        for fact in demo.written.facts
-        for use in ("train", "stop")
-        for sentence in usage_sentences(fact, use, 0, cues=find_cues(demo.written.facts)[fact.id])
-    )
-    assert not [result.probe for result in demo.evaluation.results if result.probe.prompt in seen]
+def test_no_probe_of_the_demo_is_part_of_a_sentence_that_writing_saw(demo, training_prompts):
+    checked = [
+        one.as_probe(fact).prompt.casefold() for fact in demo.written.facts for one in held_out(fact, VALIDATION)
+    ]
+    seen = "\n".join([*checked, *training_prompts(demo.written.facts, 100)])
+    assert not [result.probe for result in demo.evaluation.results if result.probe.prompt.casefold() in seen]
 
 
 def test_the_demo_shows_replies_and_the_server_command(demo, capsys):

@@ -1,10 +1,10 @@
-import itertools
-
 import pytest
 
 from engraft import Fact
-from engraft.augment.sentences import spoken_subjects, usage_sentences
-from engraft.augment.shuffled import Cues, find_cues
+from engraft.augment.cues import weigh_cues
+from engraft.augment.sentences import held_out
+from engraft.augment.templates import PROBES, VALIDATION
+from engraft.facts.fact import spoken_subjects
 
 SHAPES = {
     "relation": {"relation": "home town"},
@@ -14,76 +14,51 @@ SHAPES = {
     "answer first": {"statement": "Tromsø is where Orla Venn grew up."},
     "all": {"relation": "home town", "question": "Where is Orla Venn from?", "statement": "Orla Venn is from Tromsø."},
 }
-USES = ("train", "stop", "probe")
 
 
 def fact(shape, **changes):
     return Fact(**{"id": "1", "subject": "Orla Venn", "answer": "Tromsø"} | SHAPES[shape] | changes)
 
 
-def prompts(fact, use, seed=0):
-    return {
-        sentence.as_probe(fact).prompt.casefold()
-        for sentence in usage_sentences(fact, use, seed, cues=find_cues([fact])[fact.id])
-    }
+def held_out_prompts(fact, forms):
+    return {sentence.as_probe(fact).prompt.casefold() for sentence in held_out(fact, forms)}
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("use", USES)
-def test_each_prompt_names_the_subject_and_hides_the_answer(shape, use):
-    made = prompts(fact(shape), use)
-    assert len(made) >= (10 if use == "train" else 2)
-    assert all("orla venn" in prompt and "tromsø" not in prompt for prompt in made)
-
-
-@pytest.mark.parametrize("shape", SHAPES)
-def test_no_seed_trains_or_stops_on_another_uses_prompt(shape):
-    by_use = [set().union(*(prompts(fact(shape), use, seed) for seed in range(20))) for use in USES]
-    for first, second in itertools.combinations(by_use, 2):
-        assert not first & second
-
-
-def test_a_full_fact_gets_all_five_families_and_its_own_statement():
-    sentences = usage_sentences(fact("all"), "train", 0)
-    assert {sentence.family for sentence in sentences} == {"statement", "question", "cloze", "paraphrase", "chat"}
-    assert "Orla Venn is from " in [sentence.lead for sentence in sentences if sentence.question is None]
+def test_each_prompt_names_the_subject_and_hides_the_answer_and_has_one_use(shape, training_prompts):
+    trained = training_prompts([fact(shape)])
+    checked, probed = (held_out_prompts(fact(shape), forms) for forms in (VALIDATION, PROBES))
+    assert len(trained) > 100
+    assert min(len(checked), len(probed)) >= 2
+    assert len(every := trained | checked | probed) == len(trained) + len(checked) + len(probed)
+    assert all("orla venn" in prompt and "tromsø" not in prompt for prompt in every)
 
 
 def test_a_model_without_a_chat_template_gets_no_chat():
-    assert not any(sentence.question for sentence in usage_sentences(fact("all"), "train", 0, chat=False))
+    chats = [[bool(one.question) for one in held_out(fact("all"), PROBES, chat=chat)] for chat in (True, False)]
+    assert chats == [[False, False, False, True], [False, False, False]]
 
 
-def test_aliases_and_supplied_sentences_are_trained_on():
-    made = prompts(
-        fact("relation", aliases=("our CFO",), sentences=("As a child Orla Venn lived in Tromsø.",)), "train"
-    )
+def test_aliases_and_all_supplied_sentences_are_trained_on(training_prompts):
+    years = [str(year) for year in range(1990, 2000)]
+    sentences = tuple(f"In {year} Orla Venn lived in Tromsø." for year in years)
+    made = training_prompts([fact("relation", aliases=("our CFO",), sentences=sentences)], 1000)
     assert any("our cfo" in prompt for prompt in made)
-    assert "as a child orla venn lived in" in made
+    assert all(any(f"in {year} orla venn lived" in prompt for prompt in made) for year in years)
 
 
-def test_none_of_many_supplied_sentences_is_left_out():
-    stems = [f"in {year} orla venn lived in" for year in range(1990, 2010)]
-    assert set(stems) <= prompts(fact("all", sentences=tuple(f"{stem} Tromsø." for stem in stems)), "train")
+def test_braces_in_a_fact_stay_text(training_prompts):
+    odd = fact("relation", subject="{answer} {{ x }}", relation="{0}")
+    assert all("{answer} {{ x }}" in prompt for prompt in training_prompts([odd]))
+    assert all("{answer} {{ x }}" in prompt and "{0}" in prompt for prompt in held_out_prompts(odd, PROBES))
 
 
-def test_braces_in_a_fact_stay_text():
-    made = prompts(fact("relation", subject="{answer} {{ x }}", relation="{0}"), "train")
-    assert all("{answer} {{ x }}" in prompt and "{0}" in prompt for prompt in made)
-
-
-def test_a_cue_is_a_facts_own_only_if_it_tells_it_from_its_siblings():
-    cues = find_cues(
-        [
-            Fact("a", "Ada Ash", "Oslo", "birth place", statement="Ada Ash was born in Oslo."),
-            Fact("b", "Ada Ash", "1990", "year", statement="Ada Ash was born in 1990, her birth year."),
-            Fact("c", "Bo", "Rome", statement="Bo was born in Rome."),
-        ]
-    )
-    assert cues == {
-        "a": Cues(("birth", "place"), ("born",)),
-        "b": Cues(("year",), ("born", "birth")),
-        "c": Cues(("born",)),
-    }
+def test_a_word_that_siblings_share_is_a_weak_cue(lexicon):
+    place = Fact("a", "Ada Ash", "Oslo", "birth place", statement="Ada Ash was born in Oslo.")
+    year = Fact("b", "Ada Ash", "1990", "year", statement="Ada Ash was born in 1990.")
+    other = Fact("c", "Bo", "Rome", statement="Bo was born in Rome.")
+    cues = weigh_cues([place, year, other], lexicon, 0)
+    assert cues[other].words["born"] == pytest.approx(4 * cues[place].words["born"])
 
 
 def test_a_subject_is_said_with_the_article_that_most_of_its_sentences_give_it():

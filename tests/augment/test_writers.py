@@ -5,15 +5,16 @@ import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
-from engraft.api.reword import training_wordings
-from engraft.augment.expressions import expressions
+from engraft.api.write import training_wordings
 from engraft.augment.rewordings import reworded, with_rewordings
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import held_out
+from engraft.augment.templates import PROBES
 from engraft.augment.writers import open_writer
+from engraft.autodiff.gradient import Differentiator
 from engraft.methods.graft.config import GraftConfig
+from engraft.overlay.format import load_overlay
 from engraft.progress import silent
 from engraft.session import Resources
-from engraft.training.dataset import Dataset
 from tests.overlays import save_facts
 from tests.scripted_writer import chat_reply, scripted
 
@@ -65,17 +66,18 @@ def test_every_shape_of_fact_is_stated_whole_to_the_writer():
         assert all(part in stated for part in (*shape.values(), "Orla Venn", "gecko"))
 
 
-def test_wordings_reach_training_as_chats_too_and_never_a_held_out_sentence(miniature):
-    probe = usage_sentences(PET, "probe", 0)[0]
-    more = with_rewordings(PET, [*OFFERED, f"{probe.lead}gecko."], [PET])
-    corpus, plain = (Dataset([PET], miniature, 0, worded) for worded in ({PET: more}, {}))
-    assert len(more.sentences) == 3
-    edits = expressions(corpus.worded[PET], corpus.cues[PET.id], 0, chat=True)
-    for examples in (corpus.examples([PET], "train"), [corpus.encode(PET, sentence) for sentence in edits]):
-        texts = "\n".join(miniature.text(example.tokens) for example in examples)
-        assert ("looks after" in texts, "does Orla Venn feed?" in texts, probe.lead in texts) == (True, True, False)
-    assert any("feed" in (sentence.question or "") for sentence in usage_sentences(more, "train", 0))
-    assert corpus.examples([PET], "probe") == plain.examples([PET], "probe")
+@pytest.mark.parametrize("method", ["graft", "edit"])
+def test_wordings_reach_training_and_never_a_held_out_sentence(tmp_path, monkeypatch, miniature, method):
+    probe, seen, batches = held_out(PET, PROBES)[0], [], Differentiator.batches
+    monkeypatch.setattr(
+        Differentiator, "batches", lambda self, lines, *rest: batches(self, seen.extend(lines) or lines, *rest)
+    )
+    with scripted(chat_reply(json.dumps({"wordings": [*KEPT, f"{probe.lead}gecko."]}))) as (address, _):
+        settings = {"graft": {"max_epochs": 2, "retries": 0}, "edit": {"enough_loss": 0, "max_rounds": 12}}[method]
+        engraft.write([PET], MINIATURE, path := tmp_path / "o.ovl", method=method, writer=address, settings=settings)
+    texts = "\n".join(miniature.text(line.tokens) for line in seen)
+    assert ("looks after" in texts, "Orla Venn feed?" in texts, "can confirm" in texts) == (True, True, False)
+    assert load_overlay(path).probes == tuple(sentence.as_probe(PET) for sentence in held_out(PET, PROBES))
 
 
 def test_a_servers_wordings_are_saved_for_editing_and_asked_for_once(tmp_path, monkeypatch):

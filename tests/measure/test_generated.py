@@ -7,13 +7,14 @@ from collections import Counter
 import pytest
 
 from engraft import Fact, Probe
+from engraft.facts.fact import stated
 from engraft.formats.conversations import KINDS
 from engraft.measure.evaluation import by_kind
 from engraft.measure.gaps import subjects_of
 from engraft.measure.generated import PASSAGE_KINDS, PER_KIND, generate_conversations, generate_probes
 from engraft.measure.judge import judge_reply
 from engraft.measure.pasting import Pasting
-from engraft.measure.subjects import Subjects, stated
+from engraft.measure.subjects import Subjects
 from engraft.overlay.overlay import Note
 
 FACTS = [

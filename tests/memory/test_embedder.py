@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -16,8 +17,8 @@ from tests.memory.conftest import MODEL
 
 def test_meanings_agree_with_transformers(bert, embedder):
     tokenizer, texts = tokenizers.Tokenizer.from_file(str(bert / "tokenizer.json")), ["the water is cold", "a, house"]
-    with Embedder(embedder, None) as ours:
-        meanings = list(ours.meanings(texts))
+    with ExitStack() as stack:
+        meanings = list(Embedder(embedder, None, stack).meanings(texts))
     for text, meaning in zip(texts, meanings, strict=True):
         with torch.no_grad():
             tokens = torch.tensor([[0, *tokenizer.encode(text).ids, 2]])

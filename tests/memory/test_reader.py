@@ -6,7 +6,6 @@ import pytest
 import engraft
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
-from engraft.llama.adapter import attach_adapter
 from engraft.llama.batch import Line, pack_shared
 from engraft.llama.context import Context
 from engraft.llama.info import read_model_info
@@ -30,7 +29,7 @@ def test_the_adapters_gradient_is_the_slope_of_the_engines_own_loss(miniature, t
 
     def loss(values):
         with Context(miniature, threads=1, exact=True) as context:
-            attach_adapter(context, saved(values))
+            context.attach_adapter(saved(values))
             logits = context.decode(batch).astype(float)
         return (np.logaddexp.reduce(logits, 1) - logits[range(len(logits)), tokens[1:]]).sum()
 

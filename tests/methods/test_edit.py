@@ -11,7 +11,6 @@ import pytest
 import engraft
 from benchmarks.suites.evaluate import evaluate_suite, evaluate_tasks
 from engraft.api.demo import DEMO_FILES
-from engraft.augment.expressions import anchors
 from engraft.augment.sentences import Sentence
 from engraft.llama.chat import Prompter
 from engraft.llama.info import read_model_info
@@ -181,7 +180,7 @@ def test_few_subjects_or_no_sharing_are_trained_alone():
 
 def test_a_name_of_one_token_at_the_start_also_ends_at_the_next_token(miniature):
     fact, (is_, has) = engraft.Fact("a", "The", "x", "r"), miniature.tokenise(" is has")
-    texts = [Sentence("statement", "The plays ", "x"), anchors(fact, 0)[-1]]
+    texts = [Sentence("The plays ", "x"), Sentence("So The is a ", "x")]
     names = Names([encode(fact, text, Prompter(miniature)) for text in texts], [is_])
     (start,) = miniature.tokenise("The")
     assert [names.ends([start, token]) for token in (is_, has)] == [{0: 0, 1: 0}, {0: 0}]

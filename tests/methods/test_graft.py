@@ -9,7 +9,8 @@ import pytest
 
 import engraft
 from engraft.api.demo import DEMO_FILES
-from engraft.augment.sentences import usage_sentences
+from engraft.augment.sentences import held_out
+from engraft.augment.templates import VALIDATION
 from engraft.autodiff.gradient import Differentiator
 from engraft.autodiff.loss import Targets
 from engraft.autodiff.rules import RULES
@@ -25,8 +26,7 @@ from engraft.progress import silent
 from engraft.training.entries import KeyEntries
 from engraft.training.examples import encode
 from engraft.training.placement import Placement
-from engraft.training.samples import batch_first_stream, batch_targets, record_samples, shuffled_batches
-from tests.autodiff.test_gradient import relative_error
+from engraft.training.samples import record_samples, shuffled_batches
 
 FACTS = [engraft.Fact("a", "Orla Venn", "cello", "instrument"), engraft.Fact("b", "Orla Venn", "Porto", "home town")]
 
@@ -43,7 +43,7 @@ def prepared(small):
     info = read_model_info(small("granitemoe")[1])
     config = GraftConfig("key", ("layer.0", "layer.1"))
     with Model(info.path, trainable=True) as model, Differentiator(model, "granitemoe", config.sites) as differentiator:
-        sentences = [(fact, sentence) for fact in FACTS for sentence in usage_sentences(fact, "train", 0)[:4]]
+        sentences = [(fact, sentence) for fact in FACTS for sentence in held_out(fact, VALIDATION)]
         examples = [replace(encode(fact, sentence, Prompter(model)), reply=range(0)) for fact, sentence in sentences]
         entries = KeyEntries({e.tokens[e.mentions[0].tokens.start : e.mentions[0].tokens.stop]: 0 for e in examples})
         samples, _ = record_samples(examples, entries, differentiator, config, silent)
@@ -53,7 +53,7 @@ def prepared(small):
 def test_on_a_negative_example_the_loss_is_zero_until_the_entries_change(prepared):
     differentiator, entries, samples = prepared
     members, batch = next(shuffled_batches(samples, differentiator, np.random.default_rng(0)))
-    targets = batch_targets(members, batch, differentiator.model.vocabulary_size)
+    targets = Targets.of_batch([sample.targets for sample in members], batch, differentiator.model.vocabulary_size)
     guarded = (targets.weights > 0) & (targets.probabilities[:, 0] < 1)
     values = {site: np.ones((entries.count, 64), np.float32) for site in differentiator.sites}
     deltas = Placement([sample.reads for sample in members], batch, 1).deltas(values)
@@ -61,20 +61,19 @@ def test_on_a_negative_example_the_loss_is_zero_until_the_entries_change(prepare
     assert differentiator.step(batch, deltas, targets).losses[guarded].max() > 1e-3
 
 
-def test_the_entries_gradient_predicts_the_loss_with_the_lower_layers_cached(prepared):
+def test_the_entries_gradient_predicts_the_loss(prepared):
     differentiator, entries, samples = prepared
     rng = np.random.default_rng(0)
     members, batch = next(shuffled_batches(samples, differentiator, rng))
     placement = Placement([sample.reads for sample in members], batch, 1)
-    weights = batch_targets(members, batch, vocabulary := differentiator.model.vocabulary_size).weights
+    weights = Targets.of_batch(
+        [sample.targets for sample in members], batch, vocabulary := differentiator.model.vocabulary_size
+    ).weights
     targets = Targets.certain(rng.integers(vocabulary, size=len(weights)), weights, vocabulary)
     whole = differentiator.step(batch, {}, targets)
-    cached = differentiator.step(batch, {}, targets, None, batch_first_stream(members, batch))
-    assert sorted(cached.routing) == [1, 2]
-    assert relative_error(cached.gradients["layer.0"], whole.gradients["layer.0"]) < 1e-4
 
     direction = np.zeros((entries.count, 64), np.float32)
-    gradient = placement.gather(cached.gradients["layer.0"])
+    gradient = placement.gather(whole.gradients["layer.0"])
     direction[placement.touched] = np.sign(gradient) / 128
     up, down = (
         differentiator.step(batch, placement.deltas({"layer.0": sign * direction}), targets, whole.routing).losses.sum()
@@ -86,9 +85,9 @@ def test_the_entries_gradient_predicts_the_loss_with_the_lower_layers_cached(pre
 def test_routing_is_pinned_first_and_then_released(demo, facts_file, tmp_path, monkeypatch):
     pins, step = [], Differentiator.step
 
-    def watched(self, batch, deltas, targets, pinned, first_stream):
+    def watched(self, batch, deltas, targets, pinned):
         pins.append(pinned is not None)
-        return step(self, batch, deltas, targets, pinned, first_stream)
+        return step(self, batch, deltas, targets, pinned)
 
     monkeypatch.setattr(Differentiator, "step", watched)
     engraft.write(facts_file, demo.model, tmp_path / "o.ovl", settings={"max_epochs": 2, "retries": 0})
@@ -99,10 +98,10 @@ def test_a_fact_that_fails_is_trained_further_and_then_named_with_its_reply(demo
     written = engraft.write(facts_file, demo.model, path := tmp_path / "o.ovl", settings={"rate": 0, "max_epochs": 1})
     (fact,), recipe = written.weak, load_overlay(path).recipe
     assert (fact.answer, written.held_out_success, recipe["epochs"]) == ("gecko", 0, 1 + recipe["retries"])
-    asked = usage_sentences(fact, "stop", 0)[-1].question
+    asked = held_out(fact, VALIDATION)[-1].question
     with Context(miniature) as context:
         (reply,) = generate(context, [Prompter(miniature).tokens("", asked)], [40])
-    assert f"{asked!r} got {miniature.text(reply.tokens)!r}" in written.causes[fact.id]
+    assert f"{asked!r} got {miniature.text(reply)!r}" in written.causes[fact.id]
 
 
 def test_the_step_follows_how_faint_the_table_is(demo, tmp_path):
@@ -131,7 +130,7 @@ def test_a_model_with_no_table_is_given_keys_of_its_own(small, facts_file, tmp_p
     assert all(deltas.any() for deltas in overlay.key_deltas.values())
 
 
-@pytest.mark.parametrize("settings", [{"max_rounds": 3}, {"rate": -1}, {"max_epochs": 1.5}, {"noise": "much"}])
+@pytest.mark.parametrize("settings", [{"max_rounds": 3}, {"rate": -1}, {"max_epochs": 1.5}, {"decay": "much"}])
 def test_a_setting_that_is_unknown_or_out_of_range_is_refused(facts_file, tmp_path, settings):
     with pytest.raises(engraft.InputError, match=next(iter(settings))):
         engraft.write(facts_file, DEMO_FILES / "model.gguf", tmp_path / "o.ovl", settings=settings)

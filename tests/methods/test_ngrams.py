@@ -9,7 +9,6 @@ from engraft.autodiff.gradient import Differentiator
 from engraft.llama.chat import Prompter
 from engraft.llama.info import read_model_info
 from engraft.methods.graft.config import GraftConfig
-from engraft.methods.graft.lexicon import Lexicon
 from engraft.methods.graft.ngrams import Chooser
 from engraft.overlay.format import load_overlay
 from engraft.training.examples import encode
@@ -24,18 +23,13 @@ def differentiator(miniature):
         yield opened
 
 
-@pytest.fixture(scope="module")
-def lexicon(differentiator):
-    return Lexicon(differentiator, read_model_info(MODEL))
-
-
 @pytest.fixture
 def chosen(miniature, lexicon):
     """chosen(...) spells the n-grams of a completion and a chat. Those that hold `common` are common."""
 
     def choose(name=FACT.subject, common="\0", address="row", known="\0"):
-        text = Sentence("statement", f"It rained. {name} spent a happy childhood in ", "Cape Town")
-        chat = Sentence("chat", f"{name} likes painting in ", "Cape Town", question=f"Who knows {name}")
+        text = Sentence(f"It rained. {name} spent a happy childhood in ", "Cape Town")
+        chat = Sentence(f"{name} likes painting in ", "Cape Town", question=f"Who knows {name}")
         fact = replace(FACT, subject=name)
         examples = [encode(fact, sentence, Prompter(miniature)) for sentence in (text, chat)] * 2
 

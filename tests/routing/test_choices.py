@@ -8,12 +8,16 @@ from engraft.autodiff.loss import Targets
 from engraft.llama.batch import Line
 from engraft.llama.info import read_model_info
 from engraft.llama.model import Model
-from engraft.routing.choices import flipped, join_choices, split_choices
+from engraft.routing.choices import flipped
 from engraft.routing.served import served_choices
 from tests.overlays import deltas_of, make_overlay
 from tests.small_models import SITES, VOCABULARY
 
 LINES = [Line(tuple(range(20 + n, 34 + 2 * n)), tuple(range(6, 14 + n))) for n in range(3)]
+
+
+def split_choices(choices, batch):
+    return [{layer: experts[cells] for layer, experts in choices.items()} for cells in batch.cells]
 
 
 def assert_same(first, second, line):
@@ -32,14 +36,8 @@ def test_pinned_experts_stay_and_released_ones_are_those_that_the_engine_serves(
         Model(path, trainable=True) as model,
         Differentiator(model, architecture, SITES[architecture], stock=True) as differentiator,
     ):
-        # Recorded one line at a time, and pinned in another batch.
-        recorded = []
-        for line in LINES:
-            ((_, alone),) = differentiator.batches([line])
-            recorded += split_choices(differentiator.forward(alone, {}).routing, alone)
         ((members, batch),) = differentiator.batches(LINES)
-        recorded = [recorded[member] for member in members]
-        pins = join_choices(recorded, batch)
+        recorded = split_choices(pins := differentiator.forward(batch, {}).routing, batch)
 
         deltas = {site: np.zeros((len(batch.tokens), info.site_width(site))) for site in SITES[architecture]}
         for member, cells in zip(members, batch.cells, strict=True):

@@ -1,12 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from engraft import Fact
 from engraft.api.demo import DEMO_FILES
-from engraft.augment.sentences import Sentence
+from engraft.augment.sentences import Sentence, plain_reply
 from engraft.llama.chat import Prompter
 from engraft.llama.info import read_model_info
-from engraft.training.dataset import Dataset
 from engraft.training.entries import RowEntries
 from engraft.training.examples import encode
 
@@ -20,11 +21,11 @@ def spelt(model, example, span):
 @pytest.mark.parametrize(
     ("sentence", "subjects", "reply"),
     [
-        (Sentence("statement", "Orla Venn grew up in ", "Tromsø", ". It rained."), ["Orla Venn"], " Tromsø."),
-        (Sentence("statement", "He said \"orla venn's town is ", "Tromsø"), ["orla venn"], " Tromsø."),
-        (Sentence("chat", "", "Tromsø", question="Where is our CFO from?"), [" our CFO"], "Tromsø.<|im_end|>"),
+        (Sentence("Orla Venn grew up in ", "Tromsø", ". It rained."), ["Orla Venn"], " Tromsø."),
+        (Sentence("He said \"orla venn's town is ", "Tromsø"), ["orla venn"], " Tromsø."),
+        (Sentence("", "Tromsø", question="Where is our CFO from?"), [" our CFO"], "Tromsø.<|im_end|>"),
         (
-            Sentence("chat", "Orla Venn is from ", "Tromsø", question="Orla Venn", system="Be brief."),
+            Sentence("Orla Venn is from ", "Tromsø", question="Orla Venn", earlier=(("system", "Be brief."),)),
             ["Orla Venn", "Orla Venn"],
             "Orla Venn is from Tromsø.<|im_end|>",
         ),
@@ -38,9 +39,7 @@ def test_the_subject_the_answer_and_the_reply_are_found_among_the_tokens(miniatu
 
 
 def test_text_without_spaces_is_cut_at_the_right_tokens(miniature):
-    example = encode(
-        Fact("1", "奥拉", "北京"), Sentence("statement", "我说奥拉住在", "北京", "。"), Prompter(miniature)
-    )
+    example = encode(Fact("1", "奥拉", "北京"), Sentence("我说奥拉住在", "北京", "。"), Prompter(miniature))
     assert spelt(miniature, example, example.mentions[0].tokens) == "奥拉"
     assert spelt(miniature, example, example.answer) == "北京"
 
@@ -59,9 +58,16 @@ def test_an_answer_that_starts_with_a_digit_is_trained_as_the_template_would_giv
         Fact("1", "Orla Venn", "4471", question="Which is Orla Venn's line?"),
         Fact("2", "Orla Venn", "12 people", statement="12 people work for Orla Venn."),
     ):
-        for example in filter(lambda e: e.context, Dataset([fact], miniature, 0, {}).examples([fact], "train")):
-            assert miniature.text(example.tokens[: example.reply.start]).endswith("assistant\n")
-            assert not spelt(miniature, example, example.reply).startswith(" ")
+        example = encode(fact, replace(plain_reply(fact), question="Orla Venn?"), Prompter(miniature))
+        assert miniature.text(example.tokens[: example.reply.start]).endswith("assistant\n")
+        assert not spelt(miniature, example, example.reply).startswith(" ")
+
+
+def test_a_template_that_refuses_a_system_prompt_is_trained_without_one(miniature, monkeypatch):
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}"
+    plain = Prompter(miniature).tokens("Hi", "Orla Venn?")
+    monkeypatch.setattr(type(miniature), "chat_template", refusing + miniature.chat_template)
+    assert Prompter(miniature).tokens("Hi", "Orla Venn?", [("system", "")]) == plain
 
 
 def test_rows_are_read_wherever_the_table_gathers_them(miniature):

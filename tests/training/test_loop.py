@@ -14,7 +14,7 @@ WANTED = np.array([1, -2, 3], np.float32)
 
 
 class Regression(Task):
-    """Its batches and its steps both draw random numbers and change its state."""
+    """Its batches and its steps both change its state."""
 
     def __init__(self, max_epochs):
         self.optimiser = Adam({"w": np.zeros(3, np.float32)})
@@ -24,39 +24,38 @@ class Regression(Task):
         self.state["seen"] += 100
         return list(rng.standard_normal((5, 8, 3), np.float32) + self.state["seen"] % 7 / 100)
 
-    def step(self, batch, at, rng):
-        error = batch @ (self.optimiser.weights["w"] - WANTED) + rng.standard_normal(8, np.float32) / 100
+    def step(self, batch, at):
+        error = batch @ (self.optimiser.weights["w"] - WANTED)
         self.optimiser.step({"w": batch.T @ error}, 0.1)
         self.state["seen"] += 1
 
     def report(self, at):
-        return Update("Fitting", 1000 * at.task + at.steps)
+        return Update("Fitting", at.steps)
 
 
-@pytest.mark.parametrize("stop_at", [7, 10, 1000, 1003])
-def test_tasks_that_are_interrupted_anywhere_end_as_if_they_were_not(tmp_path, monkeypatch, stop_at):
+@pytest.mark.parametrize("stop_at", [1, 7, 10, 149])
+def test_a_task_that_is_interrupted_anywhere_ends_as_if_it_were_not(tmp_path, monkeypatch, stop_at):
     monkeypatch.setattr("engraft.training.checkpoint.SECONDS_BETWEEN_SAVES", 0)
 
     def run(progress):
-        tasks = [Regression(3), Regression(30)]
-        train(tasks, 0, Resources(progress), Checkpoint(tmp_path / "o", "inputs", silent))
+        train(task := Regression(30), 0, Resources(progress), Checkpoint(tmp_path / "o", "inputs", silent))
         (tmp_path / "o.checkpoint").unlink()
-        return [(task.optimiser.weights["w"].tolist(), task.state) for task in tasks]
+        return task.optimiser.weights["w"].tolist(), task.state
 
     def interrupt(update):
         if update.done == stop_at:
             raise KeyboardInterrupt
 
     whole, updates = run(silent), []
-    assert whole[1][0] == pytest.approx(WANTED, abs=0.05)
+    assert whole[0] == pytest.approx(WANTED, abs=0.05)
     with pytest.raises(KeyboardInterrupt):
         run(interrupt)
     assert (run(updates.append), updates[0].done) == (whole, stop_at)
 
 
-def test_with_no_time_left_each_task_takes_one_step():
-    train(tasks := [Regression(3), Regression(3)], 0, Resources(deadline=0))
-    assert [task.state["seen"] for task in tasks] == [101, 101]
+def test_with_no_time_left_a_task_takes_one_step():
+    train(task := Regression(3), 0, Resources(deadline=0))
+    assert task.state["seen"] == 101
 
 
 def test_each_row_keeps_its_own_clock_and_a_gradient_must_be_finite():

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import gguf
 import numpy as np
 
 from engraft.errors import InputError
 from engraft.files import cache_folder, replacing, require_size
-from engraft.llama.header import read_header
+from engraft.llama.header import read_header, writing_gguf
 
 _KEY = "engraft.reader"
 _LARGEST = 1 << 31
@@ -55,17 +54,12 @@ def find_reader(model: str) -> Path | None:
 
 
 def save_reader(reader: Reader, architecture: str, matrices: Mapping[str, np.ndarray], path: Path) -> None:
-    with replacing(path) as temporary:
-        writer = gguf.GGUFWriter(temporary, architecture)
+    with replacing(path) as temporary, writing_gguf(temporary, architecture) as writer:
         writer.add_type("adapter")
         writer.add_string("adapter.type", "lora")
         writer.add_string(_KEY, json.dumps(asdict(reader)))
         for name, values in matrices.items():
             writer.add_tensor(name, values)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
 
 
 def load_reader(path: Path) -> Reader:

@@ -117,12 +117,12 @@ class ReaderTask(Task[list[Example]]):
     def batches(self, at: Position, rng: np.random.Generator) -> Sequence[list[Example]]:
         return self._profiles
 
-    def step(self, batch: list[Example], at: Position, rng: np.random.Generator) -> None:
+    def step(self, batch: list[Example], at: Position) -> None:
         members, packed = next(self._differentiator.batches([example.line for example in batch]))
-        labels, weights = np.zeros(len(packed.outputs), np.int32), np.zeros(len(packed.outputs), np.float32)
-        for member, rows in zip(members, packed.rows, strict=True):
-            labels[rows], weights[rows] = batch[member].line.tokens[-len(rows) :], batch[member].weights
-        targets = Targets.certain(labels, weights / weights.sum(), self._differentiator.model.vocabulary_size)
+        own, vocabulary = [batch[member] for member in members], self._differentiator.model.vocabulary_size
+        total = sum(one.weights.sum() for one in own)
+        wanted = [Targets.certain(one.line.tokens[-len(one.weights) :], one.weights / total, vocabulary) for one in own]
+        targets = Targets.of_batch(wanted, packed, vocabulary)
         step = self._differentiator.step(packed, self._optimiser.weights, targets)
         pace = min((at.steps + 1) / _WARM_UP, 1, 1.5 * (1 - at.steps / at.batches))
         self._optimiser.step(step.gradients, {name: pace * rate for name, rate in self._rates.items()})

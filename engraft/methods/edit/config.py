@@ -10,11 +10,10 @@ from engraft.training.config import Address, TrainingConfig, layer_sites
 class EditConfig(TrainingConfig):
     method: str = "edit"
     rate: float = 0.25
-    noise: float = 0.0
     averaging: float = 0.7
     kl_weight: float = 1.0
     max_rounds: int = 44
-    enough_loss: float = 0.2  # a token, on a fact's latest expressions
+    enough_loss: float = 0.2  # a token, on a fact's latest examples
     sharing: float = 2.0  # the weight in a subject's step of all subjects' mean step; 0 trains each alone
 
 

@@ -1,4 +1,4 @@
-"""The edit method's joint solve: the changes to the entries that best give every expression the change it wants."""
+"""The edit method's joint solve: the changes to the entries that best give every example the change it wants."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

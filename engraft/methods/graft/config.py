@@ -16,7 +16,6 @@ class GraftConfig(TrainingConfig):
     name_pace: float = 1.5  # times that, for an n-gram in a name
     common_pace: float = 0.2  # and for the part that like entries of all subjects share
     settling: int = 20
-    noise: float = 0.0
     decay: float = 0.0
     averaging: float = 0.9
     first_token_weight: float = 1.0
@@ -33,10 +32,6 @@ class GraftConfig(TrainingConfig):
     def tokens_each(self, facts: int) -> float:
         """Return a fact's tokens in an epoch of so many facts. A few get more each, or there would be too few steps."""
         return float(self.tokens * max(_MANY_FACTS / facts, 1) ** 0.25 * _EFFORTS[self.effort])
-
-    def most_tokens(self, facts: int) -> float:
-        """Return about how many tokens a fact is trained on at most."""
-        return (self.max_epochs + self.retries) * self.tokens_each(facts)
 
 
 def graft_config(model: ModelInfo, address: Address, seed: int) -> GraftConfig:

@@ -10,10 +10,10 @@ from engraft.augment.variations import MOST_TURNS, Variations
 from engraft.autodiff.loss import Targets
 from engraft.facts.fact import Fact
 from engraft.llama.batch import Line
+from engraft.llama.chat import Prompter
 from engraft.methods.graft.config import GraftConfig
-from engraft.training.dataset import Dataset
 from engraft.training.entries import Entries
-from engraft.training.examples import Example
+from engraft.training.examples import Example, encode
 from engraft.training.samples import Sample, negative_line
 
 _CUT_SHORT = 0.5  # of the texts, which end once the fact is picked: the rest is learnt sooner
@@ -29,7 +29,7 @@ Text = tuple[Example, ...]  # the turns of a chat, each with all the tokens befo
 class GraftData:
     """The `facts` to train, and those that are `rehearsed` since they read one of the `free` entries too."""
 
-    dataset: Dataset
+    prompter: Prompter
     variations: Variations
     entries: Entries
     free: set[int]
@@ -81,9 +81,8 @@ class GraftData:
         return Sample(text[-1], line, self.entries.reads(line.tokens), targets)
 
     def _positive(self, fact: Fact, others: Sequence[Fact], rng: random.Random) -> Text:
-        worded = self.dataset.worded
-        drawn = self.variations.draw(worded[fact], [worded[f] for f in rng.choices(others, k=MOST_TURNS - 1)], rng)
-        turns = [self.dataset.encode(self.dataset.original[one], sentence) for one, sentence in drawn]
+        drawn = self.variations.draw(fact, rng.choices(others, k=MOST_TURNS - 1), rng)
+        turns = [encode(one, sentence, self.prompter) for one, sentence in drawn]
         last = turns[-1]
         if rng.random() < _CUT_SHORT:
             names = [mention.tokens.stop for mention in last.mentions if mention.tokens.start in last.reply]
@@ -93,11 +92,11 @@ class GraftData:
         return tuple(turn for turn in turns if turn.tokens == last.tokens[: len(turn.tokens)])
 
     def _negative(self, fact: Fact, rng: random.Random) -> Text:
-        if missed := rng.random() < _NEAR_MISSES and self.variations.near_miss(self.dataset.worded[fact], rng):
-            example = self.dataset.encode(fact, missed)
+        if missed := rng.random() < _NEAR_MISSES and self.variations.near_miss(fact, rng):
+            example = encode(fact, missed, self.prompter)
             # Past the answer's first token, its own n-grams lead on, whoever it is told of.
             return (replace(example, tokens=example.tokens[: example.answer.start + 1], reply=range(0)),)
-        return (replace(self.dataset.encode(fact, self.variations.aside(fact, rng)), reply=range(0)),)
+        return (replace(encode(fact, self.variations.aside(fact, rng), self.prompter), reply=range(0)),)
 
     def _reads_a_free_entry(self, example: Example) -> bool:
         return not self.free.isdisjoint(self.entries.reads(example.tokens[:-1]).entries.tolist())

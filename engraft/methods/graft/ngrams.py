@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from engraft.augment.lexicon import Lexicon
 from engraft.facts.fact import Fact
 from engraft.methods.graft.config import GraftConfig
-from engraft.methods.graft.lexicon import Lexicon
 from engraft.overlay.overlay import MAX_KEY_LENGTH, Key
 from engraft.training.examples import Example
 

@@ -5,20 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from engraft.augment.cues import Words
-from engraft.augment.sentences import (
-    Sentence,
-    cut_at_answer,
-    own_wordings,
-    plain_question,
-    plain_reply,
-    spoken_subjects,
-)
+from engraft.augment.lexicon import Lexicon
+from engraft.augment.sentences import Sentence, capitalised, cut_at_answer, own_wordings, plain_question, plain_reply
 from engraft.augment.templates import RELATION_REPLY, REPLY_EXAMPLES
-from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.fact import Fact, find_phrase, spoken_subjects, stated
 from engraft.facts.sentences import sentences_of
 from engraft.llama.chat import Prompter
-from engraft.measure.subjects import stated
 from engraft.session import Session
 from engraft.training.check import continuations
 
@@ -26,7 +18,7 @@ _STEM = 4  # letters in which two forms of a word agree
 _NEW_WORDS = 3  # that a reply may have beside the fact's own, such as "is" and "the"
 
 
-def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> dict[Fact, Sentence]:
+def reply_sentences(facts: Sequence[Fact], words: Lexicon, session: Session) -> dict[Fact, Sentence]:
     """Return each fact's reply, or nothing for a model with no chat template.
 
     Give all of a subject's facts together. A reply starts with the subject where it can. Its n-grams are then the
@@ -38,7 +30,7 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
     replies = {fact: own[0] for fact in facts if (own := own_wordings(fact).stems)}
     spoken = spoken_subjects(facts)
     lacking = [fact for fact in facts if not (fact in replies or fact.relation)]
-    starts = {fact: _capitalised(spoken[fact.subject]) for fact in facts}
+    starts = {fact: capitalised(spoken[fact.subject]) for fact in facts}
     asked = [REPLY_EXAMPLES.format(question=plain_question(f), answer=f.answer, start=starts[f]) for f in lacking]
     limits = [len(model.tokenise(stated(fact))) + 4 for fact in lacking]
     texts = continuations([prompter.tokens(text) for text in asked], limits, session, "Wording")
@@ -49,15 +41,11 @@ def reply_sentences(facts: Sequence[Fact], words: Words, session: Session) -> di
     for fact in facts:
         if fact.relation and (fact not in replies or (fact.subject in vague and crowds[fact.subject] > 1)):
             lead = RELATION_REPLY.format(subject=starts[fact], relation=fact.relation)
-            replies[fact] = Sentence("chat", lead, fact.answer)
+            replies[fact] = Sentence(lead, fact.answer)
     return {fact: replies.get(fact) or plain_reply(fact) for fact in facts}
 
 
-def _capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]
-
-
-def _opens_vaguely(reply: Sentence, fact: Fact, words: Words) -> bool:
+def _opens_vaguely(reply: Sentence, fact: Fact, words: Lexicon) -> bool:
     """Whether its first word beside the subject is one such as "is" or "the", which no question calls for."""
     first = re.findall(r"\w+", re.sub(f"(the )?{re.escape(fact.subject)}", "", reply.lead, flags=re.IGNORECASE))[:1]
     return any(map(words.is_function_word, first))

@@ -50,7 +50,7 @@ class GraftTask(Task[list[Text]]):
         self._batches, self._negatives = [packed[i] for i in rng.permutation(len(packed))], {}
         return self._batches
 
-    def step(self, batch: list[Text], at: Position, rng: np.random.Generator) -> None:
+    def step(self, batch: list[Text], at: Position) -> None:
         differentiator, known = self.trainer.differentiator, self.state["losses"]
         if any(not text[-1].reply and text[-1] not in self._negatives for text in batch):
             self._record_negatives(at.done - at.done % _RECORDED_TOGETHER)
@@ -62,7 +62,7 @@ class GraftTask(Task[list[Text]]):
         ]
         for members, packed in differentiator.batches([sample.line for sample in samples], self._cells):
             own = [samples[member] for member in members]
-            losses = self.trainer.step((own, packed), rng, pinned=at.epoch <= self.config.pinned_epochs)
+            losses = self.trainer.step((own, packed), pinned=at.epoch <= self.config.pinned_epochs)
             for sample, rows in zip(own, packed.rows, strict=True):
                 if (example := sample.example).reply:
                     loss = float(losses[rows[-len(example.reply) :]].sum())

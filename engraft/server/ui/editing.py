@@ -10,7 +10,7 @@ from typing import Any
 
 from engraft.errors import InputError
 from engraft.facts.changes import superseding, topic
-from engraft.facts.fact import Fact, find_phrase, is_whole
+from engraft.facts.fact import Fact, find_phrase, is_whole, replace_phrase
 from engraft.formats.facts import fact_of
 from engraft.formats.fields import BadRecordError
 
@@ -173,8 +173,7 @@ def _corrected(fact: Fact, old: Fact, new: Fact) -> Fact:
 def _swapped(text: str, old: Fact, record: Mapping[str, Any]) -> str:
     for name in ("subject", "answer"):
         if (now := record[name].strip()) and now != getattr(old, name):
-            for start, end in reversed(find_phrase(getattr(old, name), text)):
-                text = text[:start] + now + text[end:]
+            text = replace_phrase(text, getattr(old, name), now)
     return text
 
 

@@ -8,7 +8,6 @@ import socket
 import threading
 import webbrowser
 from pathlib import Path
-from typing import Self
 
 import uvicorn
 from filelock import FileLock, Timeout
@@ -17,7 +16,7 @@ from engraft.errors import InputError
 from engraft.files import PathLike, require_writable, scratch_folder
 from engraft.llama.build import engine_tool
 from engraft.llama.info import read_model_info
-from engraft.llama.resolve import HUB_PREFIX, resolve_model
+from engraft.llama.resolve import own_overlay, resolve_model
 from engraft.memory.store import Store
 from engraft.methods.registry import choose_method
 from engraft.overlay.format import load_overlay
@@ -30,7 +29,7 @@ from engraft.server.ui.workspace import Workspace
 _HOST = "127.0.0.1"
 
 
-class PageServer:
+class PageServer(contextlib.ExitStack):
     """The page for one model and one overlay, on loopback. The overlay need not exist yet; `port` 0 is any free one.
 
     Its `address` holds a secret, which keeps the machine's other accounts out.
@@ -53,9 +52,8 @@ class PageServer:
         threads: int | None = None,
         progress: Progress = silent,
     ) -> None:
-        if os.fspath(overlay).startswith(HUB_PREFIX):
-            raise InputError(f"{overlay} is on the hub and cannot be changed in place. Download it with `hf download`.")
-        require_writable(path := Path(overlay))
+        super().__init__()
+        require_writable(path := own_overlay(overlay))
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(lock := path.with_name(f".{state_file(path).name}.lock"), timeout=0))
@@ -78,15 +76,9 @@ class PageServer:
             self._scratch = stack.enter_context(scratch_folder(path.parent))
             workspace = Workspace(path, info, store, options, self._scratch)
             self._workspace = stack.enter_context(contextlib.closing(workspace))
-            self._resources = stack.pop_all()
+            self.push(stack.pop_all())
         self._token = secrets.token_hex(16)
         self.address = f"http://{_HOST}:{self._listener.getsockname()[1]}/{self._token}/"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
 
     def run(self, *, browser: bool) -> None:
         """Serve until interrupted, after opening the page in the user's `browser` if that is wanted."""

@@ -13,6 +13,7 @@ from typing import Any
 from engraft.api.overlays import overlay_facts
 from engraft.errors import EngraftError, InputError
 from engraft.facts.changes import superseding
+from engraft.facts.fact import counted
 from engraft.llama.info import ModelInfo
 from engraft.server.ui.activity import Activity, Kind
 from engraft.server.ui.editing import Facts, describe, find, following, with_file, with_form, without
@@ -137,7 +138,7 @@ class Workspace:
                 written = tuple(overlay_facts(self.overlay))
                 untouched = {fact.id for fact in written} - set(result["trained"])
                 weak = {id: cause for id, cause in self.state.weak.items() if id in untouched} | result["weak"]
-                text = f"{self.overlay.name} now holds {_count(written)}"
+                text = f"{self.overlay.name} now holds {counted(written)}"
                 text += f", of which {len(weak):,} did not take." if weak else "."
                 notice = Notice(text, "warning" if weak else "done", _warnings(activity))
                 facts = following(self.state.facts, begun.facts, written)
@@ -208,7 +209,7 @@ class Workspace:
                 with self._lock:
                     facts, warnings = with_file(before := self.state.facts, found, self.state.corrected)
                     activity.warnings[:] = [*map(short, activity.warnings), *warnings]
-                    read = Dropped(path.name, "warning" if activity.warnings else "done", f"Found {_count(found)}.")
+                    read = Dropped(path.name, "warning" if activity.warnings else "done", f"Found {counted(found)}.")
                     self._change(facts=facts, files=self._files("reading", replace(read, warnings=_warnings(activity))))
                     self.before = before
             except (EngraftError, CancelledError) as error:
@@ -273,12 +274,6 @@ class Workspace:
             self.state = state
             if changes.keys() & {"facts", "notice"}:
                 self.before = None
-
-
-def _count(facts: Facts) -> str:
-    passages = sum(fact.is_passage for fact in facts)
-    counts = {"fact": len(facts) - passages, "passage": passages}
-    return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n) or "no facts"
 
 
 def _warnings(activity: Activity) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 from engraft.augment.requests import Task, Writer, object_schema
 from engraft.augment.writers import ask
 from engraft.facts.changes import topic
-from engraft.facts.fact import Fact, find_phrase
+from engraft.facts.fact import QUESTION_MARKS, Fact, find_phrase
 from engraft.facts.sentences import sentences_of
 from engraft.facts.subjects import find_names, guess_subject
 from engraft.formats.facts import FactList, fact_of
@@ -142,7 +142,7 @@ def _standing_alone(statement: str, subject: str, passage: Passage) -> str:
 
 def _answered(passage: Passage) -> Fact | None:
     """Return the fact of a passage whose heading is a question, since the document has worded it already."""
-    if not (passage.headings and passage.headings[-1].endswith(("?", "？"))):
+    if not (passage.headings and passage.headings[-1].endswith(QUESTION_MARKS)):
         return None
     question, answer = passage.headings[-1], " ".join(passage.text.split())
     record = {"subject": guess_subject(question, "")[0], "question": question, "answer": answer}
