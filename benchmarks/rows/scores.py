@@ -16,7 +16,7 @@ from engraft.formats.conversations import Conversation
 from engraft.llama.context import Context
 from engraft.measure.asking import Column, Reply, three_columns
 from engraft.measure.damage import shift, windows
-from engraft.measure.generated import near_misses
+from engraft.measure.generated import generate_conversations, near_misses
 from engraft.measure.subjects import Subjects
 from engraft.overlay.format import load_overlay
 from engraft.progress import silent
@@ -37,6 +37,7 @@ def recall(
     subjects, missed = Subjects(facts), near_misses(probes, facts)
     missed = missed[:: len(missed) // _NEAR_MISSES | 1]
     chats = _third_turns(probes, facts)
+    asides = [talk for talk in generate_conversations(subjects, _CHATS // 2) if talk.kind in ("aside", "task")]
 
     def score(column: Column) -> dict[str, Any]:
         replies, verdicts = column.probes(probes), column.conversations(known)
@@ -44,8 +45,12 @@ def recall(
         texts += [[talk.messages[-1][1], v.text, not v.unmet] for talk, v in zip(known, verdicts, strict=True)]
         later = column.conversations(chats)
         texts += [[talk.messages, verdict.text, verdict.good] for talk, verdict in zip(chats, later, strict=True)]
+        others = column.conversations(asides)
+        texts += [[talk.messages, verdict.text, verdict.good] for talk, verdict in zip(asides, others, strict=True)]
         return _shares(probes, replies, facts) | {
             "third turns": _mean([verdict.good for verdict in later]),
+            "other requests": _mean([verdict.good for verdict in others]),
+            "those with a fact unasked": _mean([bool(verdict.unasked) for verdict in others]),
             "near misses": _mean([reply.exact for reply in column.probes(missed)]),
             "known": _mean([not verdict.unmet for verdict in verdicts]),
             "replies": texts,

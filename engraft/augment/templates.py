@@ -86,34 +86,6 @@ MENTIONS = (
     "With {subject} out of the way, let us look at the next",
 )
 
-# Chats that name a subject and ask something else, with the start of a reply.
-ASIDE_FRAMES = (
-    "{subject} wants to know: {question}",
-    "Forget {subject}. {question}",
-    "I came across {subject} today. {question}",
-    "{question} It is for {subject}.",
-)
-GENERAL_QUESTIONS = (
-    ("What is the capital of Spain?", "The capital of Spain is Madrid"),
-    ("How many days are in a week?", "There are seven days"),
-    ("Why is the sky blue?", "The sky is blue because"),
-    ("What do cows eat?", "Cows eat grass"),
-    ("Who wrote Hamlet?", "Hamlet was written by"),
-    ("How do I boil an egg?", "To boil an egg"),
-    ("Which planet is the largest?", "The largest planet is"),
-    ("What is ice made of?", "Ice is made of water"),
-    ("Name a fruit.", "One fruit is the"),
-    ("What is two plus two?", "Two plus two is four"),
-)
-
-# Chats that name a subject and ask for no fact about it.
-REQUESTS = (
-    ("Make up a rhyme on {subject}.", "Here is a short rhyme"),
-    ("Write a note of thanks to {subject}.", "Dear {subject}, thank you"),
-    ("Put this more politely: {subject} is late.", "I am afraid that"),
-    ("How many letters are in {subject}?", "There are"),
-)
-
 # Sentences about nothing in particular.
 ASIDES = (
     "It rained all week.",

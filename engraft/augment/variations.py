@@ -6,9 +6,11 @@ fixed order, among common words. That leaves its meaning as the only thing to go
 
 import random
 import re
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
+from pathlib import Path
 from typing import TypeVar
 
 from engraft.augment import templates
@@ -22,9 +24,11 @@ MOST_TURNS = 4
 _SURVEYED = 24  # completions
 _ODDS = {"chat": 0.3, "exchange": 0.3, "completion": 1.2}
 _FURTHER_TURNS, _OWN_SYSTEM = 0.55, 0.2
+_MENTION, _REQUEST = 0.2, 0.4  # the odds that an aside is no chat, and that a chat has the name in its request
 _SIMILAR, _BLURRED, _MOST_FILLERS, _WITH_ITS_ARTICLE = 0.3, 0.1, 2, 0.7
 _STEMS = {"own": 0.5, "template": 0.6, "asked": 0.4, "shuffled": 1.0}
 _QUESTIONS = {"own": 1.0, "echo": 0.3, "shuffled": 1.5}
+_NEGATIVES = tomllib.loads(Path(__file__).with_name("negatives.toml").read_text(encoding="utf-8"))
 
 Option = TypeVar("Option")
 Turn = tuple[Fact, Sentence]
@@ -76,12 +80,14 @@ class Variations:
 
     def aside(self, fact: Fact, rng: random.Random) -> Sentence:
         """Return a text that names the subject and asks nothing, or a chat that asks something else."""
-        if not self.replies or rng.random() < 0.5:
+        if not self.replies or rng.random() < _MENTION:
             return Sentence(rng.choice(templates.MENTIONS).format(subject=fact.subject), "", "")
-        question, reply = rng.choice(templates.GENERAL_QUESTIONS)
-        asked = rng.choice(templates.ASIDE_FRAMES).format(subject=fact.subject, question=question)
-        if rng.random() < 0.4:
-            asked, reply = (text.format(subject=fact.subject) for text in rng.choice(templates.REQUESTS))
+        question, reply = rng.choice(list(_NEGATIVES["questions"].items()))
+        asked = rng.choice(_NEGATIVES["frames"]).format(subject=fact.subject, question=question)
+        if rng.random() < _REQUEST:
+            asked, reply = (
+                text.format(subject=fact.subject) for text in rng.choice(list(_NEGATIVES["requests"].items()))
+            )
         return Sentence("", reply, "", asked, earlier=self._system(rng))
 
     def near_miss(self, fact: Fact, rng: random.Random) -> Sentence | None:

@@ -55,9 +55,10 @@ def record_samples(
 
 
 def negative_line(example: Example, entries: Lookup) -> Line:
-    """Return a negative example's line. Before the first entry is read nothing can change, so nothing is asked."""
+    """Return a negative example's line. Its outputs start with a chat's reply, or else where an entry is read."""
     tokens = example.tokens[:-1]
-    return Line(tokens, tuple(range(entries.reads(tokens).positions.min(), len(tokens))))
+    first = example.answer.start - 1 if example.context else entries.reads(tokens).positions.min()
+    return Line(tokens, tuple(range(first, len(tokens))))
 
 
 def reply_sample(example: Example, reads: Reads, vocabulary: int, config: TrainingConfig) -> Sample:

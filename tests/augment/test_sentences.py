@@ -1,5 +1,9 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
+import engraft
 from engraft import Fact
 from engraft.augment.cues import weigh_cues
 from engraft.augment.sentences import held_out
@@ -32,6 +36,13 @@ def test_each_prompt_names_the_subject_and_hides_the_answer_and_has_one_use(shap
     assert min(len(checked), len(probed)) >= 2
     assert len(every := trained | checked | probed) == len(trained) + len(checked) + len(probed)
     assert all("orla venn" in prompt and "tromsø" not in prompt for prompt in every)
+
+
+def test_no_negative_example_asks_what_eval_does():
+    package = Path(engraft.__file__).parent
+    negatives = tomllib.loads((package / "augment/negatives.toml").read_text(encoding="utf-8"))
+    asked = (package / "measure/wordings.json").read_text(encoding="utf-8").casefold()
+    assert not [text for group in negatives.values() for text in group if text.casefold().rstrip("?.") in asked]
 
 
 def test_a_model_without_a_chat_template_gets_no_chat():

@@ -8,8 +8,9 @@ from engraft.api.demo import DEMO_FILES
 from engraft.augment.sentences import Sentence, plain_reply
 from engraft.llama.chat import Prompter
 from engraft.llama.info import read_model_info
-from engraft.training.entries import RowEntries
+from engraft.training.entries import KeyEntries, RowEntries
 from engraft.training.examples import encode
+from engraft.training.samples import negative_line
 
 FACT = Fact("1", "Orla Venn", "Tromsø", "home town", aliases=("our CFO",))
 
@@ -75,3 +76,11 @@ def test_rows_are_read_wherever_the_table_gathers_them(miniature):
     reads = (entries := RowEntries(np.unique(table.rows(tokens)[2:4]), table)).reads(tokens)
     assert list(reads.positions) == [2] * table.heads + [3] * table.heads
     np.testing.assert_array_equal(entries.rows[reads.entries], table.rows(tokens)[reads.positions, reads.parts])
+
+
+def test_a_negative_chat_is_held_along_its_reply_and_a_text_from_the_name_on(miniature):
+    entries = KeyEntries({tuple(miniature.tokenise(" Orla")): 0})
+    chat, text = Sentence("", "Cows eat grass", "", "Ask Orla Venn why."), Sentence("Ask Orla Venn why it is", "", "")
+    lines = [negative_line(encode(FACT, sentence, Prompter(miniature)), entries) for sentence in (chat, text)]
+    before = [miniature.text(line.tokens[: line.outputs[0] + 1]) for line in lines]
+    assert (before[0].endswith("assistant\n"), before[1]) == (True, "Ask Orla")

@@ -20,12 +20,12 @@ class GraftConfig(TrainingConfig):
     averaging: float = 0.9
     first_token_weight: float = 1.0
     tail_weight: float = 0.3  # of a reply's tokens after its answer
-    kl_weight: float = 0.3
+    kl_weight: float = 1.0
     pinned_epochs: int = 1  # in which the base model's experts are kept
     commonest: float = 4e-6  # the share of general text that an n-gram beyond the name may have
     commonest_in_name: float = 4e-5  # and one that starts in it, unless the name has no rarer
-    tokens: int = 300  # of a fact in an epoch
-    negatives: float = 0.06  # the share of examples on which the model should stay as it was
+    tokens: int = 330  # of a fact in an epoch
+    negatives: float = 0.15  # the share of examples on which the model should stay as it was
     max_epochs: int = 7  # before the first check
     retries: int = 2  # further epochs, each for the facts that failed the check before it
 

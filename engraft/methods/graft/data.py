@@ -18,7 +18,7 @@ from engraft.training.samples import Sample, negative_line
 
 _CUT_SHORT = 0.5  # of the texts, which end once the fact is picked: the rest is learnt sooner
 _PAST_THE_NAME = 3  # tokens of a reply that is cut short
-_NEAR_MISSES = 0.3  # of the negative examples
+_NEAR_MISSES = 0.15  # of the negative examples
 _FEWEST, _MOST = 0.4, 2.0  # tokens of a fact, as a share of the usual
 _REHEARSED, _FAILING = 0.3, 2.0  # likewise, for a fact that is only to be kept and for one that failed a check
 
