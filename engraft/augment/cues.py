@@ -51,18 +51,24 @@ def weigh_cues(facts: Sequence[Fact], words: Lexicon, guesses: int) -> dict[Fact
 
 def _openings(answers: Sequence[str], words: Lexicon) -> list[dict[tuple[str, str], float]]:
     """A question word weighs more for an answer after which the model expects it more than after the others."""
-    asking = QUESTION_WORDS
-    expected = words.next_words([BEFORE_A_QUESTION_WORD.format(answer) for answer in answers], 0, asking)
-    chances = np.array([[own.get(word, 0) for word in asking] for own in expected]).reshape(-1, len(asking)) + 1e-20
+    expected = words.next_words([BEFORE_A_QUESTION_WORD.format(answer) for answer in answers], 0, QUESTION_WORDS)
+    chances = (
+        np.array([[own.get(word, 0) for word in QUESTION_WORDS] for own in expected]).reshape(-1, len(QUESTION_WORDS))
+        + 1e-20
+    )
     chances /= chances.sum(1, keepdims=True)
     weights = (chances * len(answers) / chances.sum(0)) ** 2
     weights[:, 0] += 2  # the first serves for any answer
     pairs = dict[tuple[int, str], float]()
-    for number, after in enumerate(words.next_words([BEFORE_A_VERB.format(w.capitalize()) for w in asking], _VERBS)):
+    for number, after in enumerate(
+        words.next_words([BEFORE_A_VERB.format(w.capitalize()) for w in QUESTION_WORDS], _VERBS)
+    ):
         verbs = {verb: chance for verb, chance in after.items() if chance and verb in words.common_words}
         pairs |= {(number, verb): chance / sum(verbs.values()) for verb, chance in verbs.items()}
         pairs[number, ""] = _NO_VERB
-    return [{(asking[n], verb): row[n] * share for (n, verb), share in pairs.items()} for row in weights.tolist()]
+    return [
+        {(QUESTION_WORDS[n], verb): row[n] * share for (n, verb), share in pairs.items()} for row in weights.tolist()
+    ]
 
 
 def _words_of(fact: Fact) -> list[str]:
