@@ -3,7 +3,7 @@
 import itertools
 import time
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import median
 from typing import Any
 
 from engraft.autodiff.gradient import BATCH_CELLS
@@ -15,7 +15,7 @@ from engraft.session import Session
 from engraft.training.method import Method
 
 _SAMPLED = 8  # facts
-_OVERHEAD = 1.4  # times the tokens of training, for padding, negative examples and the checks
+_OVERHEAD = 2.0  # times the tokens of training, for padding, new graphs, recording the base model and the checks
 _COPIES = 7  # of an entry's values, in the optimiser and its checkpoint
 _BYTES_A_TOKEN = 200  # of a sentence that is held in Python's objects
 _ROWS_AN_EXPERT = 40  # in a batch; with fewer, a GPU spends its time on reading the experts
@@ -52,7 +52,7 @@ def forecast(method: Method[Any]) -> Forecast:
     facts, session, sites = method.untrained, method.session, method.config.sites
     room = own_memory() + free_memory() if session.resources.memory is None else session.resources.memory
     examples = method.validation(facts[:: -(-len(facts) // _SAMPLED)])
-    each, epochs = method.workload(fmean(len(example.tokens) for example in examples))
+    each, epochs = method.workload(median(len(example.tokens) for example in examples))
     tokens = each * len(facts)
     width = sum(map(session.info.site_width, sites))
     growing = tokens * (_BYTES_A_TOKEN + 8 * NAMED)
