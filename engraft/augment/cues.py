@@ -33,7 +33,8 @@ def weigh_cues(facts: Sequence[Fact], words: Lexicon, guesses: int) -> dict[Fact
     """
     answers = list(dict.fromkeys(fact.answer for fact in facts))
     shown = [answer[:_ANSWER_LENGTH] for answer in answers]
-    kinds = dict(zip(answers, words.next_words([BEFORE_A_KIND.format(a) for a in shown], guesses), strict=True))
+    guessed = words.next_words([BEFORE_A_KIND.format(a) for a in shown], guesses) if guesses else [{}] * len(shown)
+    kinds = dict(zip(answers, guessed, strict=True))
     opens = dict(zip(answers, _openings(shown, words), strict=True))
     own, totals = dict[Fact, Weights](), defaultdict[tuple[str, str], float](float)
     for fact in facts:
